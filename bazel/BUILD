@@ -1,0 +1,8 @@
+package(default_visibility = ["//visibility:public"])
+
+exports_files(["env.BUILD.tpl"])
+
+config_setting(
+    name = "asan",
+    define_values = {"sanitizer": "address"},
+)

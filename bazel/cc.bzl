@@ -1,0 +1,47 @@
+"""Shorthands for the project's C++ and CUDA targets."""
+
+def cc_module(name, **kwargs):
+    """A library of one header and one source, both called `name`."""
+    native.cc_library(name = name, srcs = [name + ".cc"], hdrs = [name + ".h"], **kwargs)
+
+def cc_unit_test(name, deps, **kwargs):
+    """A GoogleTest program from the source called `name`."""
+    native.cc_test(
+        name = name,
+        size = "small",
+        srcs = [name + ".cc"],
+        copts = ["-O0"],  # Halves the time that the macros take to compile.
+        deps = deps + ["@env//:gtest_main"],
+        **kwargs
+    )
+
+def cc_embeddable_library(name, exports, linkopts = [], deps = [], **kwargs):
+    """A shared object that needs only glibc and exports only what the version script names."""
+    native.cc_binary(
+        name = name,
+        linkshared = True,
+        linkopts = linkopts + [
+            "-Wl,--version-script=$(location %s)" % exports,
+            "-static-libgcc",
+            "-l:libstdc++.a",
+        ],
+        deps = deps + [exports],
+        **kwargs
+    )
+
+def cuda_program(name, src, hdrs = []):
+    """A program that nvcc compiles, and that uses libresident as any outside program would."""
+    native.genrule(
+        name = name + "_nvcc",
+        srcs = [src, "//client:headers"] + hdrs,
+        outs = [name + ".pic.o"],
+        tools = ["@env//:bin/nvcc"],
+        cmd = "$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include -Xcompiler -fPIC " +
+              "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 " +
+              "-c $(location %s) -o $@" % src,
+    )
+    native.cc_binary(
+        name = name,
+        srcs = [name + ".pic.o"],
+        deps = ["//client:resident", "@env//:cudart"],
+    )

@@ -1,0 +1,18 @@
+#!/bin/bash
+# create_env.sh SPEC DIRECTORY: makes DIRECTORY the conda environment that the file SPEC describes.
+set -euo pipefail
+spec=$1
+prefix=$2
+
+# The copy is made last, so an interrupted or outdated installation starts over.
+cmp -s "$spec" "$prefix/environment.yml" && exit
+
+installer=$(command -v micromamba || command -v mamba || command -v conda) || {
+  echo "Building Resident needs micromamba, mamba or conda on the PATH." >&2
+  exit 1
+}
+echo "Installing $spec into $prefix" >&2
+rm -rf "$prefix"
+CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+  "$installer" env create --prefix "$prefix" --file "$spec" >&2
+cp "$spec" "$prefix/environment.yml"

@@ -1,0 +1,76 @@
+load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
+load("@bazel_tools//tools/python:toolchain.bzl", "py_runtime_pair")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(glob(["bin/*"]))
+
+P = "%{prefix}"
+
+filegroup(name = "empty")
+
+cc_toolchain_config(
+    name = "cc_config",
+    abi_libc_version = "2.28",
+    abi_version = "gcc",
+    compile_flags = [
+        "-isystem", P + "/include",
+        "-isystem", P + "/targets/x86_64-linux/include",
+        "-isystem", P + "/include/python3.11",
+        "-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers",
+        "-fstack-protector-strong", "-ffunction-sections", "-fdata-sections",
+        "-DNDEBUG",  # In every mode: the prebuilt Abseil lacks its debug-only symbols.
+        "-DENV_STAMP=(%{stamp})",  # Rebuild when the environment changes.
+    ],
+    compiler = "gcc",
+    cpu = "k8",
+    cxx_builtin_include_directories = [P],
+    cxx_flags = ["-std=c++23"],
+    dbg_compile_flags = ["-g"],
+    host_system_name = "local",
+    link_flags = ["-L" + P + "/lib", "-Wl,-rpath," + P + "/lib", "-Wl,--as-needed,--gc-sections,-z,relro,-z,now"],
+    link_libs = ["-lstdc++", "-lm", "-pthread"],
+    opt_compile_flags = ["-O2"],
+    target_libc = "glibc",
+    target_system_name = "local",
+    tool_paths = {t: P + "/bin/%{host}-" + t for t in ["ar", "cpp", "dwp", "gcc", "gcov", "ld", "llvm-cov", "nm", "objcopy", "objdump", "strip"]},
+    toolchain_identifier = "conda-gcc",
+    unfiltered_compile_flags = ["-fno-canonical-system-headers"],
+)
+
+cc_toolchain(
+    name = "cc",
+    all_files = ":empty",
+    compiler_files = ":empty",
+    dwp_files = ":empty",
+    linker_files = ":empty",
+    objcopy_files = ":empty",
+    strip_files = ":empty",
+    toolchain_config = ":cc_config",
+)
+
+toolchain(name = "cc_toolchain", toolchain = ":cc", toolchain_type = "@bazel_tools//tools/cpp:toolchain_type")
+
+py_runtime(name = "py3", interpreter_path = P + "/bin/python3", python_version = "PY3", stub_shebang = "#!" + P + "/bin/python3")
+
+py_runtime_pair(name = "py", py3_runtime = ":py3")
+
+toolchain(name = "py_toolchain", toolchain = ":py", toolchain_type = "@bazel_tools//tools/python:toolchain_type")
+
+cc_library(name = "absl", linkopts = %{absl})
+
+cc_library(name = "protobuf", linkopts = %{protobuf})
+
+cc_library(name = "grpc++", linkopts = %{grpc}, deps = [":protobuf"])
+
+cc_library(name = "grpc++_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc++"])
+
+cc_library(name = "gtest_main", linkopts = ["-lgtest_main", "-lgmock", "-lgtest"])
+
+cc_import(name = "upb", static_library = "lib/libupb.a")
+
+cc_import(name = "nghttp2", static_library = "lib/libnghttp2.a")
+
+cc_library(name = "cudart", srcs = ["lib/libcudart_static.a"], linkopts = ["-ldl", "-lrt"])
+
+cc_library(name = "sqlite", linkopts = ["-lsqlite3"])

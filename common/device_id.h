@@ -1,0 +1,13 @@
+#pragma once
+
+#include "common/id.h"
+
+namespace resident {
+
+// A GPU's UUID as nvidia-smi prints it, or "host". Unlike an ordinal, it means the same in every
+// process.
+using DeviceId = Id<struct DeviceTag>;
+
+inline DeviceId HostId() { return {"host"}; }
+
+}  // namespace resident

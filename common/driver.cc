@@ -1,0 +1,49 @@
+#include "common/driver.h"
+
+#include <dlfcn.h>
+
+namespace resident {
+namespace {
+
+template <typename Function>
+void Resolve(void* library, const char* name, Function*& function, const char*& missing) {
+  function = reinterpret_cast<Function*>(dlsym(library, name));
+  if (!function) missing = name;
+}
+
+}  // namespace
+
+Result<Driver> Driver::Open() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library) return Fail(kDeviceNotVisible, "there is no NVIDIA driver (", dlerror(), ")");
+
+  Driver driver;
+  const char* missing = nullptr;
+#define RESIDENT_NAME(function) #function
+#define RESIDENT_RESOLVE(function) \
+  Resolve(library, RESIDENT_NAME(function), driver.function, missing);
+  RESIDENT_DRIVER_FUNCTIONS(RESIDENT_RESOLVE)
+  if (missing) return Fail(kDriverFailed, "the NVIDIA driver is too old: it lacks ", missing);
+
+  const CUresult result = driver.cuInit(0);
+  if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
+    return Fail(kDeviceNotVisible, "the NVIDIA driver shows this process no GPU");
+  }
+  if (result == CUDA_ERROR_NOT_INITIALIZED) {
+    return Fail(kDriverFailed,
+                "CUDA cannot be used in a process that was forked after its parent used it. Start "
+                "workers by spawning, or fork them before the first use of the GPU.");
+  }
+  RETURN_IF_ERROR(driver.Check(result, "cuInit"));
+  return driver;
+}
+
+Status Driver::Check(CUresult result, std::string_view function) const {
+  if (result == CUDA_SUCCESS) return {};
+  const char* name = nullptr;
+  cuGetErrorName(result, &name);
+  return Fail(result == CUDA_ERROR_OUT_OF_MEMORY ? kOutOfMemory : kDriverFailed, function,
+              " failed with ", name ? name : Cat("error ", static_cast<int>(result)));
+}
+
+}  // namespace resident

@@ -1,0 +1,72 @@
+// The CUDA driver, opened at run time so that everything also runs where there is none.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+#include "common/error.h"
+
+// cuda.h defines some of these names as macros for their current versions, such as cuMemAlloc_v2.
+#define RESIDENT_DRIVER_FUNCTIONS(X) \
+  X(cuCtxGetCurrent)                 \
+  X(cuCtxGetDevice)                  \
+  X(cuCtxPopCurrent)                 \
+  X(cuCtxPushCurrent)                \
+  X(cuCtxSynchronize)                \
+  X(cuDeviceGet)                     \
+  X(cuDeviceGetCount)                \
+  X(cuDeviceGetName)                 \
+  X(cuDeviceGetUuid)                 \
+  X(cuDevicePrimaryCtxGetState)      \
+  X(cuDevicePrimaryCtxRelease)       \
+  X(cuDevicePrimaryCtxRetain)        \
+  X(cuEventCreate)                   \
+  X(cuEventDestroy)                  \
+  X(cuEventRecord)                   \
+  X(cuEventSynchronize)              \
+  X(cuGetErrorName)                  \
+  X(cuInit)                          \
+  X(cuIpcCloseMemHandle)             \
+  X(cuIpcGetMemHandle)               \
+  X(cuIpcOpenMemHandle)              \
+  X(cuMemAddressFree)                \
+  X(cuMemAddressReserve)             \
+  X(cuMemAlloc)                      \
+  X(cuMemCreate)                     \
+  X(cuMemExportToShareableHandle)    \
+  X(cuMemFree)                       \
+  X(cuMemFreeHost)                   \
+  X(cuMemGetAllocationGranularity)   \
+  X(cuMemHostAlloc)                  \
+  X(cuMemImportFromShareableHandle)  \
+  X(cuMemMap)                        \
+  X(cuMemRelease)                    \
+  X(cuMemSetAccess)                  \
+  X(cuMemUnmap)                      \
+  X(cuMemcpyDtoH)                    \
+  X(cuMemcpyHtoDAsync)               \
+  X(cuStreamCreate)                  \
+  X(cuStreamDestroy)                 \
+  X(cuStreamSynchronize)
+
+// Calls a driver function, and gives its result as a Status.
+#define CALL_DRIVER(driver, function, ...) (driver).Check((driver).function(__VA_ARGS__), #function)
+
+namespace resident {
+
+// A table that is cheap to copy and stays valid for the life of the process.
+struct Driver {
+  // Loads and initialises libcuda.so.1. That creates no context. Fails with DEVICE_NOT_VISIBLE if
+  // there is no driver or no GPU.
+  static Result<Driver> Open();
+
+  Status Check(CUresult result, std::string_view function) const;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
+#define RESIDENT_DECLARE(function) decltype(&::function) function = nullptr;
+  RESIDENT_DRIVER_FUNCTIONS(RESIDENT_DECLARE)
+#undef RESIDENT_DECLARE
+};
+
+}  // namespace resident

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <utility>
+
+#include "common/error.h"
+
+namespace resident {
+
+// Owns a file descriptor, or none.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd&& other) noexcept;
+  ~Fd();
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+
+ private:
+  int fd_ = -1;
+};
+
+// A segment as it travels between processes. It does not own the descriptor.
+struct SegmentFd {
+  int fd;
+  uint64_t size;
+};
+
+using Deadline = std::chrono::steady_clock::time_point;
+inline constexpr Deadline kNoDeadline = Deadline::max();
+
+inline Deadline DeadlineIn(std::chrono::steady_clock::duration time) {
+  return std::chrono::steady_clock::now() + time;
+}
+
+// Waits until poll() reports one of `events` or a hang-up on `fd`, or fails with DEADLINE_EXCEEDED.
+Status Await(int fd, short events, Deadline deadline);
+
+}  // namespace resident

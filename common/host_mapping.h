@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/owned.h"
+
+namespace resident {
+
+// Maps memfds back to back. The mapping needs the descriptors no longer.
+Result<Owned<std::byte*>> MapHostSegments(std::span<const SegmentFd> segments, bool writable);
+
+}  // namespace resident

@@ -1,0 +1,44 @@
+load("//bazel:proto.bzl", "cc_messages", "cc_services", "py_stubs", "upb_messages")
+
+package(default_visibility = ["//visibility:public"])
+
+CONTRACT = [
+    "resident/v1/handles.proto",
+    "resident/v1/residency.proto",
+]
+
+filegroup(
+    name = "contract",
+    srcs = CONTRACT,
+)
+
+cc_messages(
+    name = "messages",
+    srcs = CONTRACT,
+)
+
+cc_services(
+    name = "service",
+    srcs = ["resident/v1/residency.proto"],
+    messages = ":messages",
+)
+
+upb_messages(
+    name = "upb",
+    srcs = CONTRACT,
+)
+
+py_stubs(
+    name = "python",
+    directory = "resident/v1",
+    stems = [
+        "handles",
+        "residency",
+    ],
+)
+
+cc_messages(
+    name = "health_descriptor",
+    srcs = ["grpc/health/v1/health.proto"],
+    alwayslink = True,
+)
