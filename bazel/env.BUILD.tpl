@@ -14,11 +14,19 @@ cc_toolchain_config(
     abi_libc_version = "2.28",
     abi_version = "gcc",
     compile_flags = [
-        "-isystem", P + "/include",
-        "-isystem", P + "/targets/x86_64-linux/include",
-        "-isystem", P + "/include/python3.11",
-        "-Wall", "-Wextra", "-Werror", "-Wno-missing-field-initializers",
-        "-fstack-protector-strong", "-ffunction-sections", "-fdata-sections",
+        "-isystem",
+        P + "/include",
+        "-isystem",
+        P + "/targets/x86_64-linux/include",
+        "-isystem",
+        P + "/include/python3.11",
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-Wno-missing-field-initializers",
+        "-fstack-protector-strong",
+        "-ffunction-sections",
+        "-fdata-sections",
         "-DNDEBUG",  # In every mode: the prebuilt Abseil lacks its debug-only symbols.
         "-DENV_STAMP=(%{stamp})",  # Rebuild when the environment changes.
     ],
@@ -57,11 +65,11 @@ py_runtime_pair(name = "py", py3_runtime = ":py3")
 
 toolchain(name = "py_toolchain", toolchain = ":py", toolchain_type = "@bazel_tools//tools/python:toolchain_type")
 
-cc_library(name = "absl", linkopts = %{absl})
+cc_library(name = "absl", linkopts = "%{absl}".split(" "))
 
-cc_library(name = "protobuf", linkopts = %{protobuf})
+cc_library(name = "protobuf", linkopts = "%{protobuf}".split(" "))
 
-cc_library(name = "grpc++", linkopts = %{grpc}, deps = [":protobuf"])
+cc_library(name = "grpc++", linkopts = "%{grpc}".split(" "), deps = [":protobuf"])
 
 cc_library(name = "grpc++_reflection", linkopts = ["-lgrpc++_reflection"], deps = [":grpc++"])
 

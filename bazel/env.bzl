@@ -18,7 +18,7 @@ def _link_flags(ctx, prefix, packages):
     result = ctx.execute([prefix + "/bin/pkg-config", "--libs-only-l"] + packages)
     if result.return_code:
         fail("pkg-config %s: %s" % (packages, result.stderr))
-    return repr([flag for flag in result.stdout.strip().split(" ") if flag])
+    return " ".join([flag for flag in result.stdout.strip().split(" ") if flag])
 
 def _conda_env(ctx):
     root = ctx.workspace_root.get_child(".env")

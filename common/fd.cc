@@ -19,6 +19,11 @@ Fd::~Fd() {
   if (fd_ >= 0) close(fd_);
 }
 
+bool HungUp(int socket) {
+  pollfd entry{.fd = socket, .events = POLLRDHUP};
+  return poll(&entry, 1, 0) > 0;
+}
+
 Status Await(int fd, short events, Deadline deadline) {
   using std::chrono::milliseconds;
   for (;;) {

@@ -37,6 +37,9 @@ inline Deadline DeadlineIn(std::chrono::steady_clock::duration time) {
   return std::chrono::steady_clock::now() + time;
 }
 
+// Whether a socket's peer has closed it. It does not block.
+bool HungUp(int socket);
+
 // Waits until poll() reports one of `events` or a hang-up on `fd`, or fails with DEADLINE_EXCEEDED.
 Status Await(int fd, short events, Deadline deadline);
 

@@ -16,6 +16,9 @@ struct SocketPath {
 
   std::string handles() const { return grpc + ".handles"; }
 
+  // The file that a server keeps locked while it runs.
+  std::string lock() const { return grpc + ".lock"; }
+
   std::string grpc;  // Absolute.
   bool is_default = false;
 };

@@ -64,6 +64,11 @@ Status Listen(int socket, const std::string& path) {
   return {};
 }
 
+bool NobodyListens(const std::string& path) {
+  const Fd probe(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  return !Connect(probe.get(), path, kNoDeadline) && (errno == ENOENT || errno == ECONNREFUSED);
+}
+
 Status SendPacket(int socket, std::string_view bytes, int passed) {
   iovec data{.iov_base = const_cast<char*>(bytes.data()), .iov_len = bytes.size()};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};

@@ -18,6 +18,10 @@ Status Connect(int socket, const std::string& path, Deadline deadline);
 
 Status Listen(int socket, const std::string& path);
 
+// Whether there is no socket at `path`, or a stale one. That is not so of a server that is slow to
+// answer or that this user may not reach.
+bool NobodyListens(const std::string& path);
+
 struct Packet {
   std::string bytes;
   Fd passed;  // None, unless one came with it.

@@ -1,0 +1,128 @@
+load("//bazel:cc.bzl", "cc_embeddable_library", "cc_module")
+
+package(default_visibility = ["//client/cli:__pkg__"])
+
+cc_module(
+    name = "process",
+    deps = ["//common:fd"],
+)
+
+cc_module(
+    name = "channel",
+    deps = [
+        ":process",
+        "//common:owned",
+        "//common:unix_socket",
+        "@env//:nghttp2",
+    ],
+)
+
+cc_module(
+    name = "arena",
+    deps = [
+        "//common:error",
+        "//common:owned",
+        "//proto:upb",
+    ],
+    alwayslink = True,  # upb needs it.
+)
+
+cc_module(
+    name = "session",
+    deps = [
+        ":arena",
+        ":channel",
+        ":process",
+        "//common:socket_path",
+    ],
+)
+
+cc_module(
+    name = "self_start",
+    deps = [
+        ":process",
+        ":session",
+    ],
+)
+
+cc_module(
+    name = "client",
+    deps = [
+        ":self_start",
+        ":session",
+    ],
+)
+
+cc_module(
+    name = "target",
+    deps = [
+        ":process",
+        "//common:gpu",
+    ],
+)
+
+cc_module(
+    name = "mapping",
+    deps = [
+        ":process",
+        ":target",
+        "//common:host_mapping",
+    ],
+)
+
+cc_module(
+    name = "requests",
+    deps = [
+        ":api",
+        ":client",
+        ":target",
+        "//common:id",
+    ],
+)
+
+cc_module(
+    name = "dataset",
+    deps = [
+        ":mapping",
+        ":requests",
+    ],
+)
+
+filegroup(
+    name = "headers",
+    srcs = [
+        "include/resident.h",
+        "include/resident.hpp",
+    ],
+    visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "api",
+    hdrs = [":headers"],
+    includes = ["include"],
+)
+
+cc_embeddable_library(
+    name = "libresident.so",
+    srcs = ["c_api.cc"],
+    linkopts = [
+        "-Wl,-soname,libresident.so",
+        "-Wl,-z,defs",
+        "-Wl,-z,nodelete",
+    ],
+    visibility = ["//visibility:public"],
+    exports = "exports.lds",
+    deps = [
+        ":dataset",
+        "//common:release",
+    ],
+)
+
+# The library as other programs link it.
+cc_library(
+    name = "resident",
+    srcs = [":libresident.so"],
+    visibility = ["//visibility:public"],
+    deps = [":api"],
+)

@@ -1,0 +1,63 @@
+load("//bazel:cc.bzl", "cc_module")
+
+cc_module(
+    name = "output",
+    deps = [
+        "//common:error",
+        "//proto:messages",
+    ],
+)
+
+cc_module(
+    name = "server",
+    deps = [
+        "//client",
+        "//client:requests",
+        "//client:target",
+        "//proto:messages",
+    ],
+)
+
+cc_module(
+    name = "progress",
+    deps = [":server"],
+)
+
+cc_module(
+    name = "inspect",
+    deps = [
+        ":output",
+        ":server",
+        "//common:handle_kind",
+    ],
+)
+
+cc_module(
+    name = "change",
+    deps = [
+        ":output",
+        ":progress",
+        ":server",
+    ],
+)
+
+cc_module(
+    name = "doctor",
+    deps = [
+        ":inspect",
+        ":output",
+        ":server",
+    ],
+)
+
+cc_binary(
+    name = "resident",
+    srcs = ["main.cc"],
+    visibility = ["//deploy:__pkg__"],
+    deps = [
+        ":change",
+        ":doctor",
+        ":inspect",
+        "//common:release",
+    ],
+)

@@ -1,0 +1,71 @@
+#include "client/cli/change.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <iostream>
+
+#include "client/cli/output.h"
+#include "client/cli/progress.h"
+#include "client/requests.h"
+#include "common/unix_socket.h"
+
+namespace resident::cli {
+namespace {
+
+std::string Describe(const v1::Dataset& dataset) {
+  std::string places;
+  for (const v1::Replica& replica : dataset.replicas()) {
+    if (replica.version() != dataset.version()) continue;
+    places += Cat(places.empty() ? "resident on " : " and ", ShortDevice(replica.device()));
+  }
+  return Cat(dataset.name(), " version ", dataset.version(), ": ",
+             Count(dataset.tensor_count(), "tensor"), ", ", ByteSize(dataset.size()), ", ",
+             places.empty() ? "not loaded yet" : places);
+}
+
+}  // namespace
+
+Status Register(Server& server, v1::RegisterRequest request, bool json) {
+  ASSIGN_OR_RETURN(*request.mutable_source()->mutable_path(),
+                   client::SourcePath(request.source().path()));
+  ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
+  std::jthread progress = ShowProgress(server, request.name());
+  ASSIGN_OR_RETURN(const auto response, server.Call<v1::RegisterResponse>("Register", request));
+  progress = {};
+  if (json) {
+    PrintJson(response);
+  } else {
+    std::cout << Describe(response.dataset()) << '\n';
+  }
+  return {};
+}
+
+Status Evict(Server& server, v1::EvictRequest request) {
+  ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
+  if (request.device() == "all") request.clear_device();
+  ASSIGN_OR_RETURN(const auto response, server.Call<v1::EvictResponse>("Evict", request));
+  std::cout << "Freed " << ByteSize(response.freed_bytes()) << ".\n";
+  return {};
+}
+
+Status Remove(Server& server, const std::string& name) {
+  return client::Unregister(server.client(), name);
+}
+
+Status Stop(Server& server) {
+  const SocketPath& socket = server.client().socket();
+  const auto session = client::Session::Get(socket);  // Connect would start one.
+  if (!session) {
+    if (!NobodyListens(socket.handles())) return Failure(session.error());
+    std::cout << "No server is running at " << Printable(socket.grpc) << ".\n";
+    return {};
+  }
+  RETURN_IF_ERROR((*session)->Call("Stop", "", kNoDeadline));
+  // The server lets go of this lock last, after its memory.
+  const Fd lock(open(socket.lock().c_str(), O_RDONLY | O_CLOEXEC));
+  if (lock) flock(lock.get(), LOCK_SH);
+  return {};
+}
+
+}  // namespace resident::cli

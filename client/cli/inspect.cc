@@ -1,0 +1,158 @@
+#include "client/cli/inspect.h"
+
+#include <unistd.h>
+
+#include <iostream>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "client/cli/output.h"
+#include "common/handle_kind.h"
+
+namespace resident::cli {
+namespace {
+
+// Asks for every page, and joins them into one.
+template <typename Response>
+Result<Response> CallPaged(Server& server, std::string_view method, auto request) {
+  Response all;
+  do {
+    ASSIGN_OR_RETURN(const Response page, server.Call<Response>(method, request));
+    request.set_page_token(page.next_page_token());
+    all.MergeFrom(page);
+  } while (!request.page_token().empty());
+  return all;
+}
+
+nlohmann::ordered_json WithoutToken(const google::protobuf::Message& pages) {
+  nlohmann::ordered_json json = ToJson(pages);
+  json.erase("next_page_token");
+  return json;
+}
+
+std::string KindOf(const v1::Replica& replica) {
+  return std::string(Name(static_cast<HandleKind>(replica.handle_kind())));
+}
+
+std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
+  if (replica.state() == v1::REPLICA_STATE_LOADING) return "loading";
+  if (replica.version() != dataset.version()) return "outdated";
+  return dataset.pinned() ? "pinned" : "resident";
+}
+
+void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
+  const std::string size = ByteSize(dataset.size());
+  if (dataset.replicas().empty() || dataset.replicas(0).version() != dataset.version()) {
+    rows.push_back({dataset.name(), Cat(dataset.version()), size, "absent", "-", "-", "0"});
+  }
+  for (const v1::Replica& replica : dataset.replicas()) {
+    rows.push_back({dataset.name(), Cat(replica.version()),
+                    replica.version() == dataset.version() ? size : "-", StateOf(dataset, replica),
+                    ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count())});
+  }
+}
+
+void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& contents) {
+  std::vector<Row> rows = {{"Name", dataset.name()},
+                           {"Version", Cat(dataset.version())},
+                           {"Source", dataset.source().path()},
+                           {"Size", ByteSize(dataset.size())}};
+  for (const v1::Replica& replica : dataset.replicas()) {
+    rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
+                                   " on ", replica.device(), ", ", KindOf(replica), ", ",
+                                   Count(replica.lease_count(), "reader"))});
+    for (const v1::Holder& holder : replica.holders()) {
+      const v1::Reader& reader = holder.reader();
+      rows.push_back(
+          {"  Reader",
+           Cat(reader.pid() ? Cat(reader.program(), " (pid ", reader.pid(), ")") : "unnamed",
+               holder.lapsed() ? ", lapsed" : "")});
+    }
+  }
+  const std::map<std::string, std::string> sorted(contents.metadata().begin(),
+                                                  contents.metadata().end());
+  for (const auto& [key, value] : sorted) {
+    rows.push_back({"Metadata", Cat(Printable(key, 80), " = ", Printable(value, 80))});
+  }
+  PrintTable(rows);
+}
+
+void PrintTensors(const v1::ListTensorsResponse& contents) {
+  std::vector<Row> rows = {{"TENSOR", "DTYPE", "SHAPE", "SIZE"}};
+  for (const v1::Tensor& tensor : contents.tensors()) {
+    std::string shape;
+    for (const int64_t length : tensor.shape()) shape += Cat(shape.empty() ? "" : ", ", length);
+    rows.push_back({tensor.name(), tensor.dtype(), Cat("[", shape, "]"), ByteSize(tensor.size())});
+  }
+  PrintTable(rows);
+}
+
+}  // namespace
+
+Status List(Server& server, bool json) {
+  ASSIGN_OR_RETURN(const auto all, CallPaged<v1::ListDatasetsResponse>(server, "ListDatasets",
+                                                                       v1::ListDatasetsRequest()));
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, server.GetStatus());
+  if (json) {
+    nlohmann::ordered_json listing = WithoutToken(all);
+    listing["devices"] = ToJson(status)["devices"];
+    PrintJson(listing);
+    return {};
+  }
+  std::vector<Row> rows = {{"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDLE", "READERS"}};
+  for (const v1::Dataset& dataset : all.datasets()) AddRows(dataset, rows);
+  PrintTable(rows);
+  const char* gap = "\n";
+  for (const v1::Device& device : status.devices()) {
+    if (device.resident_bytes() == 0) continue;
+    std::cout << std::exchange(gap, "") << ShortDevice(device.id()) << ": " << Describe(device)
+              << '\n';
+  }
+  return {};
+}
+
+Status Show(Server& server, const std::string& name, bool json) {
+  v1::GetDatasetRequest get;
+  get.set_name(name);
+  ASSIGN_OR_RETURN(const auto found, server.Call<v1::GetDatasetResponse>("GetDataset", get));
+  v1::ListTensorsRequest list;
+  list.set_name(name);
+  list.set_version(found.dataset().version());
+  ASSIGN_OR_RETURN(const auto contents,
+                   CallPaged<v1::ListTensorsResponse>(server, "ListTensors", list));
+  if (json) {
+    nlohmann::ordered_json both = ToJson(found);
+    both.update(WithoutToken(contents));
+    PrintJson(both);
+  } else {
+    PrintSummary(found.dataset(), contents);
+    std::cout << '\n';
+    PrintTensors(contents);
+  }
+  return {};
+}
+
+Status Print(Server& server, v1::ReadRequest request) {
+  if (isatty(STDOUT_FILENO)) {
+    return Fail(kInvalidArgument,
+                "the bytes would garble the terminal. Send them to a file or pipe.");
+  }
+  ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
+  ASSIGN_OR_RETURN(const auto session, server.client().Connect());
+  return session->Stream(
+      "Read", request.SerializeAsString(), kNoDeadline, [](std::string_view message) -> Status {
+        ASSIGN_OR_RETURN(const auto response, Server::Parse<v1::ReadResponse>(message));
+        if (!(std::cout << response.data())) return SystemFailure("writing the output");
+        return {};
+      });
+}
+
+std::string Describe(const v1::Device& device) {
+  std::string text = Cat(ByteSize(device.resident_bytes()), " resident, ",
+                         ByteSize(device.saved_bytes()), " saved by sharing");
+  if (device.total_bytes() == 0) return text;
+  return Cat(text, ", ", ByteSize(device.free_bytes()), " of ", ByteSize(device.total_bytes()),
+             " free");
+}
+
+}  // namespace resident::cli

@@ -1,0 +1,191 @@
+// resident: the command line.
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <iostream>
+#include <map>
+
+#include "client/cli/change.h"
+#include "client/cli/doctor.h"
+#include "client/cli/inspect.h"
+#include "common/release.h"
+
+namespace resident::cli {
+namespace {
+
+// Whatever any command takes.
+struct Arguments {
+  std::string socket;
+  std::string name;
+  std::string source;
+  std::optional<std::string> tensor;
+  std::string device;
+  std::string format = "auto";
+  std::string handle;
+  bool lazy = false;
+  bool pin = false;
+  bool force = false;
+  bool json = false;
+};
+
+const std::map<std::string, v1::Format> kFormats = {{"auto", v1::FORMAT_UNSPECIFIED},
+                                                    {"raw", v1::FORMAT_RAW},
+                                                    {"npy", v1::FORMAT_NPY},
+                                                    {"safetensors", v1::FORMAT_SAFETENSORS}};
+
+const std::map<std::string, v1::HandleKind> kHandles = {{"cuda-vmm", v1::HANDLE_KIND_CUDA_VMM},
+                                                        {"cuda-ipc", v1::HANDLE_KIND_CUDA_IPC},
+                                                        {"host", v1::HANDLE_KIND_HOST}};
+
+v1::HandleKind KindOf(const Arguments& given) {
+  return given.handle.empty() ? v1::HANDLE_KIND_UNSPECIFIED : kHandles.at(given.handle);
+}
+
+Status RunRegister(Server& server, const Arguments& given) {
+  v1::RegisterRequest request;
+  request.set_name(given.name);
+  request.mutable_source()->set_path(given.source);
+  request.mutable_source()->set_format(kFormats.at(given.format));
+  request.set_device(given.device);
+  request.set_handle_kind(KindOf(given));
+  request.set_lazy(given.lazy);
+  request.set_pinned(given.pin);
+  return Register(server, std::move(request), given.json);
+}
+
+Status RunCat(Server& server, const Arguments& given) {
+  v1::ReadRequest request;
+  request.set_name(given.name);
+  request.set_device(given.device);
+  if (given.tensor) request.set_tensor(*given.tensor);
+  return Print(server, std::move(request));
+}
+
+Status RunEvict(Server& server, const Arguments& given) {
+  v1::EvictRequest request;
+  request.set_name(given.name);
+  request.set_device(given.device);
+  request.set_handle_kind(KindOf(given));
+  request.set_force(given.force);
+  return Evict(server, std::move(request));
+}
+
+Status RunSocket(Server& server, const Arguments& /*given*/) {
+  std::cout << server.client().socket().grpc << '\n';
+  return {};
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", kRelease);
+    app_.add_option("--socket", given_.socket,
+                    "The server's socket. Default: $RESIDENT_SOCKET, or else your own server, "
+                    "which starts by itself")
+        ->type_name("PATH");
+    app_.require_subcommand(0, 1)->fallthrough();
+    AddDatasetCommands();
+    AddServerCommands();
+  }
+
+  Status Run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      if (error.get_exit_code() != 0) {
+        return Fail(kInvalidArgument, error.what(), ". See `resident --help`.");
+      }
+      app_.exit(error);
+      return {};
+    }
+    if (!chosen_) {
+      std::cout << app_.help();
+      return Fail(kInvalidArgument, "a command is required.");
+    }
+    if (!IsUtf8(given_.name) || !IsUtf8(given_.tensor.value_or(""))) {
+      return Fail(kInvalidArgument, "names must be text in UTF-8.");
+    }
+    ASSIGN_OR_RETURN(SocketPath socket, SocketPath::Resolve(given_.socket));
+    Server server(std::move(socket));
+    RETURN_IF_ERROR(chosen_(server, given_));
+    if (!std::cout.flush()) return SystemFailure("writing the output");
+    return {};
+  }
+
+ private:
+  using Command = std::function<Status(Server&, const Arguments&)>;
+
+  void AddDatasetCommands() {
+    CLI::App* add =
+        AddNamed("register", "Name a file or a model's directory, and load it", RunRegister);
+    add->add_option("SOURCE", given_.source, "A safetensors, npy or raw file, or a directory")
+        ->required();
+    WithDevice(add, ", or all. Default: the server's only GPU");
+    add->add_flag("--lazy", given_.lazy, "Load it only when it is first acquired");
+    add->add_flag("--pin", given_.pin, "Keep it resident however long it is idle");
+    add->add_option("--format", given_.format, "Default: by its extension or first bytes")
+        ->check(CLI::IsMember(kFormats));
+    WithHandle(add, "The kind that readers get unless they ask for another");
+    WithJson(add);
+
+    WithJson(Add("ls", "List the datasets, and the memory that sharing saves",
+                 [](Server& server, const Arguments& given) { return List(server, given.json); }));
+    WithJson(AddNamed("show", "Describe a dataset, its readers and its tensors",
+                      [](Server& server, const Arguments& given) {
+                        return Show(server, given.name, given.json);
+                      }));
+
+    CLI::App* cat = AddNamed("cat", "Write a dataset's resident bytes to standard output", RunCat);
+    cat->add_option("TENSOR", given_.tensor, "Default: all, with the zeros between them");
+    WithDevice(cat, ". Default: wherever it is resident");
+
+    CLI::App* evict = AddNamed("evict", "Free a dataset's memory, and keep its name", RunEvict);
+    WithDevice(evict, ". Default: all");
+    WithHandle(evict, "Free only replicas of this kind");
+    evict->add_flag("--force", given_.force, "Also end cuda-ipc leases that have lapsed");
+
+    AddNamed("rm", "Remove a name. Its memory is freed when its last reader leaves",
+             [](Server& server, const Arguments& given) { return Remove(server, given.name); });
+  }
+
+  void AddServerCommands() {
+    WithJson(
+        Add("doctor", "Check the server, the driver and the GPUs",
+            [](Server& server, const Arguments& given) { return Doctor(server, given.json); }));
+    Add("socket", "Print the path of the server's socket", RunSocket);
+    Add("stop", "Stop the server", [](Server& server, const Arguments&) { return Stop(server); });
+  }
+
+  CLI::App* Add(const std::string& name, const std::string& help, const Command& command) {
+    return app_.add_subcommand(name, help)->callback([this, command] { chosen_ = command; });
+  }
+
+  CLI::App* AddNamed(const std::string& name, const std::string& help, const Command& command) {
+    CLI::App* added = Add(name, help, command);
+    added->add_option("NAME", given_.name, "The dataset")->required();
+    return added;
+  }
+
+  void WithDevice(CLI::App* command, const std::string& more) {
+    command->add_option("--device", given_.device, "cuda:N, the start of a UUID, or cpu" + more);
+  }
+
+  void WithHandle(CLI::App* command, const std::string& help) {
+    command->add_option("--handle", given_.handle, help)->check(CLI::IsMember(kHandles));
+  }
+
+  void WithJson(CLI::App* command) { command->add_flag("--json", given_.json, "Print JSON"); }
+
+  CLI::App app_{"Shares read-only datasets among the processes on a GPU.", "resident"};
+  Arguments given_;
+  Command chosen_;
+};
+
+}  // namespace
+}  // namespace resident::cli
+
+int main(int argc, char** argv) {
+  const resident::Status status = resident::cli::CommandLine().Run(argc, argv);
+  if (!status)
+    std::cerr << "resident: " << resident::Printable(status.error().message, 4096) << '\n';
+  return status ? 0 : 1;
+}

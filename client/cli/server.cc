@@ -1,0 +1,40 @@
+#include "client/cli/server.h"
+
+#include <filesystem>
+
+#include "client/requests.h"
+#include "client/target.h"
+
+namespace resident::cli {
+namespace {
+
+std::string ServerBesideThisProgram() {
+  std::error_code unknown;
+  return std::filesystem::read_symlink("/proc/self/exe", unknown).replace_filename("residentd");
+}
+
+}  // namespace
+
+Server::Server(SocketPath socket) : client_(std::move(socket), ServerBesideThisProgram()) {}
+
+Result<v1::GetStatusResponse> Server::GetStatus() {
+  return Call<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest());
+}
+
+Result<std::string> Server::DeviceFor(const std::string& typed) {
+  if (typed.empty() || typed == "all") return typed;
+  RETURN_IF_ERROR(client::CheckText("device", typed));
+  if (!typed.starts_with("GPU-")) {
+    ASSIGN_OR_RETURN(const client::Target target, client::Target::Named(typed));
+    return target.id().text;
+  }
+  // A UUID, or the start of one, needs no GPU in this process.
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, GetStatus());
+  std::vector<std::string> matches;
+  for (const v1::Device& device : status.devices()) {
+    if (device.id().starts_with(typed)) matches.push_back(device.id());
+  }
+  return matches.size() == 1 ? matches.front() : typed;
+}
+
+}  // namespace resident::cli

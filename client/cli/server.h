@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "client/client.h"
+#include "resident/v1/residency.pb.h"
+
+namespace resident::cli {
+
+// The server, called with the contract's C++ messages. Thread-safe.
+class Server {
+ public:
+  explicit Server(SocketPath socket);
+
+  client::Client& client() { return client_; }
+
+  template <typename Response>
+  Result<Response> Call(std::string_view method, const google::protobuf::Message& request) {
+    return client_.Call(method, request.SerializeAsString(), kNoDeadline).and_then(Parse<Response>);
+  }
+
+  template <typename Response>
+  static Result<Response> Parse(std::string_view bytes) {
+    Response response;
+    if (response.ParseFromString(bytes)) return response;
+    return Fail(kSystemFailed, "the reply is not one that a Resident server gives");
+  }
+
+  Result<v1::GetStatusResponse> GetStatus();
+
+  // The device of a request, for the value of --device.
+  Result<std::string> DeviceFor(const std::string& typed);
+
+ private:
+  client::Client client_;
+};
+
+}  // namespace resident::cli

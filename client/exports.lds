@@ -1,0 +1,1 @@
+{ global: resident_*; local: *; };

@@ -1,0 +1,163 @@
+/* libresident: maps datasets that a Resident server keeps on a GPU. Link with -lresident.
+ *
+ * The library needs only libc, and opens the CUDA driver when it is first asked for a GPU. It is
+ * thread-safe. It never prints, aborts or installs a signal handler, and it leaves the caller's
+ * current CUDA context as it was.
+ *
+ * A forked child has none of its parent's leases or connections. It may go on reading host
+ * datasets, releases nothing of the parent's, and connects anew if it acquires.
+ *
+ * Structs start with their size and only ever grow at the end. Zero an options struct and set
+ * `struct_size`: zero is the default of every other field, and NULL stands for all the defaults.
+ */
+#ifndef RESIDENT_H_
+#define RESIDENT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The library's release, such as "0.1.0". */
+const char* resident_library_release(void);
+
+/* ---- Errors ----
+ *
+ * A call that can fail returns NULL on success, and otherwise an error that the caller frees. It
+ * has then written to none of its outputs. */
+
+typedef struct resident_error resident_error;
+
+/* The canonical gRPC status code. */
+int resident_error_code(const resident_error* error);
+
+/* A stable name for the cause: one of those in residency.proto, or NAME_AMBIGUOUS,
+ * DEVICE_NOT_VISIBLE or DEADLINE_EXCEEDED. It lives as long as the error, as does the message. */
+const char* resident_error_reason(const resident_error* error);
+
+/* One line of UTF-8 with the cause and the remedy. */
+const char* resident_error_message(const resident_error* error);
+
+/* Does nothing with NULL. */
+void resident_error_free(resident_error* error);
+
+/* ---- Clients ---- */
+
+typedef struct resident_client resident_client;
+
+/* Connects to the server at `socket`. NULL means $RESIDENT_SOCKET or, if that is unset, the user's
+ * default server, which is started if it is not running. A client reconnects when it has to. */
+resident_error* resident_connect(const char* socket, resident_client** client);
+
+/* Frees the client and sets it to NULL. Datasets that it acquired stay valid. */
+void resident_disconnect(resident_client** client);
+
+typedef enum resident_format {
+  RESIDENT_FORMAT_AUTO = 0, /* By the extension, or else the first bytes. Otherwise raw. */
+  RESIDENT_FORMAT_RAW = 1,
+  RESIDENT_FORMAT_NPY = 2,
+  RESIDENT_FORMAT_SAFETENSORS = 3
+} resident_format;
+
+typedef enum resident_handle_kind {
+  RESIDENT_HANDLE_DEFAULT = 0,  /* The dataset's default. Else CUDA_VMM, or HOST on the host. */
+  RESIDENT_HANDLE_CUDA_VMM = 1, /* Read-only, and outlives the server. */
+  RESIDENT_HANDLE_CUDA_IPC = 2, /* Nothing stops a write, and it needs the server to stay. */
+  RESIDENT_HANDLE_HOST = 3      /* Read-only host memory, and outlives the server. */
+} resident_handle_kind;
+
+/* A device is "cuda:N" by this process's ordinals, "cuda" for its current GPU, a UUID ("GPU-..."),
+ * or "cpu" (also "host"). NULL means the current GPU, or the host if neither this process nor the
+ * server has a GPU. */
+
+typedef struct resident_register_options {
+  size_t struct_size;
+  const char* device;  /* Also "all". NULL leaves it to a server that has only one GPU or none. */
+  int32_t format;      /* A resident_format. */
+  int32_t handle_kind; /* A resident_handle_kind. It becomes the dataset's default. */
+  int32_t lazy;        /* Nonzero: check the header and load nothing. */
+  int32_t pinned;      /* Nonzero: never free it for being idle. */
+  uint64_t timeout_ms; /* Zero: no limit. The load goes on after a timeout. */
+} resident_register_options;
+
+/* Names the file or model directory `path`, and loads it. Repeating the call changes nothing, and a
+ * changed file becomes a new version. `version` may be NULL. */
+resident_error* resident_register(resident_client* client, const char* name, const char* path,
+                                  const resident_register_options* options, uint64_t* version);
+
+/* Removes a name. Its readers go on. */
+resident_error* resident_unregister(resident_client* client, const char* name);
+
+/* ---- Datasets ---- */
+
+typedef struct resident_dataset resident_dataset;
+
+typedef struct resident_acquire_options {
+  size_t struct_size;
+  const char* device;
+  int32_t format;      /* A resident_format, for a path. */
+  int32_t handle_kind; /* A resident_handle_kind. */
+  uint64_t version;    /* Zero: the current one. */
+  uint64_t timeout_ms; /* Zero: no limit. The load goes on after a timeout. */
+} resident_acquire_options;
+
+/* Maps a dataset, after the server has loaded it if it had to. A `source` with a "/" is a path. Any
+ * other is a registered name or a file in the working directory, and an error if those are two
+ * different things. The lease lasts until the release, or until the process dies. */
+resident_error* resident_acquire(resident_client* client, const char* source,
+                                 const resident_acquire_options* options,
+                                 resident_dataset** dataset);
+
+/* Waits for the work that this process has queued on the dataset's GPU, unmaps the dataset, ends
+ * its lease and sets it to NULL. A second release therefore does nothing. Like cudaFree, it must
+ * not be called during a stream capture or from a CUDA callback. */
+void resident_release(resident_dataset** dataset);
+
+/* All that the functions below return lives until the release. */
+
+typedef struct resident_dataset_info {
+  size_t struct_size;
+  const char* name;
+  uint64_t version;
+  const char* device;  /* A UUID, or "host". */
+  int32_t ordinal;     /* This process's CUDA ordinal of the device, or -1 for the host. */
+  int32_t handle_kind; /* A resident_handle_kind. */
+  const void* data;    /* The start of the mapping: a device pointer, unless on the host. */
+  uint64_t size;       /* In bytes, to the end of the last tensor. */
+  size_t tensor_count;
+  size_t metadata_count;
+} resident_dataset_info;
+
+typedef struct resident_tensor {
+  size_t struct_size;
+  const char* name;  /* "data" for a raw or npy file. */
+  const char* dtype; /* As in safetensors: "F32", "BF16", "U8" and so on. */
+  size_t rank;
+  const int64_t* shape;
+  const int64_t* strides; /* In elements. */
+  const void* data;       /* On a 256-byte boundary. */
+  uint64_t size;          /* In bytes. */
+} resident_tensor;
+
+typedef struct resident_metadata {
+  size_t struct_size;
+  const char* key; /* UTF-8, like the value. Both end in a NUL, and may contain more. */
+  size_t key_size;
+  const char* value;
+  size_t value_size;
+} resident_metadata;
+
+const resident_dataset_info* resident_get_info(const resident_dataset* dataset);
+
+/* These return NULL if there is no such entry. */
+const resident_tensor* resident_get_tensor(const resident_dataset* dataset, size_t index);
+const resident_tensor* resident_find_tensor(const resident_dataset* dataset, const char* name);
+const resident_metadata* resident_get_metadata(const resident_dataset* dataset, size_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RESIDENT_H_ */

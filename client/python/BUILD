@@ -1,0 +1,20 @@
+load("//bazel:cc.bzl", "cc_embeddable_library")
+
+cc_embeddable_library(
+    name = "resident/_native.abi3.so",
+    srcs = ["native.cc"],
+    exports = "exports.lds",
+    deps = ["//client:resident"],
+)
+
+filegroup(
+    name = "package",
+    srcs = glob([
+        "resident/*.py",
+        "resident/*.pyi",
+    ]) + [
+        "resident/_native.abi3.so",
+        "resident/py.typed",
+    ],
+    visibility = ["//deploy:__pkg__"],
+)

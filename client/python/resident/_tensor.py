@@ -1,0 +1,135 @@
+"""One tensor of a dataset, and its views in each framework."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from resident import _native
+from resident._dtypes import BYTES, DTYPES
+
+if TYPE_CHECKING:
+    import cupy
+    import jax
+    import numpy
+    import torch
+
+_DLPACK_CPU, _DLPACK_CUDA = 1, 2
+
+
+def device_name(ordinal: int) -> str:
+    return "cpu" if ordinal < 0 else f"cuda:{ordinal}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """Read-only shared memory with a shape and a dtype. Get one from a `Dataset`.
+
+    It, and every view made from it, keeps the dataset mapped. A write to a view faults in the
+    process that makes it, so clone what you mean to change. Views of F4 and F6 tensors are flat
+    arrays of their packed bytes.
+
+    Attributes:
+        dtype: As in safetensors: "F32", "BF16", "U8" and so on.
+        strides: In elements.
+        address: Of its first element, on its device.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    address: int
+    nbytes: int
+    _lease: _native.Lease
+    _index: int
+    _ordinal: int
+
+    @property
+    def device(self) -> str:
+        """Either "cpu" or "cuda:N", by this process's ordinals."""
+        return device_name(self._ordinal)
+
+    def torch(self) -> torch.Tensor:
+        """A view of the same memory."""
+        import torch
+
+        return torch.from_dlpack(self)
+
+    def cupy(self) -> cupy.ndarray:
+        """A view of the same memory, which must be on a GPU."""
+        if self._ordinal < 0:
+            raise TypeError(f"{self!r} is in host memory, where CuPy cannot use it. Try numpy().")
+        import cupy
+
+        return cupy.from_dlpack(self)
+
+    def jax(self) -> jax.Array:
+        """A view of the same memory. 64-bit dtypes are kept, since narrowing them would copy."""
+        import jax
+
+        with jax.enable_x64(True):
+            return jax.dlpack.from_dlpack(self)
+
+    def numpy(self) -> numpy.ndarray[Any, Any]:
+        """A view of the same memory, which must be the host's. BF16 and F8 need ml_dtypes."""
+        if self._ordinal >= 0:
+            raise TypeError(
+                f'{self!r} is on a GPU, where numpy cannot read it. Open it with device="cpu".'
+            )
+        import numpy
+
+        array = numpy.asarray(self)
+        if name := DTYPES.get(self.dtype, BYTES).ml_dtypes_name:
+            import ml_dtypes
+
+            return array.view(getattr(ml_dtypes, name))
+        return array
+
+    def __repr__(self) -> str:
+        return f"<resident.Tensor {self.name!r}: {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DLPACK_CPU, 0) if self._ordinal < 0 else (_DLPACK_CUDA, self._ordinal)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,  # The bytes are complete, so no stream has to wait for them.
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"{self!r} gives only views on its own device. Copy such a view.")
+        code, bits, _, _ = DTYPES.get(self.dtype, BYTES)
+        packed = self.dtype not in DTYPES
+        versioned = max_version is not None and max_version[0] >= 1
+        return _native.to_dlpack(self._lease, self._index, code, bits, packed, versioned)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if self._ordinal >= 0:
+            raise AttributeError("__array_interface__ is for tensors in host memory")
+        return self._interface()
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._ordinal < 0:
+            raise AttributeError("__cuda_array_interface__ is for tensors on a GPU")
+        return self._interface() | {"data": (self.address if self.nbytes else 0, True)}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray[Any, Any]:
+        # Without this, numpy would wrap a GPU tensor in an array of one object.
+        return self.numpy().__array__(dtype, copy=copy)
+
+    def _interface(self) -> dict[str, Any]:
+        _, bits, typestr, _ = DTYPES.get(self.dtype, BYTES)
+        packed = self.dtype not in DTYPES
+        return {
+            "version": 3,
+            "data": (self.address, True),
+            "typestr": typestr,
+            "shape": (self.nbytes,) if packed else self.shape,
+            "strides": None if packed else tuple(step * bits // 8 for step in self.strides),
+        }

@@ -1,0 +1,39 @@
+// From the C API's arguments to the contract's requests.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "client/arena.h"
+#include "client/client.h"
+#include "client/target.h"
+#include "resident.h"
+
+namespace resident::client {
+
+// No deadline for zero.
+Deadline DeadlineAfter(uint64_t timeout_ms);
+
+// Fails for text that a request cannot carry. `what` says what it is, for the message.
+Status CheckText(std::string_view what, std::string_view text);
+
+// The path that the server is to open for a `path` as the user typed it.
+Result<std::string> SourcePath(std::string_view path);
+
+// Returns the version.
+Result<uint64_t> Register(Client& client, std::string_view name, std::string_view path,
+                          const resident_register_options& options);
+
+Status Unregister(Client& client, std::string_view name);
+
+// The device that `options` name or, if they do not, the one that goes without saying.
+Result<Target> ChooseTarget(Session& session, const resident_acquire_options& options,
+                            Deadline deadline);
+
+// An Acquire of `source`, a name or a path, whose lease will be tied to `session`.
+Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& session,
+                                                      std::string_view source, const Target& target,
+                                                      const resident_acquire_options& options,
+                                                      Deadline deadline);
+
+}  // namespace resident::client

@@ -1,0 +1,82 @@
+"""Lays files out as a directory that runs from anywhere, with only glibc from the system.
+
+Each ELF file is stripped and pointed at the directory's own lib/, into which go the libraries of
+the build environment that it needs.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+
+def is_dynamic_elf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"\x7fELF" and bool(linked_libraries(path))
+
+
+def linked_libraries(program: Path) -> list[Path]:
+    listing = subprocess.run(["ldd", program], capture_output=True, text=True, check=False).stdout
+    found = (line.partition(" => ")[2].rpartition(" (")[0] for line in listing.splitlines())
+    return [Path(path) for path in found if path]
+
+
+def licenses(environment: Path, libraries: set[Path]) -> str:
+    """The licence of each package that a shipped library or a statically linked part comes from."""
+    linked_in = {"cli11", "dlpack", "libnghttp2-static", "nlohmann_json", "xxhash"}
+    shipped = {f"lib/{library.name}" for library in libraries}
+    sections = []
+    for record in sorted((environment / "conda-meta").glob("*.json")):
+        package = json.loads(record.read_text())
+        if package["name"] in linked_in or not shipped.isdisjoint(package["files"]):
+            texts = Path(package["extracted_package_dir"], "info", "licenses").rglob("*")
+            sections.append(f"==== {package['name']} {package['version']}: {package['license']}")
+            sections += [
+                text.read_text(errors="replace") for text in sorted(texts) if text.is_file()
+            ]
+    return "\n\n".join(sections)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--environment", type=Path, required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--keep-symbols", action="store_true")
+    parser.add_argument("files", nargs="+", metavar="DESTINATION=SOURCE")
+    arguments = parser.parse_args()
+    environment: Path = arguments.environment
+    root: Path = arguments.out
+
+    files = {root / to: Path(source) for to, source in (f.split("=", 1) for f in arguments.files)}
+    programs = {to for to, source in files.items() if is_dynamic_elf(source)}
+    libraries = {
+        library
+        for program in programs
+        for library in linked_libraries(files[program])
+        if library.is_relative_to(environment)
+    }
+    files |= {root / "lib" / library.name: library for library in libraries}
+    programs |= {root / "lib" / library.name for library in libraries}
+
+    for destination, source in files.items():
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, destination)
+        destination.chmod(0o755 if os.access(source, os.X_OK) else 0o644)
+    (root / "THIRD_PARTY_LICENSES").write_text(licenses(environment, libraries))
+
+    tools = environment / "bin"
+    if not arguments.keep_symbols:
+        strip = tools / "x86_64-conda-linux-gnu-strip"
+        subprocess.run([strip, "--strip-unneeded", *programs], check=True)
+    for directory in {program.parent for program in programs}:
+        rpath = os.path.join("$ORIGIN", os.path.relpath(root / "lib", directory))
+        here = [program for program in programs if program.parent == directory]
+        subprocess.run(
+            [tools / "patchelf", "--force-rpath", "--set-rpath", rpath, *here], check=True
+        )
+
+
+if __name__ == "__main__":
+    main()

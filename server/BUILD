@@ -1,0 +1,37 @@
+load("//bazel:cc.bzl", "cc_module")
+
+cc_module(
+    name = "flags",
+    deps = [
+        "//common:release",
+        "//server/catalog",
+        "@env//:absl",
+    ],
+)
+
+cc_module(
+    name = "detach",
+    deps = [
+        "//common:error",
+        "//common:fd",
+    ],
+)
+
+cc_binary(
+    name = "residentd",
+    srcs = ["main.cc"],
+    visibility = ["//deploy:__pkg__"],
+    deps = [
+        ":detach",
+        ":flags",
+        "//common:release",
+        "//common:socket_path",
+        "//server/catalog",
+        "//server/memory:gpu_device",
+        "//server/memory:host_device",
+        "//server/rpc:grpc_server",
+        "//server/rpc:handle_server",
+        "//server/rpc:socket_lock",
+        "@env//:absl",
+    ],
+)

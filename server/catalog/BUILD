@@ -1,0 +1,128 @@
+load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
+
+# The concurrent core. It knows neither gRPC nor CUDA, and uses std::mutex, so that TSan sees all.
+
+cc_module(
+    name = "version",
+    deps = [
+        "//server/formats:layout",
+        "//server/loader:digest",
+    ],
+)
+
+cc_library(
+    name = "patience",
+    hdrs = ["patience.h"],
+    deps = ["//common:error"],
+)
+
+cc_module(
+    name = "names",
+    deps = [
+        "//common:error",
+        "//server/formats:format",
+        "//server/loader:digest",
+    ],
+)
+
+cc_module(
+    name = "devices",
+    deps = ["//server/memory:device"],
+)
+
+cc_module(
+    name = "leases",
+    deps = [
+        ":version",
+        "//common:id",
+    ],
+)
+
+cc_module(
+    name = "replicas",
+    deps = [
+        ":devices",
+        ":leases",
+        ":patience",
+        ":version",
+        "//common:owned",
+    ],
+)
+
+cc_module(
+    name = "recognizer",
+    deps = [
+        ":patience",
+        ":version",
+        "//common:id",
+        "//common:owned",
+        "//server/loader",
+    ],
+)
+
+cc_module(
+    name = "sqlite",
+    deps = [
+        "//common:error",
+        "//common:owned",
+        "@env//:sqlite",
+    ],
+)
+
+cc_module(
+    name = "store",
+    deps = [
+        ":sqlite",
+        ":version",
+        "//common:handle_kind",
+        "//server/loader:inspection",
+    ],
+)
+
+cc_module(
+    name = "registry",
+    deps = [
+        ":replicas",
+        ":store",
+    ],
+)
+
+cc_module(
+    name = "catalog",
+    visibility = ["//server:__subpackages__"],
+    deps = [
+        ":devices",
+        ":names",
+        ":recognizer",
+        ":registry",
+        ":replicas",
+        ":store",
+        "//server/loader",
+    ],
+)
+
+cc_module(
+    name = "read",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":catalog"],
+)
+
+cc_library(
+    name = "catalog_fixture",
+    testonly = True,
+    hdrs = ["catalog_fixture.h"],
+    deps = [
+        ":catalog",
+        "//server/memory:host_device",
+        "//tests/support:scratch",
+    ],
+)
+
+[cc_unit_test(
+    name = name,
+    tags = ["tsan"],
+    deps = [":catalog_fixture"],
+) for name in [
+    "leasing_test",
+    "registration_test",
+]]

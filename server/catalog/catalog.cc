@@ -1,0 +1,183 @@
+#include "server/catalog/catalog.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "server/catalog/names.h"
+
+namespace resident::server {
+
+Result<std::unique_ptr<Catalog>> Catalog::Open(const Devices& devices, Loader& loader,
+                                               const Options& options) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.state_directory));
+  ASSIGN_OR_RETURN(const std::vector<Registration> stored, store->ReadAll());
+  std::unique_ptr<Catalog> catalog(new Catalog(devices, loader, std::move(store), options));
+  for (const Registration& registration : stored) {
+    catalog->registry_.Restore(registration);
+    catalog->recognizer_.Remember({registration.version->content, registration.sighting});
+  }
+  catalog->Expire();
+  return catalog;
+}
+
+Catalog::Catalog(const Devices& devices, Loader& loader, std::unique_ptr<Store> store,
+                 const Options& options)
+    : devices_(devices),
+      loader_(loader),
+      clock_(options.clock),
+      store_(std::move(store)),
+      replicas_(options.clock, options.idle_timeout),
+      registry_(*store_, replicas_),
+      recognizer_(loader) {}
+
+Result<std::shared_ptr<const Dataset>> Catalog::Register(const RegisterCommand& command,
+                                                         const Patience& patience) {
+  RETURN_IF_ERROR(CheckName(command.name));
+  // A lazy Register needs no device, but one that it names must exist.
+  const DeviceId device =
+      command.lazy && command.device.text.empty() ? DeviceId{"all"} : command.device;
+  ASSIGN_OR_RETURN(auto placements, devices_.PlaceAll(device, command.options.handle_kind));
+  if (command.lazy) placements.clear();
+  return Admit(command, placements, patience);
+}
+
+Status Catalog::Unregister(const std::string& name) { return registry_.Remove(name); }
+
+Result<Grant> Catalog::Acquire(const AcquireCommand& command, const Patience& patience) {
+  const std::string name = command.source ? AutomaticName(*command.source) : command.name;
+  ASSIGN_OR_RETURN(std::optional<Grant> earlier, replicas_.Regrant(name, command.terms));
+  if (earlier) return *std::move(earlier);
+
+  std::shared_ptr<const Dataset> dataset;
+  if (command.source) {
+    ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind));
+    const RegisterCommand automatic{name, *command.source, {}, {.automatic = true}};
+    ASSIGN_OR_RETURN(dataset, Admit(automatic, {placement}, patience));
+  } else {
+    ASSIGN_OR_RETURN(dataset, registry_.Find(name));
+  }
+  ASSIGN_OR_RETURN(const auto version, dataset->VersionNumbered(command.version));
+  ASSIGN_OR_RETURN(const Placement placement,
+                   devices_.Place(command.device, command.kind, dataset->options.handle_kind));
+  const auto load = [&](std::atomic<uint64_t>& progress) {
+    return Reload(*dataset, *version, placement, progress);
+  };
+  return replicas_.Acquire({name, version->content, placement, load, patience}, version,
+                           command.terms);
+}
+
+Result<uint64_t> Catalog::Evict(const std::string& name, const DeviceId& device, HandleKind kind,
+                                bool force) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Dataset> dataset, registry_.Find(name));
+  ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : devices_.Find(device));
+  ASSIGN_OR_RETURN(const uint64_t freed, replicas_.Evict(*dataset->version, only, kind, force));
+  ForgetIfSpent(*dataset);
+  return freed;
+}
+
+void Catalog::Expire() {
+  replicas_.Expire();
+  for (auto dataset = registry_.After(""); dataset;
+       dataset = registry_.After(dataset->version->name)) {
+    ForgetIfSpent(*dataset);
+  }
+  recognizer_.Prune();
+}
+
+void Catalog::Tend(const std::stop_token& stop, Duration limit) {
+  const auto end = [&] { return replicas_.empty_since().value_or(clock_()) + limit; };
+  while (replicas_.AwaitWork(stop, end()) && clock_() < end()) Expire();
+}
+
+// Nothing is stored or visible until every load has succeeded. On a failure the claim goes, and
+// takes with it the replicas that no name wants.
+Result<std::shared_ptr<const Dataset>> Catalog::Admit(const RegisterCommand& command,
+                                                      const std::vector<Placement>& placements,
+                                                      const Patience& patience) {
+  ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(command.source));
+  const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
+    return dataset->version->content;
+  });
+  ASSIGN_OR_RETURN(const Recognizer::Recognized found,
+                   recognizer_.Recognize(inspection, previous.value_or(nullptr), patience));
+
+  const Replicas::Claim claim = replicas_.NewClaim(found.content, /*pinned=*/true);
+  for (const Placement& placement : placements) {
+    const auto load = [&](std::atomic<uint64_t>& progress) {
+      return Load(command.name, *found.content, inspection, placement, progress);
+    };
+    RETURN_IF_ERROR(replicas_.Load({command.name, found.content, placement, load, patience}));
+  }
+  return registry_.Put(command.name, found.content, found.sighting, command.options);
+}
+
+Result<std::unique_ptr<Memory>> Catalog::Reload(const Dataset& dataset, const Version& version,
+                                                const Placement& placement,
+                                                std::atomic<uint64_t>& progress) {
+  if (version.number != dataset.version->number) {
+    return Fail(kVersionNotFound, "version ", version.number, " of ", Quote(version.name),
+                " is not resident there, and only the current version can be loaded.");
+  }
+  Content& content = *version.content;
+  ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(dataset.sighting.source));
+  // With a digest to go by, files that were only touched or copied still load.
+  if (inspection.layout() != content.layout() ||
+      (!content.digest() && inspection.Sight().files != dataset.sighting.files)) {
+    return NoLongerTheSame(inspection.source());
+  }
+  return Load(version.name, content, inspection, placement, progress);
+}
+
+Result<std::unique_ptr<Memory>> Catalog::Load(const std::string& name, Content& content,
+                                              const Inspection& inspection,
+                                              const Placement& placement,
+                                              std::atomic<uint64_t>& progress) {
+  Device& device = *placement.device;
+  const uint64_t size = content.layout().size;
+  const auto fill = [&](std::unique_ptr<Upload> upload) -> Result<std::unique_ptr<Memory>> {
+    ASSIGN_OR_RETURN(const Digest digest,
+                     loader_.Load(inspection, *upload, content.digest(), progress));
+    if (!content.Confirm(digest)) return NoLongerTheSame(inspection.source());
+    RETURN_IF_ERROR(store_->PutDigest(content));
+    return upload->Finish();
+  };
+  Result<std::unique_ptr<Memory>> memory = device.Allocate(size, placement.kind).and_then(fill);
+  if (memory) return memory;
+  const Error& error = memory.error();
+  if (error.Is(kSourceChanged)) recognizer_.Doubt(inspection.Sight());
+  return Reword(error, "cannot load ", Quote(name), " (", ByteSize(size), ") on ", device.id().text,
+                ": ", error.message, error.Is(kOutOfMemory) ? ExplainShortage(device) : "");
+}
+
+std::string Catalog::ExplainShortage(const Device& device) const {
+  std::string text = ".";
+  if (const std::optional<Capacity> capacity = device.capacity()) {
+    text += Cat(" ", ByteSize(capacity->free), " of ", ByteSize(capacity->total), " are free.");
+  }
+  if (!device.is_host() && !device.has_context()) {
+    text += " Loading also needs about 0.5 GiB for a CUDA context.";
+  }
+  std::vector<ReplicaReport> held = replicas_.Summarize().replicas;
+  std::erase_if(held, [&](const ReplicaReport& replica) {
+    return replica.placement.device != &device || replica.loaded;
+  });
+  if (held.empty()) return text + " Free some memory, or use another device.";
+
+  std::ranges::sort(held, std::greater(), &ReplicaReport::size);
+  const char* separator = " Held: ";
+  for (const ReplicaReport& replica : held | std::views::take(5)) {
+    text += Cat(std::exchange(separator, ", "), Quote(replica.name), " (", ByteSize(replica.size),
+                ", ", Count(replica.lease_count, "reader"), ")");
+  }
+  return text + ". Evict a dataset, or use another device.";
+}
+
+void Catalog::ForgetIfSpent(const Dataset& dataset) {
+  const auto spent = [this](const Dataset& now) {
+    return now.options.automatic && replicas_.Report(*now.version->content).empty();
+  };
+  // If the store fails, the name stays until the next try and does no harm.
+  if (spent(dataset)) std::ignore = registry_.Remove(dataset.version->name, spent);
+}
+
+}  // namespace resident::server

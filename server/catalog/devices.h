@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "server/memory/device.h"
+
+namespace resident::server {
+
+// Where a replica is, and how it is handed out.
+struct Placement {
+  Device* device;
+  HandleKind kind;
+
+  bool operator==(const Placement&) const = default;
+};
+
+// The server's devices, and which of them a request means. Thread-safe.
+class Devices {
+ public:
+  Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Device> host);
+
+  // The GPUs, and then the host.
+  const std::vector<std::unique_ptr<Device>>& all() const { return all_; }
+
+  Result<Device*> Find(const DeviceId& id) const;
+
+  // Fills in what a request leaves out, as AcquireRequest describes. `usual` is the dataset's
+  // default kind.
+  Result<Placement> Place(const DeviceId& id, HandleKind kind, HandleKind usual = {}) const;
+
+  // The same for Register, which also takes "all".
+  Result<std::vector<Placement>> PlaceAll(const DeviceId& id, HandleKind kind) const;
+
+ private:
+  Result<Device*> Default(HandleKind kind) const;
+  std::string Choices() const;
+
+  std::vector<std::unique_ptr<Device>> all_;
+};
+
+}  // namespace resident::server

@@ -1,0 +1,75 @@
+#include "server/catalog/leases.h"
+
+namespace resident::server {
+
+Lease& Leases::Add(Lease lease) {
+  const LeaseId id{RandomToken()};
+  Lease& added = leases_.emplace(id, std::move(lease)).first->second;
+  added.id = id;
+  if (!added.request_id.empty()) by_request_[added.request_id] = &added;
+  return added;
+}
+
+Lease* Leases::Find(const LeaseId& id) {
+  const auto found = leases_.find(id);
+  return found == leases_.end() ? nullptr : &found->second;
+}
+
+Lease* Leases::FindByRequest(const std::string& request_id) {
+  const auto found = by_request_.find(request_id);
+  return found == by_request_.end() ? nullptr : found->second;
+}
+
+Lease Leases::Remove(const LeaseId& id, std::vector<OnEnd>& notices) {
+  Lease lease = std::move(leases_.extract(id).mapped());
+  by_request_.erase(lease.request_id);
+  SetExpiry(lease, std::nullopt);
+  IssueTickets(lease, 0);
+  for (const LifelineId& tied : lease.lifelines) {
+    const auto lifeline = lifelines_.find(tied);
+    if (lifeline == lifelines_.end()) continue;
+    lifeline->second.leases.erase(lease.id);
+    if (lifeline->second.on_end) notices.push_back(lifeline->second.on_end);
+  }
+  return lease;
+}
+
+void Leases::SetExpiry(Lease& lease, std::optional<Time> expiry) {
+  if (lease.expiry) by_expiry_.erase({*lease.expiry, lease.id});
+  lease.expiry = expiry;
+  if (expiry) by_expiry_.emplace(*expiry, lease.id);
+}
+
+Lease* Leases::NextToExpire() {
+  return by_expiry_.empty() ? nullptr : Find(by_expiry_.begin()->second);
+}
+
+LifelineId Leases::OpenLifeline(OnEnd on_end) {
+  return lifelines_.emplace(LifelineId{RandomToken()}, Lifeline{std::move(on_end)}).first->first;
+}
+
+void Leases::Tie(Lease& lease, const LifelineId& lifeline) {
+  lifelines_.at(lifeline).leases.insert(lease.id);
+  lease.lifelines.insert(lifeline);
+  lease.lapsed = false;
+  SetExpiry(lease, std::nullopt);
+}
+
+std::set<LeaseId> Leases::CloseLifeline(const LifelineId& lifeline) {
+  return std::move(lifelines_.extract(lifeline).mapped().leases);
+}
+
+void Leases::IssueTickets(Lease& lease, size_t segments) {
+  for (const Ticket& old : lease.tickets) tickets_.erase(old);
+  lease.tickets.clear();
+  for (size_t segment = 0; segment < segments; ++segment) {
+    tickets_.emplace(lease.tickets.emplace_back(RandomToken()), Entitlement{&lease, segment});
+  }
+}
+
+std::optional<Leases::Entitlement> Leases::Redeem(const Ticket& ticket) {
+  auto node = tickets_.extract(ticket);
+  return node ? std::optional(node.mapped()) : std::nullopt;
+}
+
+}  // namespace resident::server

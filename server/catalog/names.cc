@@ -1,0 +1,40 @@
+#include "server/catalog/names.h"
+
+#include <algorithm>
+
+#include "server/loader/digest.h"
+
+namespace resident::server {
+namespace {
+
+constexpr size_t kMaxNameSize = 128;
+
+bool IsAllowed(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
+         c == '-' || c == '.';
+}
+
+}  // namespace
+
+Status CheckName(const std::string& name) {
+  if (!name.empty() && name.size() <= kMaxNameSize && std::ranges::all_of(name, IsAllowed)) {
+    return {};
+  }
+  return Fail(kInvalidArgument, Quote(name), " cannot be a dataset's name. Use 1 to ", kMaxNameSize,
+              R"( letters, digits, "_", "-" and ".".)");
+}
+
+std::string AutomaticName(const Source& source) {
+  std::string_view path = source.path;
+  while (path.ends_with('/')) path.remove_suffix(1);
+  std::string stem(path.substr(path.rfind('/') + 1, 64));
+  std::ranges::replace_if(stem, [](char c) { return !IsAllowed(c); }, '_');
+
+  Hasher hasher;
+  const std::string key = Cat(std::to_underlying(source.format), path);
+  hasher.Add(std::as_bytes(std::span(key)));
+  const Hash hash = hasher.Finish();
+  return Cat(stem, "-", Hex(std::string(hash.begin(), hash.begin() + 6)));
+}
+
+}  // namespace resident::server

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "common/error.h"
+#include "server/formats/format.h"
+
+namespace resident::server {
+
+Status CheckName(const std::string& name);
+
+// The name for a source that is acquired without one, such as "model.safetensors-1f0e93a2c7d4". It
+// depends on the path and the format alone.
+std::string AutomaticName(const Source& source);
+
+}  // namespace resident::server

@@ -1,0 +1,85 @@
+#include "server/catalog/recognizer.h"
+
+#include "common/id.h"
+
+namespace resident::server {
+namespace {
+
+// The same for the same files by any path, whatever they hold.
+std::string KeyOf(const Sighting& sighting) {
+  std::string key = Cat(std::to_underlying(sighting.source.format));
+  for (const FileIdentity& file : sighting.files) key += Cat(" ", file.device, ":", file.inode);
+  return key;
+}
+
+}  // namespace
+
+Result<Recognizer::Recognized> Recognizer::Recognize(const Inspection& inspection,
+                                                     std::shared_ptr<Content> previous,
+                                                     const Patience& patience) {
+  // One at a time for the same files, so that simultaneous callers agree on a new content.
+  ASSIGN_OR_RETURN(const Owned<std::string> key, TakeTurn(KeyOf(inspection.Sight()), patience));
+  Recognized now{.sighting = inspection.Sight()};
+  RETURN_IF_ERROR(inspection.CheckUnchanged());
+
+  Recognized recalled = Recall(key.get());
+  if (previous == recalled.content) previous = nullptr;
+  for (const Recognized& candidate : {recalled, Recognized{std::move(previous)}}) {
+    if (!candidate.content || now.content) continue;
+    ASSIGN_OR_RETURN(const bool holds, Holds(inspection, now.sighting, candidate));
+    if (holds) now.content = candidate.content;
+  }
+  if (!now.content) now.content = std::make_shared<Content>(RandomToken(), inspection.layout());
+  Remember(now);
+  return now;
+}
+
+void Recognizer::Remember(const Recognized& recognized) {
+  const std::scoped_lock lock(mutex_);
+  memos_[KeyOf(recognized.sighting)] = {recognized.content, recognized.sighting};
+}
+
+void Recognizer::Doubt(const Sighting& sighting) {
+  const std::scoped_lock lock(mutex_);
+  const auto memo = memos_.find(KeyOf(sighting));
+  if (memo != memos_.end()) memo->second.sighting.settled = false;
+}
+
+void Recognizer::Prune() {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(memos_, [](const auto& entry) { return entry.second.content.expired(); });
+}
+
+Result<Owned<std::string>> Recognizer::TakeTurn(const std::string& key, const Patience& patience) {
+  std::unique_lock lock(mutex_);
+  RETURN_IF_ERROR(WaitUntil(turn_ended_, lock, patience, [&] { return !turns_.contains(key); }));
+  turns_.insert(key);
+  return Owned<std::string>(key, [this](const std::string& ended) {
+    const std::scoped_lock ending(mutex_);
+    turns_.erase(ended);
+    turn_ended_.notify_all();
+  });
+}
+
+Recognizer::Recognized Recognizer::Recall(const std::string& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto memo = memos_.find(key);
+  if (memo == memos_.end()) return {};
+  return {memo->second.content.lock(), memo->second.sighting};
+}
+
+Result<bool> Recognizer::Holds(const Inspection& inspection, const Sighting& now,
+                               const Recognized& before) {
+  const bool same_identity = now.files == before.sighting.files;
+  if (same_identity && before.sighting.settled) return true;
+
+  Content& content = *before.content;
+  if (inspection.layout() != content.layout()) return false;
+  if (!same_identity && !content.digest()) return false;
+  const Result<Digest> digest = loader_.Scan(inspection, content.digest());
+  if (digest) return content.Confirm(*digest);
+  if (!digest.error().Is(kSourceChanged)) return Failure(digest.error());
+  return inspection.CheckUnchanged().transform([] { return false; });
+}
+
+}  // namespace resident::server

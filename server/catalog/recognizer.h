@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "common/owned.h"
+#include "server/catalog/patience.h"
+#include "server/catalog/version.h"
+#include "server/loader/loader.h"
+
+namespace resident::server {
+
+// Tells which content a source's files hold: one that is known, or a new one. Their identity
+// decides where it can, and their digest where it cannot. Thread-safe.
+class Recognizer {
+ public:
+  struct Recognized {
+    std::shared_ptr<Content> content;
+    Sighting sighting;
+  };
+
+  explicit Recognizer(Loader& loader) : loader_(loader) {}
+
+  // The candidates are what the same inodes held when last seen, and `previous`, if not null.
+  Result<Recognized> Recognize(const Inspection& inspection, std::shared_ptr<Content> previous,
+                               const Patience& patience);
+
+  void Remember(const Recognized& recognized);
+
+  // Stops trusting the identity of files whose bytes turned out to have changed.
+  void Doubt(const Sighting& sighting);
+
+  // Drops what it knows of contents that no longer exist.
+  void Prune();
+
+ private:
+  struct Memo {
+    std::weak_ptr<Content> content;
+    Sighting sighting;
+  };
+
+  Result<Owned<std::string>> TakeTurn(const std::string& key, const Patience& patience);
+  Recognized Recall(const std::string& key);
+  Result<bool> Holds(const Inspection& inspection, const Sighting& now, const Recognized& before);
+
+  Loader& loader_;
+  std::mutex mutex_;
+  std::condition_variable turn_ended_;
+  std::set<std::string> turns_;
+  std::map<std::string, Memo> memos_;
+};
+
+}  // namespace resident::server

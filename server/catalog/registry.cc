@@ -1,0 +1,81 @@
+#include "server/catalog/registry.h"
+
+namespace resident::server {
+
+Result<std::shared_ptr<const Version>> Dataset::VersionNumbered(uint64_t number) const {
+  if (number == 0 || number == version->number) return version;
+  for (const auto& weak : earlier) {
+    if (auto old = weak.lock(); old && old->number == number) return old;
+  }
+  return Fail(kVersionNotFound, Quote(version->name), " has no version ", number,
+              ". The current one is ", version->number,
+              ", and earlier ones go with their last reader.");
+}
+
+void Registry::Restore(const Registration& registration) {
+  Entry entry = NewEntry({registration});
+  Exchange(registration.version->name, entry);
+}
+
+Result<std::shared_ptr<const Dataset>> Registry::Put(const std::string& name,
+                                                     std::shared_ptr<Content> content,
+                                                     const Sighting& sighting,
+                                                     DatasetOptions options) {
+  Entry entry;  // Ends up as the old one, whose replicas are freed once the lock is gone.
+  const std::scoped_lock changing(change_mutex_);
+  const std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
+  Dataset dataset = old ? *old : Dataset();
+  dataset.sighting = sighting;
+  if (!old || !options.automatic) dataset.options = options;
+  if (!old || old->version->content != content) {
+    ASSIGN_OR_RETURN(const uint64_t last, store_.LastVersion(name));
+    std::erase_if(dataset.earlier, [](const auto& version) { return version.expired(); });
+    if (old) dataset.earlier.insert(dataset.earlier.begin(), old->version);
+    dataset.version = std::make_shared<Version>(name, last + 1, std::move(content));
+  }
+  if (old && static_cast<const Registration&>(*old) == dataset) return old;
+
+  RETURN_IF_ERROR(store_.Put(dataset));
+  entry = NewEntry(std::move(dataset));
+  std::shared_ptr<const Dataset> current = entry.dataset;
+  Exchange(name, entry);
+  return current;
+}
+
+Status Registry::Remove(const std::string& name,
+                        const std::function<bool(const Dataset&)>& condition) {
+  Entry entry;  // As in Put.
+  const std::scoped_lock changing(change_mutex_);
+  ASSIGN_OR_RETURN(const std::shared_ptr<const Dataset> dataset, Find(name));
+  if (condition && !condition(*dataset)) return {};
+  RETURN_IF_ERROR(store_.Remove(name));
+  Exchange(name, entry);
+  return {};
+}
+
+Result<std::shared_ptr<const Dataset>> Registry::Find(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry != entries_.end()) return entry->second.dataset;
+  return Fail(kDatasetNotFound, "no dataset is called ", Quote(name),
+              ". Register it, or see `resident ls` for the names there are.");
+}
+
+std::shared_ptr<const Dataset> Registry::After(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.upper_bound(name);
+  return entry == entries_.end() ? nullptr : entry->second.dataset;
+}
+
+Registry::Entry Registry::NewEntry(Dataset dataset) {
+  Replicas::Claim claim = replicas_.NewClaim(dataset.version->content, dataset.options.pinned);
+  return {std::make_shared<const Dataset>(std::move(dataset)), std::move(claim)};
+}
+
+void Registry::Exchange(const std::string& name, Entry& entry) {
+  const std::scoped_lock lock(mutex_);
+  std::swap(entries_[name], entry);
+  if (!entries_[name].dataset) entries_.erase(name);
+}
+
+}  // namespace resident::server

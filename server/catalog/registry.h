@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/catalog/replicas.h"
+#include "server/catalog/store.h"
+
+namespace resident::server {
+
+struct Dataset : Registration {
+  // Earlier versions, newest first, which last for as long as their leases.
+  std::vector<std::weak_ptr<const Version>> earlier;
+
+  // The version with that number, or the current one for zero.
+  Result<std::shared_ptr<const Version>> VersionNumbered(uint64_t number) const;
+};
+
+// The names. Each holds a claim on its current version's replicas. A change is stored before it
+// can be seen, and lookups never wait for the disk. Thread-safe.
+class Registry {
+ public:
+  Registry(Store& store, Replicas& replicas) : store_(store), replicas_(replicas) {}
+
+  // Takes up a registration that is already stored.
+  void Restore(const Registration& registration);
+
+  // Makes `content` the name's current version, under a new number unless it already is.
+  Result<std::shared_ptr<const Dataset>> Put(const std::string& name,
+                                             std::shared_ptr<Content> content,
+                                             const Sighting& sighting, DatasetOptions options);
+
+  // Removes the name, provided that `condition` is empty or holds for it.
+  Status Remove(const std::string& name, const std::function<bool(const Dataset&)>& condition = {});
+
+  Result<std::shared_ptr<const Dataset>> Find(const std::string& name) const;
+
+  // The dataset whose name sorts next after `name`, or null.
+  std::shared_ptr<const Dataset> After(const std::string& name) const;
+
+ private:
+  struct Entry {
+    std::shared_ptr<const Dataset> dataset;
+    Replicas::Claim claim;
+  };
+
+  Entry NewEntry(Dataset dataset);
+
+  // Swaps the name's entry with `entry`, where one without a dataset stands for none.
+  void Exchange(const std::string& name, Entry& entry);
+
+  Store& store_;
+  Replicas& replicas_;
+  std::mutex change_mutex_;  // Orders changes, and is held while they are stored.
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace resident::server

@@ -1,0 +1,380 @@
+#include "server/catalog/replicas.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace resident::server {
+
+struct Replica {
+  const std::string id = RandomToken();
+  const std::string name;
+  const std::shared_ptr<Content> content;
+  const Placement placement;
+  std::atomic<uint64_t> progress = 0;
+
+  bool loading = true;
+  std::optional<Error> failure;
+  std::shared_ptr<const Memory> memory;  // Null before the load ends, and after it is discarded.
+  std::set<const Lease*> leases;
+  Time last_used;
+};
+
+namespace {
+
+constexpr Duration kDefaultTtl = std::chrono::seconds(60);
+constexpr size_t kMaxReportedHolders = 64;
+
+ReplicaReport ReportOf(const Replica& replica) {
+  ReplicaReport report{.id = replica.id,
+                       .name = replica.name,
+                       .placement = replica.placement,
+                       .size = replica.content->layout().size,
+                       .lease_count = replica.leases.size()};
+  if (replica.loading) {
+    report.loaded = replica.progress;
+  } else {
+    for (const Segment& segment : replica.memory->segments()) report.allocated += segment.size;
+  }
+  for (const Lease* lease : replica.leases | std::views::take(kMaxReportedHolders)) {
+    report.holders.push_back({lease->reader, lease->lapsed});
+  }
+  return report;
+}
+
+Grant GrantOf(const Lease& lease) {
+  Grant grant{lease.id, lease.version, lease.replica->placement};
+  if (lease.lifelines.empty()) grant.ttl = lease.ttl.value_or(kDefaultTtl);
+  return grant;
+}
+
+Status CheckEvictable(const Replica& replica, const std::string& name, bool force) {
+  const auto refuse = [&](const auto&... why) {
+    return Fail(kReplicaInUse, "cannot evict ", Quote(name), " from ",
+                replica.placement.device->id().text, ": ", why...);
+  };
+  if (replica.loading) return refuse("it is loading. Try again when that is done.");
+  for (const Lease* lease : replica.leases) {
+    if (lease->lapsed) continue;
+    const auto& [pid, program] = lease->reader;
+    return refuse("it has ", Count(replica.leases.size(), "reader"),
+                  pid ? Cat(", such as ", Quote(program), " (pid ", pid, ")") : "",
+                  ". Stop them first.");
+  }
+  if (!replica.leases.empty() && !force) {
+    return refuse("a cuda-ipc reader let its lease lapse, and may still have it mapped. ",
+                  "If that reader is gone, force the eviction.");
+  }
+  return {};
+}
+
+}  // namespace
+
+// Holds the mutex, and collects what must wait until it has let go.
+class Replicas::Lock {
+ public:
+  explicit Lock(Replicas& replicas) : held(replicas.mutex_) {}
+
+  ~Lock() {
+    held.unlock();
+    garbage.clear();
+    for (const Leases::OnEnd& notice : notices) notice();
+  }
+
+  std::unique_lock<std::mutex> held;
+  std::vector<std::shared_ptr<const Memory>> garbage;
+  std::vector<Leases::OnEnd> notices;
+};
+
+Replicas::Replicas(Clock clock, Duration idle_timeout)
+    : clock_(std::move(clock)), idle_timeout_(idle_timeout), emptied_(clock_()) {}
+
+Replicas::Claim Replicas::NewClaim(std::shared_ptr<Content> content, bool pinned) {
+  const auto count = [this, pinned](const Content& claimed, int change) {
+    Lock lock(*this);
+    Shelf& shelf = shelves_[&claimed];
+    shelf.claims += change;
+    if (pinned) shelf.pins += change;
+    Review(lock, claimed);
+  };
+  count(*content, +1);
+  return {std::move(content), [count](const auto& claimed) { count(*claimed, -1); }};
+}
+
+Status Replicas::Load(const Order& order) {
+  Lock lock(*this);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Replica> replica, MakeResident(lock, order));
+  replica->last_used = clock_();
+  Review(lock, *order.content);
+  return {};
+}
+
+Result<Grant> Replicas::Acquire(const Order& order, std::shared_ptr<const Version> version,
+                                const LeaseTerms& terms) {
+  Lock lock(*this);
+  ASSIGN_OR_RETURN(const std::shared_ptr<Replica> replica, MakeResident(lock, order));
+
+  // During a load the reader may have given up or died, or a retry may have overtaken this call.
+  const auto find = [&] { return FindRetried(version->name, terms); };
+  Result<Grant> grant = Check(order.patience).and_then(find).transform([&](Lease* lease) {
+    if (!lease) {
+      lease = &leases_.Add({.version = std::move(version),
+                            .replica = replica,
+                            .reader = terms.reader,
+                            .request_id = terms.request_id,
+                            .ttl = terms.ttl});
+      replica->leases.insert(lease);
+    }
+    return Issue(*lease, terms);
+  });
+  Review(lock, *order.content);
+  return grant;
+}
+
+Result<std::optional<Grant>> Replicas::Regrant(const std::string& name, const LeaseTerms& terms) {
+  const Lock lock(*this);
+  ASSIGN_OR_RETURN(Lease* const lease, FindRetried(name, terms));
+  return lease ? std::optional(Issue(*lease, terms)) : std::nullopt;
+}
+
+Result<Grant> Replicas::Renew(const LeaseId& id, std::optional<Duration> ttl) {
+  const Lock lock(*this);
+  ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
+  if (ttl) lease->ttl = ttl;
+  StartTtl(*lease);
+  return GrantOf(*lease);
+}
+
+void Replicas::Release(const LeaseId& id) {
+  Lock lock(*this);
+  if (leases_.Find(id)) End(lock, id);
+}
+
+Result<Replicas::Leased> Replicas::Find(const LeaseId& id) {
+  const Lock lock(*this);
+  ASSIGN_OR_RETURN(const Lease* lease, FindLease(id));
+  return Leased{lease->version, lease->replica->memory};
+}
+
+Replicas::Lifeline Replicas::OpenLifeline(Leases::OnEnd on_end) {
+  const Lock lock(*this);
+  return {leases_.OpenLifeline(std::move(on_end)), [this](const LifelineId& lifeline) {
+            Lock closing(*this);
+            for (const LeaseId& id : leases_.CloseLifeline(lifeline)) End(closing, id);
+          }};
+}
+
+Status Replicas::Tie(const LeaseId& id, const LifelineId& lifeline) {
+  const Lock lock(*this);
+  ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
+  leases_.Tie(*lease, lifeline);
+  return {};
+}
+
+Result<std::shared_ptr<const Segment>> Replicas::Redeem(const Ticket& ticket,
+                                                        const LifelineId& connection) {
+  const Lock lock(*this);
+  const std::optional<Leases::Entitlement> entitlement = leases_.Redeem(ticket);
+  if (!entitlement) {
+    return Fail(kTicketNotFound, "the ticket was used before, or its lease has ended. ",
+                "Acquire the dataset again.");
+  }
+  Lease& lease = *entitlement->lease;
+  if (lease.lifelines.empty() && !lease.ttl) leases_.Tie(lease, connection);
+  const std::shared_ptr<const Memory>& memory = lease.replica->memory;
+  return std::shared_ptr<const Segment>(memory, &memory->segments()[entitlement->segment]);
+}
+
+Result<uint64_t> Replicas::Evict(const Version& version, const Device* device, HandleKind kind,
+                                 bool force) {
+  Lock lock(*this);
+  const auto shelf = shelves_.find(version.content.get());
+  if (shelf == shelves_.end()) return 0;
+  std::vector<std::shared_ptr<Replica>> victims;
+  uint64_t freed = 0;
+  for (const std::shared_ptr<Replica>& replica : shelf->second.replicas) {
+    if (device && replica->placement.device != device) continue;
+    if (kind != HandleKind::kUnspecified && replica->placement.kind != kind) continue;
+    RETURN_IF_ERROR(CheckEvictable(*replica, version.name, force));
+    victims.push_back(replica);
+    freed += ReportOf(*replica).allocated;
+  }
+  for (const std::shared_ptr<Replica>& victim : victims) {
+    while (!victim->leases.empty()) End(lock, (*victim->leases.begin())->id);
+    if (victim->memory) Discard(lock, victim);
+  }
+  Review(lock, *version.content);
+  return freed;
+}
+
+void Replicas::Expire() {
+  Lock lock(*this);
+  next_work_ = Time::max();
+  while (Lease* lease = leases_.NextToExpire()) {
+    if (lease->expiry > clock_()) {
+      WakeAt(lease->expiry.value_or(Time::max()));
+      break;
+    }
+    if (lease->replica->placement.kind == HandleKind::kCudaIpc) {
+      lease->lapsed = true;
+      leases_.SetExpiry(*lease, std::nullopt);
+    } else {
+      End(lock, lease->id);
+    }
+  }
+  for (auto shelf = shelves_.begin(); shelf != shelves_.end();) Review(lock, *(shelf++)->first);
+}
+
+bool Replicas::AwaitWork(const std::stop_token& stop, Time limit) {
+  std::unique_lock lock(mutex_);
+  while (!stop.stop_requested()) {
+    const Time wake = std::min({next_work_, limit, clock_() + kNever});
+    if (wake <= clock_()) return true;
+    rescheduled_.wait_for(lock, stop, wake - clock_(), [&] { return next_work_ < wake; });
+  }
+  return false;
+}
+
+std::vector<ReplicaReport> Replicas::Report(const Content& content) const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<ReplicaReport> reports;
+  if (const auto shelf = shelves_.find(&content); shelf != shelves_.end()) {
+    for (const auto& replica : shelf->second.replicas) reports.push_back(ReportOf(*replica));
+  }
+  return reports;
+}
+
+Replicas::Summary Replicas::Summarize() const {
+  const std::scoped_lock lock(mutex_);
+  Summary summary{.lease_count = leases_.size(), .load_count = load_count_};
+  for (const Shelf& shelf : shelves_ | std::views::values) {
+    for (const auto& replica : shelf.replicas) summary.replicas.push_back(ReportOf(*replica));
+  }
+  return summary;
+}
+
+std::optional<Time> Replicas::empty_since() const {
+  const std::scoped_lock lock(mutex_);
+  return replica_count_ == 0 ? std::optional(emptied_) : std::nullopt;
+}
+
+Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order& order) {
+  // A replica may be discarded between the end of its load and a waiter's turn, hence the loop.
+  for (;;) {
+    const auto& replicas = shelves_[order.content.get()].replicas;
+    const auto found = std::ranges::find(replicas, order.placement, &Replica::placement);
+    if (found == replicas.end()) return LoadNew(lock, order);
+    std::shared_ptr<Replica> replica = *found;
+    RETURN_IF_ERROR(
+        WaitUntil(load_ended_, lock.held, order.patience, [&] { return !replica->loading; }));
+    if (replica->failure) return Failure(*replica->failure);
+    if (replica->memory) return replica;
+  }
+}
+
+Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& order) {
+  std::shared_ptr<Replica> replica(
+      new Replica{.name = order.name, .content = order.content, .placement = order.placement});
+  shelves_[order.content.get()].replicas.push_back(replica);
+  ++replica_count_;
+  ++load_count_;
+
+  lock.held.unlock();
+  Result<std::unique_ptr<Memory>> memory = order.load(replica->progress);
+  lock.held.lock();
+
+  replica->loading = false;
+  replica->last_used = clock_();
+  load_ended_.notify_all();
+  if (!memory) {
+    replica->failure = memory.error();
+    Discard(lock, replica);
+    Review(lock, *order.content);
+    return Failure(memory.error());
+  }
+  replica->memory = *std::move(memory);
+  return replica;
+}
+
+Result<Lease*> Replicas::FindLease(const LeaseId& id) {
+  if (Lease* lease = leases_.Find(id)) return lease;
+  return Fail(kLeaseNotFound, "there is no such lease: it was released, or has expired. ",
+              "Acquire the dataset again.");
+}
+
+Result<Lease*> Replicas::FindRetried(const std::string& name, const LeaseTerms& terms) {
+  if (terms.lifeline && !leases_.IsOpen(*terms.lifeline)) {
+    return Fail(kLifelineNotFound, "the lifeline is closed, or belongs to another server. ",
+                "Connect to the handle socket again.");
+  }
+  Lease* lease = leases_.FindByRequest(terms.request_id);
+  if (lease && lease->version->name != name) {
+    return Fail(kInvalidArgument, "the request_id ", Quote(terms.request_id),
+                " is in use for another dataset. Give each request its own.");
+  }
+  return lease;
+}
+
+Grant Replicas::Issue(Lease& lease, const LeaseTerms& terms) {
+  if (terms.lifeline) leases_.Tie(lease, *terms.lifeline);
+  StartTtl(lease);
+  const std::span<const Segment> segments = lease.replica->memory->segments();
+  const bool by_ticket = lease.replica->placement.kind != HandleKind::kCudaIpc;
+  if (by_ticket) leases_.IssueTickets(lease, segments.size());
+
+  Grant grant = GrantOf(lease);
+  for (size_t i = 0; i < segments.size(); ++i) {
+    grant.segments.push_back(
+        {by_ticket ? lease.tickets[i].text : segments[i].ipc_handle, segments[i].size});
+  }
+  return grant;
+}
+
+void Replicas::StartTtl(Lease& lease) {
+  if (!lease.lifelines.empty()) return;
+  const Time expiry = clock_() + lease.ttl.value_or(kDefaultTtl);
+  lease.lapsed = false;
+  leases_.SetExpiry(lease, expiry);
+  WakeAt(expiry);
+}
+
+void Replicas::End(Lock& lock, const LeaseId& id) {
+  const Lease* ending = leases_.Find(id);
+  ending->replica->leases.erase(ending);
+  const Lease lease = leases_.Remove(id, lock.notices);
+  lease.replica->last_used = clock_();
+  Review(lock, *lease.replica->content);
+}
+
+void Replicas::Discard(Lock& lock, const std::shared_ptr<Replica>& replica) {
+  lock.garbage.push_back(std::move(replica->memory));
+  std::erase(shelves_.at(replica->content.get()).replicas, replica);
+  --replica_count_;
+  emptied_ = clock_();
+  WakeAt(emptied_);
+}
+
+// The one place that decides whether a replica without readers stays.
+void Replicas::Review(Lock& lock, const Content& content) {
+  const auto entry = shelves_.find(&content);
+  if (entry == shelves_.end()) return;
+  const Shelf& shelf = entry->second;
+  const std::vector<std::shared_ptr<Replica>> replicas = shelf.replicas;  // Discard changes it.
+  for (const std::shared_ptr<Replica>& replica : replicas) {
+    if (replica->loading || !replica->leases.empty() || shelf.pins > 0) continue;
+    const Time due = replica->last_used + idle_timeout_;
+    if (shelf.claims == 0 || due <= clock_()) {
+      Discard(lock, replica);
+    } else {
+      WakeAt(due);
+    }
+  }
+  if (shelf.claims == 0 && shelf.replicas.empty()) shelves_.erase(entry);
+}
+
+void Replicas::WakeAt(Time time) {
+  if (time >= next_work_) return;
+  next_work_ = time;
+  rescheduled_.notify_all();
+}
+
+}  // namespace resident::server

@@ -1,0 +1,172 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <stop_token>
+#include <vector>
+
+#include "common/owned.h"
+#include "server/catalog/devices.h"
+#include "server/catalog/leases.h"
+#include "server/catalog/patience.h"
+#include "server/catalog/version.h"
+
+namespace resident::server {
+
+using Clock = std::function<Time()>;
+
+// Longer than any server runs, and short enough to add to a Time.
+inline constexpr Duration kNever = std::chrono::years(100);
+
+// As in AcquireRequest.
+struct LeaseTerms {
+  std::optional<LifelineId> lifeline;
+  std::optional<Duration> ttl;
+  std::string request_id;
+  Reader reader;
+};
+
+// A lease as its reader is told of it.
+struct Grant {
+  struct Segment {
+    std::string handle;
+    uint64_t size;
+  };
+
+  LeaseId id;
+  std::shared_ptr<const Version> version;
+  Placement placement;
+  std::optional<Duration> ttl;  // None with a lifeline.
+  std::vector<Segment> segments;
+};
+
+struct ReplicaReport {
+  struct Holder {
+    Reader reader;
+    bool lapsed;
+  };
+
+  std::string id;
+  std::string name;  // The one that it was loaded for.
+  Placement placement;
+  uint64_t size;
+  std::optional<uint64_t> loaded;  // The bytes so far, while it is loading.
+  uint64_t allocated;              // With padding, once it is resident.
+  size_t lease_count;
+  std::vector<Holder> holders;  // The first few.
+};
+
+// Decides what is resident and who holds it. A replica stays while it has a lease, and while its
+// content has a claim and it has not been idle for too long.
+//
+// Thread-safe. Loading and freeing run on the caller's thread and outside the lock, so a call that
+// frees memory has done so when it returns, and one that hangs holds up no other replica.
+class Replicas {
+ public:
+  // Makes a replica's memory, and adds to `progress` as it goes.
+  using LoadFunction =
+      std::function<Result<std::unique_ptr<Memory>>(std::atomic<uint64_t>& progress)>;
+
+  // What a replica is wanted of, and how to make it if it is absent.
+  struct Order {
+    std::string name;
+    std::shared_ptr<Content> content;
+    Placement placement;
+    LoadFunction load;
+    Patience patience;
+  };
+
+  using Claim = Owned<std::shared_ptr<Content>>;
+  using Lifeline = Owned<LifelineId>;
+
+  Replicas(Clock clock, Duration idle_timeout);
+
+  // Keeps a content's replicas when they have no reader, for ever if `pinned`.
+  Claim NewClaim(std::shared_ptr<Content> content, bool pinned);
+
+  // Of simultaneous orders for one replica, one loads and the others share its outcome.
+  Status Load(const Order& order);
+  Result<Grant> Acquire(const Order& order, std::shared_ptr<const Version> version,
+                        const LeaseTerms& terms);
+
+  // The lease that an earlier Acquire with these terms' request id took, if it still lasts.
+  Result<std::optional<Grant>> Regrant(const std::string& name, const LeaseTerms& terms);
+
+  Result<Grant> Renew(const LeaseId& id, std::optional<Duration> ttl);
+  void Release(const LeaseId& id);
+
+  struct Leased {
+    std::shared_ptr<const Version> version;
+    std::shared_ptr<const Memory> memory;
+  };
+  Result<Leased> Find(const LeaseId& id);
+
+  // The leases tied to a lifeline end when it is destroyed.
+  Lifeline OpenLifeline(Leases::OnEnd on_end = {});
+  Status Tie(const LeaseId& id, const LifelineId& lifeline);
+
+  // The segment that a ticket stands for. `connection` is the lifeline on which it was presented.
+  Result<std::shared_ptr<const Segment>> Redeem(const Ticket& ticket, const LifelineId& connection);
+
+  // As in EvictRequest, with a null `device` for every one. Returns the bytes freed.
+  Result<uint64_t> Evict(const Version& version, const Device* device, HandleKind kind, bool force);
+
+  // Ends the leases and frees the replicas whose time has come.
+  void Expire();
+
+  // Sleeps until Expire may have work, a replica has gone, or `limit`. False if stopped.
+  bool AwaitWork(const std::stop_token& stop, Time limit);
+
+  std::vector<ReplicaReport> Report(const Content& content) const;
+
+  struct Summary {
+    std::vector<ReplicaReport> replicas;
+    size_t lease_count;
+    uint64_t load_count;
+  };
+  Summary Summarize() const;
+
+  // Since when there has been no replica, or nothing while there is one.
+  std::optional<Time> empty_since() const;
+
+ private:
+  class Lock;
+
+  // A content's replicas, and the claims on them.
+  struct Shelf {
+    int claims = 0;
+    int pins = 0;
+    std::vector<std::shared_ptr<Replica>> replicas;
+  };
+
+  Result<std::shared_ptr<Replica>> MakeResident(Lock& lock, const Order& order);
+  Result<std::shared_ptr<Replica>> LoadNew(Lock& lock, const Order& order);
+  Result<Lease*> FindLease(const LeaseId& id);
+  Result<Lease*> FindRetried(const std::string& name, const LeaseTerms& terms);
+  Grant Issue(Lease& lease, const LeaseTerms& terms);
+  void StartTtl(Lease& lease);
+  void End(Lock& lock, const LeaseId& id);
+  void Discard(Lock& lock, const std::shared_ptr<Replica>& replica);
+  void Review(Lock& lock, const Content& content);
+  void WakeAt(Time time);
+
+  const Clock clock_;
+  const Duration idle_timeout_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable load_ended_;
+  std::condition_variable_any rescheduled_;
+  std::map<const Content*, Shelf> shelves_;
+  Leases leases_;
+  size_t replica_count_ = 0;
+  uint64_t load_count_ = 0;
+  Time emptied_;
+  Time next_work_ = Time::max();
+};
+
+}  // namespace resident::server

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <variant>
+
+#include "common/error.h"
+#include "common/owned.h"
+
+struct sqlite3;
+struct sqlite3_stmt;
+
+namespace resident::server {
+
+// A SQLite connection. Failures are STATE_FAILED, and name the file. Not thread-safe.
+class Database {
+ public:
+  struct Blob {
+    std::string_view bytes;
+  };
+  using Value = std::variant<int64_t, std::string_view, Blob>;
+
+  class Row {
+   public:
+    explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
+
+    int64_t Integer(int column) const;
+    std::string Bytes(int column) const;
+
+   private:
+    sqlite3_stmt* statement_;
+  };
+
+  // Creates the file if need be.
+  static Result<Database> Open(const std::string& path);
+
+  // Runs one statement with `values` for its parameters, and passes each row to `on_row`.
+  Status Run(const char* sql, std::initializer_list<Value> values = {},
+             const std::function<Status(const Row&)>& on_row = {});
+
+  // All of `body`'s changes are made, or none.
+  Status Transaction(const std::function<Status()>& body);
+
+  Failure Unusable(std::string_view cause) const;
+
+ private:
+  Database() = default;
+  Failure LastFailure() const;
+
+  std::string path_;
+  Owned<sqlite3*> connection_;
+};
+
+}  // namespace resident::server

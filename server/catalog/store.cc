@@ -1,0 +1,179 @@
+#include "server/catalog/store.h"
+
+#include <array>
+#include <map>
+#include <nlohmann/json.hpp>
+
+namespace resident::server {
+
+// These member names are part of the stored format.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tensor, name, dtype, shape, strides, offset, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, tensors, metadata, size)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, device, inode, size, mtime_ns, ctime_ns)
+
+namespace {
+
+using Json = nlohmann::json;
+using Row = Database::Row;
+
+// Kept as SQLite's user_version.
+constexpr int64_t kFormat = 1;
+
+constexpr std::array kSchema = {
+    R"(CREATE TABLE contents (
+         id TEXT PRIMARY KEY,
+         digest_algorithm TEXT,
+         digest BLOB,  -- NULL until the bytes have been read.
+         layout TEXT NOT NULL))",
+    R"(CREATE TABLE datasets (
+         name TEXT PRIMARY KEY,
+         version INTEGER NOT NULL,
+         content TEXT,  -- NULL once unregistered. The row stays, so that no version is reused.
+         path TEXT NOT NULL,
+         format INTEGER NOT NULL,
+         files TEXT NOT NULL,
+         settled INTEGER NOT NULL,
+         handle_kind INTEGER NOT NULL,
+         pinned INTEGER NOT NULL,
+         automatic INTEGER NOT NULL))",
+    "CREATE INDEX datasets_by_content ON datasets (content)",
+};
+
+Result<int64_t> ReadInteger(Database& database, const char* sql,
+                            std::initializer_list<Database::Value> values = {}) {
+  int64_t value = 0;
+  RETURN_IF_ERROR(database.Run(sql, values, [&](const Row& row) {
+    value = row.Integer(0);
+    return Status();
+  }));
+  return value;
+}
+
+Status Prepare(Database& database) {
+  ASSIGN_OR_RETURN(const int64_t format, ReadInteger(database, "PRAGMA user_version"));
+  if (format == kFormat) return {};
+  if (format != 0) {
+    return database.Unusable(Cat("it has format ", format, ", and this server reads format ",
+                                 kFormat, ". Use a newer server, or another --state-dir."));
+  }
+  for (const char* statement : kSchema) RETURN_IF_ERROR(database.Run(statement));
+  return database.Run(Cat("PRAGMA user_version = ", kFormat).c_str());
+}
+
+template <typename T>
+Result<T> Decode(const Database& database, const std::string& text) {
+  try {
+    return Json::parse(text).get<T>();
+  } catch (const Json::exception&) {
+    return database.Unusable("a record is damaged. Move the file away to start with no names.");
+  }
+}
+
+Result<std::shared_ptr<Content>> DecodeContent(const Database& database, const Row& row) {
+  ASSIGN_OR_RETURN(Layout layout, Decode<Layout>(database, row.Bytes(1)));
+  auto content = std::make_shared<Content>(row.Bytes(0), std::move(layout));
+  if (row.Bytes(2) == kDigestAlgorithm) {
+    const std::string bytes = row.Bytes(3);
+    Digest digest(bytes.size() / sizeof(Hash));
+    bytes.copy(reinterpret_cast<char*>(digest.data()), digest.size() * sizeof(Hash));
+    content->Confirm(digest);
+  }
+  return content;
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Store>> Store::Open(const std::string& directory) {
+  ASSIGN_OR_RETURN(Database database, Database::Open(directory + "/catalog.sqlite"));
+  RETURN_IF_ERROR(database.Run("PRAGMA locking_mode = EXCLUSIVE"));
+  RETURN_IF_ERROR(database.Transaction([&] { return Prepare(database); }));
+  RETURN_IF_ERROR(database.Run("PRAGMA journal_mode = WAL"));
+  RETURN_IF_ERROR(database.Run("PRAGMA synchronous = FULL"));
+  return std::make_unique<Store>(std::move(database));
+}
+
+Result<std::vector<Registration>> Store::ReadAll() {
+  const std::scoped_lock lock(mutex_);
+  std::map<std::string, std::shared_ptr<Content>> contents;
+  RETURN_IF_ERROR(database_.Run("SELECT id, layout, digest_algorithm, digest FROM contents", {},
+                                [&](const Row& row) -> Status {
+                                  ASSIGN_OR_RETURN(contents[row.Bytes(0)],
+                                                   DecodeContent(database_, row));
+                                  return {};
+                                }));
+
+  std::vector<Registration> all;
+  const auto read = [&](const Row& row) -> Status {
+    ASSIGN_OR_RETURN(auto files, Decode<std::vector<FileIdentity>>(database_, row.Bytes(5)));
+    all.push_back(
+        {.version = std::make_shared<Version>(row.Bytes(0), row.Integer(1), contents[row.Bytes(2)]),
+         .sighting = {.source = {row.Bytes(3), static_cast<Format>(row.Integer(4))},
+                      .files = std::move(files),
+                      .settled = row.Integer(6) != 0},
+         .options = {.handle_kind = static_cast<HandleKind>(row.Integer(7)),
+                     .pinned = row.Integer(8) != 0,
+                     .automatic = row.Integer(9) != 0}});
+    return {};
+  };
+  RETURN_IF_ERROR(database_.Run(
+      "SELECT name, version, content, path, format, files, settled, handle_kind, pinned, automatic "
+      "FROM datasets JOIN contents ON content = id",
+      {}, read));
+  return all;
+}
+
+Result<uint64_t> Store::LastVersion(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return ReadInteger(database_, "SELECT version FROM datasets WHERE name = ?", {name});
+}
+
+Status Store::Put(const Registration& registration) {
+  const auto& [version, sighting, options] = registration;
+  const Content& content = *version->content;
+  const std::string layout = Json(content.layout()).dump();
+  const std::string files = Json(sighting.files).dump();
+
+  const std::scoped_lock lock(mutex_);
+  return database_.Transaction([&]() -> Status {
+    RETURN_IF_ERROR(database_.Run("INSERT OR IGNORE INTO contents (id, layout) VALUES (?, ?)",
+                                  {content.id(), layout}));
+    RETURN_IF_ERROR(WriteDigest(content));
+    RETURN_IF_ERROR(
+        database_.Run("INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                      {version->name, static_cast<int64_t>(version->number), content.id(),
+                       sighting.source.path, std::to_underlying(sighting.source.format), files,
+                       int64_t{sighting.settled}, std::to_underlying(options.handle_kind),
+                       int64_t{options.pinned}, int64_t{options.automatic}}));
+    return DropUnnamedContents();
+  });
+}
+
+Status Store::Remove(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Transaction([&] {
+    return database_.Run("UPDATE datasets SET content = NULL WHERE name = ?", {name})
+        .and_then([this] { return DropUnnamedContents(); });
+  });
+}
+
+Status Store::PutDigest(const Content& content) {
+  const std::scoped_lock lock(mutex_);
+  return WriteDigest(content);
+}
+
+Status Store::WriteDigest(const Content& content) {
+  const Digest* digest = content.digest();
+  if (!digest) return {};
+  const Database::Blob blob{
+      {reinterpret_cast<const char*>(digest->data()), digest->size() * sizeof(Hash)}};
+  return database_.Run(
+      "UPDATE contents SET digest_algorithm = ?, digest = ? WHERE id = ? AND digest IS NULL",
+      {kDigestAlgorithm, blob, content.id()});
+}
+
+Status Store::DropUnnamedContents() {
+  return database_.Run(
+      "DELETE FROM contents WHERE NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)");
+}
+
+}  // namespace resident::server

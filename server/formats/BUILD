@@ -1,0 +1,45 @@
+load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
+
+package(default_visibility = ["//server/loader:__pkg__"])
+
+cc_module(
+    name = "layout",
+    visibility = ["//server:__subpackages__"],
+)
+
+cc_module(
+    name = "header",
+    deps = [
+        ":layout",
+        "//common:error",
+        "//server/sources:file",
+    ],
+)
+
+cc_module(
+    name = "npy",
+    deps = [":header"],
+)
+
+cc_module(
+    name = "safetensors",
+    deps = [":header"],
+)
+
+cc_module(
+    name = "format",
+    visibility = ["//server:__subpackages__"],
+    deps = [
+        ":header",
+        ":npy",
+        ":safetensors",
+    ],
+)
+
+cc_unit_test(
+    name = "format_test",
+    deps = [
+        ":format",
+        "//tests/support:scratch",
+    ],
+)

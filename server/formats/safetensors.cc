@@ -1,0 +1,198 @@
+#include "server/formats/safetensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <set>
+
+namespace resident::server {
+namespace {
+
+using Json = nlohmann::json;
+
+// A file is the header's length in these bytes, the header as JSON, and the tensors with no gaps.
+constexpr uint64_t kLengthSize = 8;
+
+uint64_t HeaderLength(std::string_view start) {
+  uint64_t length = 0;
+  std::memcpy(&length, start.data(), kLengthSize);
+  return length;
+}
+
+bool HasPreamble(std::string_view start) {
+  return start.size() > kLengthSize && start[kLengthSize] == '{' &&
+         HeaderLength(start) <= kMaxHeaderSize;
+}
+
+Failure Damaged(const File& file, const auto&... problem) {
+  return Fail(kSourceMalformed, Quote(file.path()), " is damaged: ", problem...,
+              ". Download or save it again.");
+}
+
+Result<Tensor> ParseEntry(const std::string& name, const Json& entry, const File& file) {
+  const auto sizes = [&](const char* key) {
+    return entry.contains(key) && entry[key].is_array() &&
+           std::ranges::all_of(entry[key], &Json::is_number_unsigned);
+  };
+  if (!entry.contains("dtype") || !entry["dtype"].is_string() || !sizes("shape") ||
+      !sizes("data_offsets") || entry["data_offsets"].size() != 2) {
+    return Damaged(file, "tensor ", Quote(name), " lacks a proper dtype, shape or data_offsets");
+  }
+  Tensor tensor{.name = name,
+                .dtype = entry["dtype"].get<std::string>(),
+                .shape = entry["shape"].get<std::vector<int64_t>>(),
+                .offset = entry["data_offsets"][0].get<uint64_t>()};
+  ASSIGN_OR_RETURN(tensor.size, SizeOf(tensor, file));
+  const auto end = entry["data_offsets"][1].get<uint64_t>();
+  if (end < tensor.offset || end - tensor.offset != tensor.size || end > INT64_MAX) {
+    return Damaged(file, "tensor ", Quote(name), " needs ", tensor.size,
+                   " bytes, and is said to lie from ", tensor.offset, " to ", end);
+  }
+  return tensor;
+}
+
+Result<std::map<std::string, std::string>> ParseMetadata(const Json& entries, const File& file) {
+  std::map<std::string, std::string> metadata;
+  for (const auto& [key, value] : entries.items()) {
+    if (!entries.is_object() || !value.is_string()) {
+      return Damaged(file, "its __metadata__ does not map text to text");
+    }
+    const auto& text = value.get_ref<const std::string&>();
+    if (key.size() + text.size() > kMaxMetadataEntrySize) {
+      return Fail(kSourceUnsupported, "the metadata entry ", Quote(key), " in ", Quote(file.path()),
+                  " is larger than ", ByteSize(kMaxMetadataEntrySize), ". Save it as a tensor.");
+    }
+    metadata.emplace(key, text);
+  }
+  return metadata;
+}
+
+// Sorts the tensors, checks that they fill the file from `data_start` on, and counts their offsets
+// from the file's start.
+Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File& file) {
+  std::ranges::stable_sort(
+      tensors, {}, [](const Tensor& tensor) { return std::pair(tensor.offset, tensor.size); });
+  uint64_t end = data_start;
+  for (Tensor& tensor : tensors) {
+    tensor.offset += data_start;
+    if (tensor.offset != end) {
+      return Damaged(file, "tensor ", Quote(tensor.name), " does not start where another ends");
+    }
+    end += tensor.size;
+  }
+  if (end > file.size()) return Truncated(file, end);
+  if (end < file.size()) {
+    return Damaged(file, "it has ", Count(file.size() - end, "byte"), " after its last tensor");
+  }
+  return {};
+}
+
+// The tensors that the index promises, by shard.
+Result<std::map<std::string, std::set<std::string>>> ParseIndex(const File& index) {
+  if (index.size() > kMaxHeaderSize) return NotOfFormat(index, "shard index");
+  ASSIGN_OR_RETURN(const std::string text, index.ReadString(0, index.size()));
+  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) return Damaged(index, "it is not JSON in UTF-8");
+  if (!json.contains("weight_map") || !json["weight_map"].is_object() ||
+      json["weight_map"].empty()) {
+    return Damaged(index, "it has no weight_map");
+  }
+  std::map<std::string, std::set<std::string>> shards;
+  for (const auto& [tensor, shard] : json["weight_map"].items()) {
+    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
+    if (name.empty() || name.contains('\0') || name.starts_with('/') ||
+        Cat("/", name, "/").contains("/../")) {
+      return Damaged(index, "the shard of ", Quote(tensor), " is no file in the index's directory");
+    }
+    shards[name].insert(tensor);
+  }
+  return shards;
+}
+
+}  // namespace
+
+bool LooksLikeSafetensors(std::string_view start, uint64_t size) {
+  return HasPreamble(start) && start.substr(kLengthSize).starts_with("{\"") &&
+         kLengthSize + HeaderLength(start) <= size;
+}
+
+Result<ParsedFile> ParseSafetensors(File file) {
+  ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, kLengthSize + 1));
+  if (!HasPreamble(start)) return NotOfFormat(file, "safetensors");
+  const uint64_t data_start = kLengthSize + HeaderLength(start);
+  if (data_start > file.size()) return Truncated(file, data_start);
+  ASSIGN_OR_RETURN(const std::string text, file.ReadString(kLengthSize, HeaderLength(start)));
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) return Damaged(file, "its header is not JSON in UTF-8");
+
+  ParsedFile parsed{std::move(file)};
+  for (const auto& [name, entry] : header.items()) {
+    if (name == "__metadata__") {
+      ASSIGN_OR_RETURN(parsed.metadata, ParseMetadata(entry, parsed.file));
+    } else {
+      ASSIGN_OR_RETURN(parsed.tensors.emplace_back(), ParseEntry(name, entry, parsed.file));
+    }
+  }
+  RETURN_IF_ERROR(PlaceInFile(parsed.tensors, data_start, parsed.file));
+  return parsed;
+}
+
+Result<std::vector<ParsedFile>> ParseShards(File index) {
+  ASSIGN_OR_RETURN(auto shards, ParseIndex(index));
+  const std::filesystem::path index_path = index.path();
+  std::vector<ParsedFile> files;
+  files.push_back({std::move(index)});
+
+  std::set<std::string> seen;
+  for (auto& [name, promised] : shards) {
+    Result<File> file = File::Open(index_path.parent_path() / name);
+    if (!file) {
+      return Reword(file.error(), Quote(index_path.native()),
+                    " names a shard that cannot be read: ", file.error().message);
+    }
+    ASSIGN_OR_RETURN(ParsedFile shard, ParseSafetensors(*std::move(file)));
+    for (const Tensor& tensor : shard.tensors) {
+      if (!seen.insert(tensor.name).second) {
+        return Damaged(shard.file, "tensor ", Quote(tensor.name), " is in another shard too");
+      }
+      promised.erase(tensor.name);
+    }
+    if (!promised.empty()) {
+      return Damaged(shard.file, "it lacks tensor ", Quote(*promised.begin()),
+                     ", which the index says is there");
+    }
+    files.push_back(std::move(shard));
+  }
+  return files;
+}
+
+Result<std::string> FindCheckpoint(const std::string& directory) {
+  std::error_code error;
+  std::set<std::string> paths;
+  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+       entry.increment(error)) {
+    // macOS leaves hidden "._" twins of the files that it copies.
+    if (!entry->path().filename().native().starts_with('.')) paths.insert(entry->path());
+  }
+  if (error)
+    return Fail(kSourceUnreadable, "cannot list ", Quote(directory), ": ", error.message());
+
+  for (const std::string_view suffix : {kShardIndexSuffix, std::string_view(".safetensors")}) {
+    std::vector<std::string> found;
+    std::ranges::copy_if(paths, std::back_inserter(found),
+                         [&](const std::string& path) { return path.ends_with(suffix); });
+    if (found.empty()) continue;
+    if (std::filesystem::path(found.front()).filename().native().contains("-of-0")) {
+      return Fail(kSourceNotFound, Quote(directory), " has shards but no *", kShardIndexSuffix,
+                  ". Download that too, or wait until the checkpoint is completely saved.");
+    }
+    if (found.size() == 1) return found.front();
+    return Fail(kInvalidArgument, Quote(directory), " has several checkpoints, such as ",
+                Quote(found[0]), " and ", Quote(found[1]), ". Name the one that you mean.");
+  }
+  return Fail(kSourceNotFound, "the directory ", Quote(directory),
+              " has no safetensors file. Name the file that you mean.");
+}
+
+}  // namespace resident::server

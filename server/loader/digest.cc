@@ -1,0 +1,35 @@
+#include "server/loader/digest.h"
+
+#include <bit>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+extern "C" void resident_xxh3_update_avx2(void* state, const void* bytes, size_t size);
+
+namespace resident::server {
+
+struct Hasher::State {
+  XXH3_state_t xxh3;
+};
+
+Hasher::Hasher() : state_(std::make_unique<State>()) { XXH3_128bits_reset(&state_->xxh3); }
+
+Hasher::~Hasher() = default;
+
+void Hasher::Add(std::span<const std::byte> bytes) {
+  if (__builtin_cpu_supports("avx2")) {
+    resident_xxh3_update_avx2(&state_->xxh3, bytes.data(), bytes.size());
+  } else {
+    XXH3_128bits_update(&state_->xxh3, bytes.data(), bytes.size());
+  }
+}
+
+Hash Hasher::Finish() {
+  XXH128_canonical_t canonical;
+  XXH128_canonicalFromHash(&canonical, XXH3_128bits_digest(&state_->xxh3));
+  XXH3_128bits_reset(&state_->xxh3);
+  return std::bit_cast<Hash>(canonical);
+}
+
+}  // namespace resident::server

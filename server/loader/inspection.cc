@@ -1,0 +1,65 @@
+#include "server/loader/inspection.h"
+
+#include <algorithm>
+#include <map>
+
+namespace resident::server {
+
+Result<Inspection> Inspection::Of(const Source& source) {
+  ASSIGN_OR_RETURN(ParsedSource parsed, ParseSource(source));
+  Inspection inspection;
+  std::map<std::string, std::string> metadata;
+  for (auto& [file, tensors, entries] : parsed.files) {
+    for (Tensor& tensor : tensors) {
+      Extent extent{
+          .file = inspection.files_.size(), .file_offset = tensor.offset, .size = tensor.size};
+      extent.offset = inspection.layout_.Append(std::move(tensor));
+      inspection.Add(extent);
+    }
+    metadata.merge(entries);
+    inspection.files_.push_back(std::move(file));
+  }
+  inspection.layout_.metadata.assign(metadata.begin(), metadata.end());
+  inspection.source_ = {source.path, parsed.format};
+  return inspection;
+}
+
+Sighting Inspection::Sight() const {
+  Sighting sighting{.source = source_, .settled = std::ranges::all_of(files_, &File::IsSettled)};
+  for (const File& file : files_) sighting.files.push_back(file.identity());
+  return sighting;
+}
+
+void Inspection::Add(const Extent& extent) {
+  Extent* last = extents_.empty() ? nullptr : &extents_.back();
+  if (last && last->file == extent.file && last->end() == extent.offset &&
+      last->file_offset + last->size == extent.file_offset) {
+    last->size += extent.size;
+  } else {
+    extents_.push_back(extent);
+  }
+}
+
+Status Inspection::Read(uint64_t offset, std::span<std::byte> bytes) const {
+  const auto take = [&](uint64_t size) {
+    const std::span<std::byte> taken = bytes.first(std::min<uint64_t>(size, bytes.size()));
+    bytes = bytes.subspan(taken.size());
+    offset += taken.size();
+    return taken;
+  };
+  auto extent = std::ranges::upper_bound(extents_, offset, {}, &Extent::end);
+  for (; extent != extents_.end() && extent->offset < offset + bytes.size(); ++extent) {
+    if (offset < extent->offset) std::ranges::fill(take(extent->offset - offset), std::byte{0});
+    const uint64_t from = extent->file_offset + (offset - extent->offset);
+    RETURN_IF_ERROR(files_[extent->file].Read(from, take(extent->end() - offset)));
+  }
+  std::ranges::fill(bytes, std::byte{0});
+  return {};
+}
+
+Status Inspection::CheckUnchanged() const {
+  for (const File& file : files_) RETURN_IF_ERROR(file.CheckUnchanged());
+  return {};
+}
+
+}  // namespace resident::server

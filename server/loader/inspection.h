@@ -1,0 +1,58 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/formats/format.h"
+#include "server/formats/layout.h"
+#include "server/sources/file.h"
+
+namespace resident::server {
+
+// A source as it was seen at one time.
+struct Sighting {
+  Source source;  // With the format that was found.
+  std::vector<FileIdentity> files;
+  bool settled = false;  // See File::IsSettled.
+
+  bool operator==(const Sighting&) const = default;
+};
+
+// A source's open files, presented as the bytes of a replica. Thread-safe.
+class Inspection {
+ public:
+  static Result<Inspection> Of(const Source& source);
+
+  const Source& source() const { return source_; }
+  const Layout& layout() const { return layout_; }
+
+  // The files as they were opened, and whether they have settled by now.
+  Sighting Sight() const;
+
+  // Fills `bytes` with what a replica holds from `offset` on: tensors, and zeros elsewhere.
+  Status Read(uint64_t offset, std::span<std::byte> bytes) const;
+
+  // Fails with SOURCE_CHANGED if a file has changed since it was opened.
+  Status CheckUnchanged() const;
+
+ private:
+  // Bytes that lie together both in a file and in the replica.
+  struct Extent {
+    size_t file;
+    uint64_t file_offset;
+    uint64_t offset;
+    uint64_t size;
+
+    uint64_t end() const { return offset + size; }
+  };
+
+  Inspection() = default;
+  void Add(const Extent& extent);
+
+  Source source_;
+  Layout layout_;
+  std::vector<File> files_;
+  std::vector<Extent> extents_;  // By offset.
+};
+
+}  // namespace resident::server

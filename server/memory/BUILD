@@ -1,0 +1,47 @@
+load("//bazel:cc.bzl", "cc_module")
+
+package(default_visibility = ["//server:__subpackages__"])
+
+cc_module(
+    name = "device",
+    deps = [
+        "//common:device_id",
+        "//common:error",
+        "//common:fd",
+        "//common:handle_kind",
+        "//server/formats:layout",
+    ],
+)
+
+cc_module(
+    name = "host_device",
+    deps = [
+        ":device",
+        "//common:host_mapping",
+    ],
+)
+
+cc_module(
+    name = "nvml",
+    visibility = ["//visibility:private"],
+    deps = [":device"],
+)
+
+cc_module(
+    name = "gpu_context",
+    visibility = ["//visibility:private"],
+    deps = [
+        ":device",
+        "//common:gpu",
+    ],
+)
+
+cc_module(
+    name = "gpu_device",
+    visibility = ["//server:__pkg__"],
+    deps = [
+        ":device",
+        ":gpu_context",
+        ":nvml",
+    ],
+)

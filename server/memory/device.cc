@@ -1,0 +1,17 @@
+#include "server/memory/device.h"
+
+#include <algorithm>
+
+#include "server/formats/layout.h"
+
+namespace resident::server {
+
+std::vector<uint64_t> SegmentSizes(uint64_t size, uint64_t granularity, uint64_t limit) {
+  std::vector<uint64_t> sizes;
+  for (uint64_t left = RoundUp(std::max<uint64_t>(size, 1), granularity); left > 0;) {
+    left -= sizes.emplace_back(RoundUp(std::min(left, limit), granularity));
+  }
+  return sizes;
+}
+
+}  // namespace resident::server

@@ -1,0 +1,99 @@
+// Device memory, as the loader and the catalog see it.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/device_id.h"
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/handle_kind.h"
+
+namespace resident::server {
+
+// The unit of copying and of digests.
+inline constexpr uint64_t kBlockSize = 2 << 20;
+
+// One allocation, with whichever of the two handles its kind has.
+struct Segment {
+  uint64_t size = 0;
+  Fd descriptor;
+  std::string ipc_handle;
+};
+
+// A replica's finished memory, which is freed with it unless a reader has it mapped. Thread-safe.
+class Memory {
+ public:
+  using Sink = std::function<Status(std::span<const std::byte>)>;
+
+  virtual ~Memory() = default;
+
+  virtual std::span<const Segment> segments() const = 0;
+
+  // Passes a range to `sink` in pieces of at most a block, until that fails.
+  virtual Status Read(uint64_t offset, uint64_t size, const Sink& sink) const = 0;
+};
+
+// One thread's way into an Upload, for that thread alone.
+class Lane {
+ public:
+  virtual ~Lane() = default;
+
+  // A buffer for `size` bytes, at most a block, that belong at `offset`.
+  virtual Result<std::span<std::byte>> Stage(uint64_t offset, uint64_t size) = 0;
+
+  // Starts the staged bytes on their way.
+  virtual Status Send() = 0;
+
+  // Waits until all that was sent has arrived.
+  virtual Status Drain() = 0;
+};
+
+// Fresh memory that is being filled. It is freed if it is not finished.
+class Upload {
+ public:
+  virtual ~Upload() = default;
+
+  // The bytes to write, which are those asked for and padding.
+  virtual uint64_t size() const = 0;
+
+  // Thread-safe.
+  virtual Result<std::unique_ptr<Lane>> OpenLane() = 0;
+
+  // Gives up write access. Call it once, when every lane is drained and gone.
+  virtual Result<std::unique_ptr<Memory>> Finish() = 0;
+};
+
+struct Capacity {
+  uint64_t total = 0;
+  uint64_t free = 0;
+};
+
+// A GPU or the host. It must outlive its memory. Thread-safe.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceId& id() const = 0;
+  virtual const std::string& model() const = 0;
+  virtual bool has_context() const = 0;
+
+  // Asks the system, which knows of other processes too. Nothing if it will not say.
+  virtual std::optional<Capacity> capacity() const = 0;
+
+  // `kind` must be one that this device has.
+  virtual Result<std::unique_ptr<Upload>> Allocate(uint64_t size, HandleKind kind) = 0;
+
+  bool is_host() const { return id() == HostId(); }
+};
+
+// Sizes of segments that hold `size` bytes: at least one, each a multiple of `granularity`, and
+// none larger than `limit` rounded up to that.
+std::vector<uint64_t> SegmentSizes(uint64_t size, uint64_t granularity, uint64_t limit);
+
+}  // namespace resident::server

@@ -1,0 +1,189 @@
+#include "server/memory/gpu_device.h"
+
+#include <algorithm>
+
+#include "common/gpu.h"
+#include "server/formats/layout.h"
+#include "server/memory/gpu_context.h"
+#include "server/memory/nvml.h"
+
+namespace resident::server {
+namespace {
+
+// Either kind of GPU memory. The server has an address for it only while it writes or reads.
+class GpuMemory : public Memory {
+ public:
+  GpuMemory(const Gpu& gpu, GpuContext& context) : gpu_(gpu), context_(context) {}
+
+  virtual Result<Owned<CUdeviceptr>> Map(bool writable) const = 0;
+
+  std::span<const Segment> segments() const final { return segments_; }
+
+  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const final {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
+    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
+    std::vector<std::byte> block;
+    for (uint64_t done = 0; done < size; done += kBlockSize) {
+      block.resize(std::min(kBlockSize, size - done));
+      RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemcpyDtoH, block.data(),
+                                  mapping.get() + offset + done, block.size()));
+      RETURN_IF_ERROR(sink(block));
+    }
+    return {};
+  }
+
+ protected:
+  const Gpu& gpu_;
+  GpuContext& context_;
+  std::vector<Segment> segments_;
+};
+
+// Needs no context to exist, and lives for as long as any descriptor or mapping of it.
+class VmmMemory final : public GpuMemory {
+ public:
+  using GpuMemory::GpuMemory;
+
+  Status Allocate(uint64_t size, uint64_t max_segment_size) {
+    const Driver& driver = gpu_.driver;
+    const CUmemAllocationProp properties{
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu_.ordinal}};
+    size_t granularity = 0;
+    RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemGetAllocationGranularity, &granularity, &properties,
+                                CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+    for (const uint64_t part : SegmentSizes(size, granularity, max_segment_size)) {
+      CUmemGenericAllocationHandle allocation = 0;
+      RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemCreate, &allocation, part, &properties, 0));
+      allocations_.push_back({gpu_.Own(allocation), part});
+      int descriptor = -1;
+      RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemExportToShareableHandle, &descriptor, allocation,
+                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+      segments_.push_back({.size = part, .descriptor = Fd(descriptor)});
+    }
+    return {};
+  }
+
+  Result<Owned<CUdeviceptr>> Map(bool writable) const override {
+    return gpu_.Map(allocations_, writable);
+  }
+
+ private:
+  std::vector<Gpu::Segment> allocations_;
+};
+
+// Belongs to the context, and so keeps it in use.
+class IpcMemory final : public GpuMemory {
+ public:
+  using GpuMemory::GpuMemory;
+
+  Status Allocate(uint64_t size) {
+    // The driver packs smaller allocations together, and a handle would expose the neighbours.
+    size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
+    ASSIGN_OR_RETURN(use_, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    CUdeviceptr start = 0;
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemAlloc, &start, size));
+    allocation_ = {start, [this](CUdeviceptr address) {
+                     const Result<Owned<CUcontext>> current = gpu_.Enter(use_.get());
+                     gpu_.driver.cuMemFree(address);
+                   }};
+    CUipcMemHandle handle{};
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuIpcGetMemHandle, &handle, start));
+    segments_.push_back({.size = size, .ipc_handle = {handle.reserved, sizeof handle.reserved}});
+    return {};
+  }
+
+  Result<Owned<CUdeviceptr>> Map(bool /*writable*/) const override {
+    return Owned<CUdeviceptr>(allocation_.get(), nullptr);
+  }
+
+ private:
+  Owned<CUcontext> use_;
+  Owned<CUdeviceptr> allocation_;
+};
+
+class GpuUpload final : public Upload {
+ public:
+  GpuUpload(GpuContext& context, Owned<CUcontext> use, std::unique_ptr<Memory> memory,
+            Owned<CUdeviceptr> mapping)
+      : context_(context),
+        use_(std::move(use)),
+        memory_(std::move(memory)),
+        mapping_(std::move(mapping)) {}
+
+  uint64_t size() const override {
+    return std::ranges::fold_left(
+        memory_->segments(), uint64_t{0},
+        [](uint64_t sum, const Segment& next) { return sum + next.size; });
+  }
+
+  Result<std::unique_ptr<Lane>> OpenLane() override { return context_.OpenLane(mapping_.get()); }
+
+  Result<std::unique_ptr<Memory>> Finish() override {
+    mapping_ = {};
+    return std::move(memory_);
+  }
+
+ private:
+  GpuContext& context_;
+  const Owned<CUcontext> use_;
+  std::unique_ptr<Memory> memory_;
+  Owned<CUdeviceptr> mapping_;
+};
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(Gpu gpu, const Nvml& nvml, const GpuOptions& options)
+      : gpu_(std::move(gpu)),
+        nvml_(nvml),
+        max_segment_size_(options.max_segment_size),
+        context_(gpu_, options.context_timeout) {}
+
+  const DeviceId& id() const override { return gpu_.id; }
+  const std::string& model() const override { return gpu_.model; }
+  bool has_context() const override { return context_.exists(); }
+  std::optional<Capacity> capacity() const override { return nvml_.CapacityOf(gpu_.id); }
+
+  Result<std::unique_ptr<Upload>> Allocate(uint64_t size, HandleKind kind) override {
+    // The memory comes first where it can, so that a load that cannot fit makes no context.
+    ASSIGN_OR_RETURN(std::unique_ptr<GpuMemory> memory, NewMemory(size, kind));
+    ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
+    ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, memory->Map(/*writable=*/true));
+    return std::make_unique<GpuUpload>(context_, std::move(use), std::move(memory),
+                                       std::move(mapping));
+  }
+
+ private:
+  Result<std::unique_ptr<GpuMemory>> NewMemory(uint64_t size, HandleKind kind) {
+    if (kind == HandleKind::kCudaIpc) {
+      auto memory = std::make_unique<IpcMemory>(gpu_, context_);
+      RETURN_IF_ERROR(memory->Allocate(size));
+      return memory;
+    }
+    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
+    RETURN_IF_ERROR(memory->Allocate(size, max_segment_size_));
+    return memory;
+  }
+
+  const Gpu gpu_;
+  const Nvml nvml_;
+  const uint64_t max_segment_size_;
+  GpuContext context_;
+};
+
+}  // namespace
+
+Result<std::vector<std::unique_ptr<Device>>> OpenGpus(const GpuOptions& options) {
+  ASSIGN_OR_RETURN(std::vector<Gpu> gpus, Driver::Open().and_then(Gpu::List));
+  const Nvml nvml = Nvml::Open();
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.reserve(gpus.size());
+  for (Gpu& gpu : gpus) {
+    devices.push_back(std::make_unique<GpuDevice>(std::move(gpu), nvml, options));
+  }
+  return devices;
+}
+
+}  // namespace resident::server

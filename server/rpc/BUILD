@@ -1,0 +1,51 @@
+load("//bazel:cc.bzl", "cc_module")
+
+package(default_visibility = ["//server:__pkg__"])
+
+cc_module(
+    name = "messages",
+    deps = [
+        "//common:release",
+        "//proto:messages",
+        "//server/catalog",
+        "//server/catalog:read",
+    ],
+)
+
+cc_module(
+    name = "pages",
+    deps = [
+        ":messages",
+        "@env//:absl",
+    ],
+)
+
+cc_module(
+    name = "grpc_server",
+    deps = [
+        ":messages",
+        ":pages",
+        "//common:socket_path",
+        "//proto:health_descriptor",
+        "//proto:service",
+        "@env//:absl",
+        "@env//:grpc++_reflection",
+    ],
+)
+
+cc_module(
+    name = "handle_server",
+    deps = [
+        "//common:unix_socket",
+        "//proto:messages",
+        "//server/catalog",
+    ],
+)
+
+cc_module(
+    name = "socket_lock",
+    deps = [
+        "//common:socket_path",
+        "//common:unix_socket",
+    ],
+)

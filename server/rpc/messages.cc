@@ -1,0 +1,169 @@
+#include "server/rpc/messages.h"
+
+#include <unistd.h>
+
+#include <set>
+
+#include "common/release.h"
+
+namespace resident::server {
+namespace {
+
+constexpr size_t kMaxLabelSize = 128;
+
+Result<Source> FromMessage(const v1::Source& source) {
+  if (!v1::Format_IsValid(source.format())) {
+    return Fail(kInvalidArgument, "this server knows no format ", +source.format(), ".");
+  }
+  return Source{source.path(), static_cast<Format>(source.format())};
+}
+
+void AddReplicas(const Version& version, const Replicas& replicas, v1::Dataset& dataset) {
+  for (const ReplicaReport& report : replicas.Report(*version.content)) {
+    v1::Replica& replica = *dataset.add_replicas();
+    replica.set_id(report.id);
+    replica.set_version(version.number);
+    replica.set_device(report.placement.device->id().text);
+    replica.set_handle_kind(static_cast<v1::HandleKind>(report.placement.kind));
+    replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
+    replica.set_lease_count(report.lease_count);
+    for (const auto& [reader, lapsed] : report.holders) {
+      v1::Holder& holder = *replica.add_holders();
+      holder.mutable_reader()->set_pid(reader.pid);
+      holder.mutable_reader()->set_program(reader.program);
+      holder.set_lapsed(lapsed);
+    }
+  }
+}
+
+v1::Device ToMessage(const Device& device, const std::vector<ReplicaReport>& replicas) {
+  v1::Device message;
+  message.set_id(device.id().text);
+  message.set_model(device.model());
+  message.set_has_context(device.has_context());
+  const Capacity capacity = device.capacity().value_or(Capacity());
+  message.set_total_bytes(capacity.total);
+  message.set_free_bytes(capacity.free);
+  for (const ReplicaReport& replica : replicas) {
+    if (replica.placement.device != &device) continue;
+    const uint64_t extra_readers = std::max<size_t>(replica.lease_count, 1) - 1;
+    message.set_resident_bytes(message.resident_bytes() + replica.allocated);
+    message.set_saved_bytes(message.saved_bytes() + (extra_readers * replica.size));
+  }
+  return message;
+}
+
+}  // namespace
+
+Result<HandleKind> FromMessage(v1::HandleKind kind) {
+  if (v1::HandleKind_IsValid(kind)) return static_cast<HandleKind>(kind);
+  return Fail(kInvalidArgument, "this server knows no handle kind ", +kind, ".");
+}
+
+Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
+  RegisterCommand command{.name = request.name(),
+                          .device = {request.device()},
+                          .options = {.pinned = request.pinned()},
+                          .lazy = request.lazy()};
+  ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
+  ASSIGN_OR_RETURN(command.options.handle_kind, FromMessage(request.handle_kind()));
+  return command;
+}
+
+Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
+  if (request.name().empty() != request.has_source()) {
+    return Fail(kInvalidArgument, "Acquire needs either a name or a source.");
+  }
+  if (std::max(request.request_id().size(), request.reader().program().size()) > kMaxLabelSize) {
+    return Fail(kInvalidArgument, "request_id and reader.program may have at most ", kMaxLabelSize,
+                " bytes.");
+  }
+  AcquireCommand command{.name = request.name(),
+                         .version = request.version(),
+                         .device = {request.device()},
+                         .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
+                                   .request_id = request.request_id(),
+                                   .reader = {request.reader().pid(), request.reader().program()}}};
+  if (!request.lifeline().empty()) command.terms.lifeline = {request.lifeline()};
+  if (request.has_source()) {
+    ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
+  }
+  ASSIGN_OR_RETURN(command.kind, FromMessage(request.handle_kind()));
+  return command;
+}
+
+ReadCommand FromMessage(const v1::ReadRequest& request) {
+  ReadCommand command{request.name(), request.version(), {request.device()}};
+  if (request.has_tensor()) command.tensor = request.tensor();
+  return command;
+}
+
+std::optional<Duration> FromMilliseconds(uint32_t milliseconds) {
+  if (milliseconds == 0) return std::nullopt;
+  return std::chrono::milliseconds(milliseconds);
+}
+
+v1::Tensor ToMessage(const Tensor& tensor) {
+  v1::Tensor message;
+  message.set_name(tensor.name);
+  message.set_dtype(tensor.dtype);
+  message.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
+  message.mutable_strides()->Assign(tensor.strides.begin(), tensor.strides.end());
+  message.set_offset(tensor.offset);
+  message.set_size(tensor.size);
+  return message;
+}
+
+v1::Lease ToMessage(const Grant& grant) {
+  v1::Lease lease;
+  lease.set_id(grant.id.text);
+  lease.set_name(grant.version->name);
+  lease.set_version(grant.version->number);
+  lease.set_device(grant.placement.device->id().text);
+  lease.set_ttl_ms(grant.ttl.value_or(Duration()) / std::chrono::milliseconds(1));
+  return lease;
+}
+
+v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
+  const Version& current = *dataset.version;
+  v1::Dataset message;
+  message.set_name(current.name);
+  message.set_version(current.number);
+  message.mutable_source()->set_path(dataset.sighting.source.path);
+  message.mutable_source()->set_format(static_cast<v1::Format>(dataset.sighting.source.format));
+  message.set_size(current.content->layout().size);
+  message.set_tensor_count(current.content->layout().tensors.size());
+  message.set_handle_kind(static_cast<v1::HandleKind>(dataset.options.handle_kind));
+  message.set_pinned(dataset.options.pinned);
+  message.set_automatic(dataset.options.automatic);
+
+  AddReplicas(current, replicas, message);
+  std::set<const Content*> listed = {current.content.get()};
+  for (const auto& weak : dataset.earlier) {
+    const std::shared_ptr<const Version> old = weak.lock();
+    if (old && listed.insert(old->content.get()).second) AddReplicas(*old, replicas, message);
+  }
+  return message;
+}
+
+v1::GetStatusResponse ToMessage(const Devices& devices, const Replicas::Summary& summary) {
+  v1::GetStatusResponse status;
+  status.set_release(kRelease);
+  status.set_pid(getpid());
+  status.set_lease_count(summary.lease_count);
+  status.set_load_count(summary.load_count);
+  for (const auto& device : devices.all()) {
+    *status.add_devices() = ToMessage(*device, summary.replicas);
+  }
+  for (const ReplicaReport& replica : summary.replicas) {
+    if (!replica.loaded) continue;
+    v1::Load& load = *status.add_loads();
+    load.set_name(replica.name);
+    load.set_device(replica.placement.device->id().text);
+    load.set_size(replica.size);
+    load.set_loaded_bytes(*replica.loaded);
+  }
+  return status;
+}
+
+}  // namespace resident::server

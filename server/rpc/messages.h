@@ -1,0 +1,25 @@
+// Between the contract's messages and the catalog's types. Requests are checked on the way in.
+#pragma once
+
+#include <optional>
+
+#include "resident/v1/residency.pb.h"
+#include "server/catalog/catalog.h"
+#include "server/catalog/read.h"
+
+namespace resident::server {
+
+Result<HandleKind> FromMessage(v1::HandleKind kind);
+Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request);
+Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request);
+ReadCommand FromMessage(const v1::ReadRequest& request);
+
+// Nothing for zero.
+std::optional<Duration> FromMilliseconds(uint32_t milliseconds);
+
+v1::Tensor ToMessage(const Tensor& tensor);
+v1::Lease ToMessage(const Grant& grant);
+v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas);
+v1::GetStatusResponse ToMessage(const Devices& devices, const Replicas::Summary& summary);
+
+}  // namespace resident::server

@@ -1,0 +1,14 @@
+load("//bazel:cc.bzl", "cc_module")
+
+package(default_visibility = [
+    "//server/formats:__pkg__",
+    "//server/loader:__pkg__",
+])
+
+cc_module(
+    name = "file",
+    deps = [
+        "//common:error",
+        "//common:fd",
+    ],
+)
