@@ -1,1 +1,13 @@
+load("@env//:prefix.bzl", "PREFIX")
+
 exports_files(["LICENSE"])
+
+sh_binary(
+    name = "demo",
+    srcs = ["//examples:run_demo.sh"],
+    args = [
+        "'%s/bin/python3'" % PREFIX,
+        "$(rootpath //deploy:demo_tree)",
+    ],
+    data = ["//deploy:demo_tree"],
+)

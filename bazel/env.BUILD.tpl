@@ -32,7 +32,14 @@ cc_toolchain_config(
     ],
     compiler = "gcc",
     cpu = "k8",
-    cxx_builtin_include_directories = [P],
+    # Not all of P: Bazel's own directories are in there, and it ignores changes to these headers.
+    cxx_builtin_include_directories = [
+        P + "/bin",
+        P + "/include",
+        P + "/lib/gcc",
+        P + "/targets",
+        P + "/%{host}",
+    ],
     cxx_flags = ["-std=c++23"],
     dbg_compile_flags = ["-g"],
     host_system_name = "local",

@@ -14,7 +14,7 @@ PRODUCT = {
     "//server:residentd": "bin",
 }
 
-# The end-to-end tests and the demo run from this, so they run what is shipped.
+# The demo and the end-to-end tests run from trees like this one, and so run what is shipped.
 relocatable_tree(
     name = "tree",
     files = PRODUCT,
@@ -24,4 +24,29 @@ archive(
     name = "bundle",
     out = "resident.tar.gz",
     tree = ":tree",
+)
+
+relocatable_tree(
+    name = "demo_tree",
+    files = PRODUCT | {"//examples:demo": "examples"},
+)
+
+relocatable_tree(
+    name = "test_tree",
+    files = PRODUCT | {
+        "//examples": "examples",
+        "//proto:python": "tests/stubs",
+        "//tests:commands": "tests",
+        "//tests/benchmarks:programs": "tests/bin",
+        "//tests/benchmarks:scripts": "tests/benchmarks",
+        "//tests/e2e:api_test": "tests/bin",
+        "//tests/e2e:suite": "tests/e2e",
+        "//tests/support:harness": "tests/support",
+    },
+)
+
+archive(
+    name = "test_bundle",
+    out = "resident-tests.tar.gz",
+    tree = ":test_tree",
 )

@@ -27,6 +27,7 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
   Flags flags;
   CLI::App app("Keeps read-only datasets on GPUs, for any number of processes to map.",
                "residentd");
+  app.option_defaults()->take_last();
   app.set_version_flag("--version", kRelease);
   app.add_option("--socket", flags.socket,
                  "Where to listen. Default: $RESIDENT_SOCKET, or what `resident socket` prints")

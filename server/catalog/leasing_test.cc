@@ -1,0 +1,160 @@
+// Replicas, and the leases that keep them.
+#include "server/catalog/catalog_fixture.h"
+
+namespace resident::server {
+namespace {
+
+using std::chrono::seconds;
+
+class LeasingTest : public CatalogTest {
+ protected:
+  LeasingTest() { Must(Register("m", file, {.lazy = true})); }
+};
+
+TEST_F(LeasingTest, SimultaneousFirstAcquiresCauseOneLoad) {
+  InParallel(64, [&](int) { EXPECT_EQ(BytesOf(Must(Acquire("m"))), "first"); });
+  EXPECT_EQ(gpu->allocations, 1);
+  EXPECT_EQ(LeaseCount(), 64);
+}
+
+TEST_F(LeasingTest, ALoadThatHangsHoldsUpNothingElse) {
+  gpu->held_up = true;
+  const std::jthread loading([&] { Must(Acquire("m")); });
+  gpu->allocations.wait(0);
+
+  EXPECT_EQ(BytesOf(Must(Acquire("m", {.device = other_gpu->id()}))), "first");
+  EXPECT_EQ(Must(Register("n", file, {.device = HostId()})), 1);
+  EXPECT_THAT(Outcome(Acquire("m", {}, [] { return false; })), FailsWith(kCancelled));
+  EXPECT_THAT(Outcome(Evict("m")), FailsWith(kReplicaInUse, "loading"));
+  gpu->Resume();
+}
+
+TEST_F(LeasingTest, AReaderThatLeftDuringTheLoadGetsNoLease) {
+  gpu->held_up = true;
+  Replicas::Lifeline lifeline = replicas().OpenLifeline();
+  const AcquireCommand command{.terms = {.lifeline = lifeline.get()}};
+  std::jthread died(
+      [&] { EXPECT_THAT(Outcome(Acquire("m", command)), FailsWith(kLifelineNotFound)); });
+  gpu->allocations.wait(0);
+  lifeline = {};
+  gpu->Resume();
+  died.join();
+  EXPECT_THAT(Outcome(Acquire("m", {.device = HostId()}, [] { return false; })),
+              FailsWith(kCancelled));
+  EXPECT_EQ(LeaseCount(), 0);
+  EXPECT_EQ(ReplicaCount(), 2);
+}
+
+TEST_F(LeasingTest, ALeasedReplicaOutlastsEverything) {
+  const Replicas::Lifeline lifeline = replicas().OpenLifeline();
+  const Grant grant =
+      Must(Acquire("m", {.terms = {.lifeline = lifeline.get(), .reader = {7, "job"}}}));
+  EXPECT_THAT(Outcome(Evict("m", /*force=*/true)), FailsWith(kReplicaInUse, "\"job\" (pid 7)"));
+  Pass(2 * kIdleTimeout);
+  Must(catalog->Unregister("m"));
+  EXPECT_EQ(BytesOf(grant), "first");
+
+  const std::weak_ptr<const Memory> memory = Must(replicas().Find(grant.id)).memory;
+  replicas().Release(grant.id);
+  EXPECT_TRUE(memory.expired());
+}
+
+TEST_F(LeasingTest, ALeaseLastsForItsTimeToLiveFromItsLastRenewal) {
+  const Grant grant = Must(Acquire("m", {.terms = {.ttl = seconds(10)}}));
+  Pass(seconds(9));
+  EXPECT_EQ(Must(replicas().Renew(grant.id, std::nullopt)).ttl, seconds(10));
+  Pass(seconds(9));
+  EXPECT_EQ(LeaseCount(), 1);
+  Pass(seconds(1));
+  EXPECT_THAT(Outcome(replicas().Renew(grant.id, std::nullopt)), FailsWith(kLeaseNotFound));
+}
+
+TEST_F(LeasingTest, ALapsedIpcLeaseBlocksEvictionUntilForced) {
+  const Grant grant = Must(Acquire("m", {.kind = HandleKind::kCudaIpc}));
+  Pass(2 * kIdleTimeout);
+  EXPECT_THAT(Outcome(Evict("m")), FailsWith(kReplicaInUse, "lapse"));
+  Must(replicas().Renew(grant.id, seconds(1)));
+  EXPECT_THAT(Outcome(Evict("m", /*force=*/true)), FailsWith(kReplicaInUse, "1 reader"));
+  Pass(seconds(1));
+  EXPECT_GT(Must(Evict("m", /*force=*/true)), 0);
+  EXPECT_EQ(LeaseCount() + ReplicaCount(), 0);
+}
+
+TEST_F(LeasingTest, RedeemingTiesALeaseUnlessItChoseATimeToLive) {
+  Replicas::Lifeline connection = replicas().OpenLifeline();
+  const Grant tied = Must(Acquire("m"));
+  const Grant timed = Must(Acquire("m", {.terms = {.ttl = seconds(600)}}));
+  for (const Grant& grant : {tied, timed}) {
+    const Ticket ticket{grant.segments[0].handle};
+    Must(replicas().Redeem(ticket, connection.get()));
+    EXPECT_THAT(Outcome(replicas().Redeem(ticket, connection.get())), FailsWith(kTicketNotFound));
+  }
+  Pass(seconds(599));
+  EXPECT_EQ(LeaseCount(), 2);
+  connection = {};
+  EXPECT_THAT(Outcome(replicas().Find(tied.id)), FailsWith(kLeaseNotFound));
+  EXPECT_EQ(Outcome(replicas().Find(timed.id)), "OK");
+}
+
+TEST_F(LeasingTest, ARetryTakesNoSecondLease) {
+  const AcquireCommand command{.terms = {.request_id = "r"}};
+  InParallel(8, [&](int) { Must(Acquire("m", command)); });
+  Must(Register("m", scratch.Write("file", "other")));
+  EXPECT_EQ(BytesOf(Must(Acquire("m", command))), "first");
+  EXPECT_EQ(LeaseCount(), 1);
+  EXPECT_THAT(Outcome(Acquire("n", command)), FailsWith(kInvalidArgument, "request_id"));
+}
+
+TEST_F(LeasingTest, AnIdleReplicaGoesUnlessItIsPinned) {
+  Must(Register("pinned", scratch.Write("pinned", "x"), {.options = {.pinned = true}}));
+  replicas().Release(Must(Acquire("m")).id);
+  Pass(kIdleTimeout - seconds(1));
+  replicas().Release(Must(Acquire("m")).id);
+  Pass(kIdleTimeout - seconds(1));
+  EXPECT_EQ(ReplicaCount(), 2);
+  Pass(seconds(1));
+  EXPECT_EQ(ReplicaCount(), 1);
+  EXPECT_GT(Must(Evict("pinned")), 0);
+}
+
+TEST_F(LeasingTest, RandomCallsAtOnceGiveRightBytesAndLeaveNothing) {
+  const std::array<std::string, 2> contents = {"zero", "one"};
+  const std::array paths = {scratch.Write("0", contents[0]), scratch.Write("1", contents[1])};
+  {
+    const std::jthread tender([&](const std::stop_token& stop) { catalog->Tend(stop, kNever); });
+    InParallel(6, [&](int seed) {
+      std::mt19937 random(seed);
+      for (int step = 0; step < 150; ++step) {
+        const size_t which = random() % 2;
+        const Replicas::Lifeline lifeline = replicas().OpenLifeline();
+        AcquireCommand command{.terms = {.lifeline = lifeline.get()}};
+        switch (random() % 6) {
+          case 0:
+            Must(Register("m", paths[which]));
+            break;
+          case 1:
+            std::ignore = catalog->Unregister("m");
+            break;
+          case 2:
+            std::ignore = Evict("m");
+            break;
+          case 3:
+            command.source = Source{paths[which]};
+            EXPECT_EQ(BytesOf(Must(Acquire("", command))), contents[which]);
+            break;
+          default:
+            if (const Result<Grant> grant = Acquire("m", command)) {
+              EXPECT_THAT(BytesOf(*grant), testing::AnyOf("first", "zero", "one"));
+            } else {
+              EXPECT_THAT(Outcome(grant), FailsWith(kDatasetNotFound));
+            }
+        }
+      }
+    });
+  }
+  Pass(kIdleTimeout);
+  EXPECT_EQ(LeaseCount() + ReplicaCount(), 0);
+}
+
+}  // namespace
+}  // namespace resident::server

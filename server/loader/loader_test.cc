@@ -1,0 +1,103 @@
+#include "server/loader/loader.h"
+
+#include <bit>
+
+#include "server/memory/host_device.h"
+#include "tests/support/scratch.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace resident::server {
+namespace {
+
+class LoaderTest : public testing::Test {
+ protected:
+  struct Loaded {
+    std::string bytes;
+    Digest digest;
+  };
+
+  Result<Loaded> Load(const Inspection& source, const Digest* expected = nullptr) {
+    ASSIGN_OR_RETURN(const auto upload, host->Allocate(source.layout().size, HandleKind::kHost));
+    Loaded loaded;
+    progress = 0;
+    ASSIGN_OR_RETURN(loaded.digest, loader.Load(source, *upload, expected, progress));
+    ASSIGN_OR_RETURN(const auto memory, upload->Finish());
+    RETURN_IF_ERROR(memory->Read(0, source.layout().size, [&](std::span<const std::byte> piece) {
+      loaded.bytes.append(reinterpret_cast<const char*>(piece.data()), piece.size());
+      return Status();
+    }));
+    return loaded;
+  }
+
+  Inspection Inspect(const std::string& bytes) {
+    return Must(Inspection::Of({scratch.Write("file", bytes)}));
+  }
+
+  const Scratch scratch;
+  const std::unique_ptr<Device> host = OpenHost(/*max_segment_size=*/2 * kBlockSize);
+  Loader loader{/*threads=*/4};
+  std::atomic<uint64_t> progress;
+};
+
+TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
+  std::mt19937 random(1);
+  const std::array<size_t, 7> sizes = {0, 1, 3, 256, 70'001, kBlockSize, (3 * kBlockSize) + 5};
+  const std::string pool = RandomBytes(4 * kBlockSize, 1);
+  for (int round = 0; round < 6; ++round) {
+    std::string header;
+    std::string data;
+    std::string expected;
+    for (int i = 0; i < 12; ++i) {
+      const std::string bytes = pool.substr(random() % 1000, sizes[random() % sizes.size()]);
+      header += Cat(i ? "," : "{", "\"", 10 + i, R"(":{"dtype":"U8","shape":[)", bytes.size(),
+                    R"(],"data_offsets":[)", data.size(), ",", data.size() + bytes.size(), "]}");
+      data += bytes;
+      expected.resize(RoundUp(expected.size(), 256));
+      expected += bytes;
+    }
+    EXPECT_TRUE(Must(Load(Inspect(Safetensors(header + "}", data)))).bytes == expected) << round;
+    EXPECT_EQ(progress, expected.size());
+  }
+}
+
+TEST_F(LoaderTest, TheDigestIsXxh3OfEachBlock) {
+  const std::string bytes = RandomBytes((2 * kBlockSize) + 999, 2);
+  Digest expected;
+  for (size_t start = 0; start < bytes.size(); start += kBlockSize) {
+    const std::string block = bytes.substr(start, kBlockSize);
+    XXH128_canonical_t hash;
+    XXH128_canonicalFromHash(&hash, XXH3_128bits(block.data(), block.size()));
+    expected.push_back(std::bit_cast<Hash>(hash));
+  }
+  const Inspection source = Inspect(bytes);
+  EXPECT_EQ(Must(Load(source)).digest, expected);
+  EXPECT_EQ(Must(loader.Scan(source, &expected)), expected);
+}
+
+TEST_F(LoaderTest, OneOtherByteFailsAgainstTheDigest) {
+  const std::string bytes = RandomBytes(3 * kBlockSize, 3);
+  const Digest digest = Must(Load(Inspect(bytes))).digest;
+  for (const size_t at : {size_t{0}, bytes.size() / 2, bytes.size() - 1}) {
+    std::string other = bytes;
+    other[at] ^= 1;
+    EXPECT_THAT(Outcome(Load(Inspect(other), &digest)), FailsWith(kSourceChanged));
+  }
+}
+
+TEST_F(LoaderTest, AFileThatShrinksOrGrowsMeanwhileFails) {
+  for (const char* later : {"12", "123456"}) {
+    const Inspection source = Inspect("1234");
+    scratch.Write("file", later);
+    EXPECT_THAT(Outcome(Load(source)), FailsWith(kSourceChanged, "while it was being read"));
+  }
+}
+
+TEST_F(LoaderTest, AStoppedLoaderLoadsNothing) {
+  loader.Stop();
+  EXPECT_THAT(Outcome(Load(Inspect("1234"))), FailsWith(kServerUnavailable));
+}
+
+}  // namespace
+}  // namespace resident::server

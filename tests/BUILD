@@ -1,0 +1,73 @@
+load("@env//:prefix.bzl", "PREFIX")
+
+filegroup(
+    name = "commands",
+    srcs = [
+        "run-benchmarks",
+        "run-tests",
+    ],
+    visibility = ["//deploy:__pkg__"],
+)
+
+PLAIN = "not frameworks and not root"
+
+# Name, backend, pytest marks, environment, tags. "manual" keeps a suite out of //...
+SUITES = [
+    ("host", "host", PLAIN, PREFIX, []),
+    ("stand_in", "stand-in", PLAIN, PREFIX, []),
+    (
+        "containers",
+        "stand-in",
+        "root",
+        PREFIX,
+        [
+            "manual",
+            "root",
+            "no-sandbox",
+        ],
+    ),
+    (
+        "frameworks",
+        "host",
+        "frameworks",
+        PREFIX + "-frameworks",
+        [
+            "manual",
+            "download",
+        ],
+    ),
+]
+
+[sh_test(
+    name = "e2e_" + name,
+    timeout = "long",
+    srcs = ["run_in_bazel.sh"],
+    args = [
+        "$(rootpath //deploy:test_tree)",
+        "$(rootpath //tests/stand_in:libcuda.so.1)",
+        "--backend=" + backend,
+        "-m '%s'" % marks,
+    ],
+    data = [
+        "//deploy:test_tree",
+        "//tests/stand_in:libcuda.so.1",
+    ],
+    env = {"TOOLS": environment + "/bin"},
+    env_inherit = ["RESIDENT_SAMPLES"],
+    tags = tags,
+) for name, backend, marks, environment, tags in SUITES]
+
+EMBEDDABLE = [
+    "@env//:bin/nm",
+    "@env//:bin/readelf",
+    "//deploy:tree",
+]
+
+sh_test(
+    name = "embeddable_test",
+    size = "small",
+    srcs = ["embeddable_test.sh"],
+    args = ["$(rootpath %s)" % label for label in EMBEDDABLE],
+    data = EMBEDDABLE,
+    tags = ["nosan"],
+)

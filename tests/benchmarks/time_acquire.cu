@@ -1,0 +1,86 @@
+// time_acquire NAME FILE TRIALS: how long it takes to have FILE's bytes on the GPU.
+//
+// It prints lines of a label and seconds. A kernel checks every pointer that was timed.
+//   first      this process's first Acquire of NAME, with the connection
+//   copy       cudaMalloc and cudaMemcpy from a pageable buffer that already holds the bytes
+//   paired     an Acquire after each such copy, during which the server has been asleep
+//   repeated   Acquires in a row
+#include <chrono>
+#include <cstdio>
+#include <fstream>
+#include <numeric>
+#include <optional>
+#include <resident.hpp>
+#include <vector>
+
+namespace {
+
+__global__ void Sum(const uint64_t* words, size_t count, unsigned long long* sum) {
+  unsigned long long own = 0;
+  const size_t threads = size_t{gridDim.x} * blockDim.x;
+  for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += threads) own += words[i];
+  atomicAdd(sum, own);
+}
+
+void Check(cudaError_t result) {
+  if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
+}
+
+template <typename Step>
+void Time(const char* label, const Step& step) {
+  const auto start = std::chrono::steady_clock::now();
+  step();
+  const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+  std::printf("%s %.9f\n", label, seconds.count());
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  if (argc != 4) throw std::runtime_error("usage: time_acquire NAME FILE TRIALS");
+  std::ifstream file(argv[2], std::ios::binary | std::ios::ate);
+  const size_t size = file.tellg();
+  std::vector<uint64_t> words(size / sizeof(uint64_t));
+  file.seekg(0).read(reinterpret_cast<char*>(words.data()), size);
+  const uint64_t expected = std::accumulate(words.begin(), words.end(), uint64_t{0});
+
+  unsigned long long* sum = nullptr;
+  Check(cudaMalloc(&sum, sizeof *sum));
+  const auto verify = [&](const void* data) {
+    unsigned long long found = 0;
+    Check(cudaMemset(sum, 0, sizeof found));
+    Sum<<<1024, 256>>>(static_cast<const uint64_t*>(data), words.size(), sum);
+    Check(cudaMemcpy(&found, sum, sizeof found, cudaMemcpyDeviceToHost));
+    if (found != expected) throw std::runtime_error("wrong bytes");
+  };
+
+  std::optional<resident::Client> client;
+  const auto acquire = [&](const char* label) {
+    std::optional<resident::Dataset> dataset;
+    Time(label, [&] {
+      if (!client) client.emplace();
+      dataset = client->Acquire(argv[1]);
+    });
+    verify((*dataset)["data"].data);
+    dataset.reset();
+    Check(cudaGetLastError());
+  };
+
+  acquire("first");
+  const int trials = std::stoi(argv[3]);
+  for (int trial = 0; trial < trials; ++trial) {
+    void* copy = nullptr;
+    Time("copy", [&] {
+      Check(cudaMalloc(&copy, size));
+      Check(cudaMemcpy(copy, words.data(), size, cudaMemcpyHostToDevice));
+      Check(cudaDeviceSynchronize());
+    });
+    verify(copy);
+    Check(cudaFree(copy));
+    acquire("paired");
+  }
+  for (int trial = 0; trial < 10 * trials; ++trial) acquire("repeated");
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "time_acquire: %s\n", error.what());
+  return 1;
+}

@@ -1,0 +1,91 @@
+"""The fixtures. Every test runs on each backend that its `backends` mark allows."""
+
+import hashlib
+import random
+from typing import NamedTuple
+
+import pytest
+from harness import MIB, Machine, Reader, Server
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", choices=["host", "stand-in", "gpu"], default="gpu")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): runs only on these")
+    config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
+    config.addinivalue_line("markers", "root: needs to create namespaces")
+
+
+def pytest_collection_modifyitems(config, items):
+    def applies(item):
+        marks = item.iter_markers("backends")
+        return all(config.getoption("--backend") in mark.args for mark in marks)
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture
+def machine(request):
+    machine = Machine(request.config.getoption("--backend"))
+    yield machine
+    machine.close()
+
+
+@pytest.fixture
+def start_server(machine):
+    """Each server must exit cleanly at the end, which under ASan includes having leaked nothing."""
+    servers = []
+
+    def start(*flags, **options):
+        defaults = ["--max-segment-size=4MiB", "--context-timeout=0"]
+        servers.append(Server(machine, *defaults, *flags, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        if server.process.returncode is None:
+            server.stop()
+
+
+@pytest.fixture
+def server(start_server):
+    return start_server()
+
+
+@pytest.fixture
+def reader(machine):
+    return Reader(machine)
+
+
+class Blob(NamedTuple):
+    path: str
+    data: bytes
+    digests: dict
+
+
+@pytest.fixture
+def make_blob(machine):
+    def make(name, size=9 * MIB + 3, seed=0):  # Three segments, the last not full.
+        data = random.Random(seed).randbytes(size)
+        return Blob(machine.write(name, data), data, {"data": hashlib.sha256(data).hexdigest()})
+
+    return make
+
+
+@pytest.fixture
+def blob(server, make_blob):
+    """A raw file that is resident as "blob"."""
+    blob = make_blob("blob.bin")
+    server.register("blob", blob.path)
+    return blob
+
+
+@pytest.fixture(
+    params=[None, pytest.param("cuda-ipc", marks=pytest.mark.backends("stand-in", "gpu"))]
+)
+def handle(request):
+    """Each kind of handle that the backend has."""
+    return request.param

@@ -1,0 +1,100 @@
+"""The `resident` command."""
+
+import json
+import os
+import pty
+
+import numpy
+import pytest
+from harness import wait_until
+from safetensors.numpy import save
+
+
+@pytest.fixture
+def resident(machine, server):
+    return lambda *arguments, **options: machine.run("resident", *arguments, **options)
+
+
+def test_a_datasets_life(machine, server, resident, reader):
+    weight = numpy.arange(6, dtype="f4").reshape(2, 3)
+    machine.write("mön modèle.safetensors", save({"w": weight}, {"note": "a\x1b[2Jb"}))
+    device = server.device[:12]
+
+    registered = resident("register", "m", "mön modèle.safetensors", "--pin").stdout
+    assert registered == f"m version 1: 1 tensor, 24 B, resident on {device}\n"
+
+    pid = reader("data = resident.open('m'); os.getpid()")
+    kind = "cuda-vmm" if machine.has_gpu else "host"
+    row = resident("ls").stdout.splitlines()[1]
+    assert row.split() == ["m", "1", "24", "B", "pinned", device, kind, "1"]
+    shown = resident("show", "m").stdout
+    assert f"(pid {pid})" in shown
+    assert r"note = a\x1b[2Jb" in shown
+    assert shown.splitlines()[-1].split() == ["w", "F32", "[2,", "3]", "24", "B"]
+    assert resident("cat", "m", "w", text=False).stdout == weight.tobytes()
+
+    assert f"pid {pid}" in resident("evict", "m", check=False).stderr
+    reader("data.close()")
+    assert resident("evict", "m").stdout.startswith("Freed")
+    assert "absent" in resident("ls").stdout
+    resident("rm", "m")
+    assert json.loads(resident("ls", "--json").stdout)["datasets"] == []
+
+
+def test_json_has_the_protos_names_and_plain_numbers(machine, resident):
+    machine.write("a.npy", b"not npy")
+    reply = resident("register", "a", "./a.npy", "--format", "raw", "--lazy", "--json").stdout
+    shown = json.loads(resident("show", "a", "--json").stdout)
+    assert json.loads(reply)["dataset"] == shown["dataset"]
+    assert shown["dataset"]["source"] == {
+        "path": f"{machine.directory}/a.npy",
+        "format": "FORMAT_RAW",
+    }
+    assert shown["tensors"] == [
+        {"name": "data", "dtype": "U8", "shape": [7], "strides": [], "offset": 0, "size": 7}
+    ]
+
+
+def test_cat_streams_across_segments(resident, blob):
+    assert resident("cat", "blob", text=False).stdout == blob.data
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["show", "nope"], 'no dataset is called "nope"'),
+        (["cat", "blob", "nope"], 'no tensor "nope"'),
+        (["register", "a b", "blob.bin"], "cannot be a dataset's name"),
+        (["register", "a", "new\nline 100%"], r"new\x0aline 100%"),
+        (["register", "a", b"\xff"], "UTF-8"),
+        (["register", "a"], "SOURCE is required"),
+        (["register", "a", "blob.bin", "--device", "GPU-z"], 'no device "GPU-z"'),
+        (["frobnicate"], "frobnicate"),
+        (["ls", "--socket", "elsewhere"], "no server answers"),
+    ],
+)
+def test_a_failure_is_status_1_and_one_line(resident, blob, arguments, cause):
+    result = resident(*arguments, check=False)
+    assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1)
+    assert cause in result.stderr
+
+
+def test_doctor_and_stop(machine, server, resident):
+    assert all(check["ok"] for check in json.loads(resident("doctor", "--json").stdout)["checks"])
+    resident("stop")
+    assert not machine.socket.exists()
+    assert server.process.wait() == 0
+    assert "No server is running" in resident("stop").stdout
+    assert resident("doctor", check=False).stdout.startswith("PROBLEM")
+
+
+@pytest.mark.backends("stand-in")
+def test_a_terminal_shows_progress(machine, server, make_blob):
+    screen, terminal = pty.openpty()
+    with machine.fault(server.process, "cuStreamSynchronize", "hang"):
+        command = ["resident", "register", "blob", make_blob("blob.bin").path]
+        process = machine.start(command, stderr=terminal)
+        wait_until(lambda: b"#] 9.0 MiB of 9.0 MiB" in os.read(screen, 4096))
+    assert process.wait() == 0
+    os.close(screen)
+    os.close(terminal)

@@ -1,0 +1,12 @@
+#!/bin/bash
+# run_in_bazel.sh TREE STAND_IN PYTEST_ARGUMENT...: the end-to-end tests, with the tools in $TOOLS.
+set -euo pipefail
+tree=$PWD/$1
+export RESIDENT_STAND_IN=$PWD/$2 PATH=$TOOLS:$PATH
+shift 2
+
+# A Python that loads a sanitized library must start with the runtime. The servers check for leaks.
+if [[ -e $tree/lib/libasan.so.8 ]]; then
+  export LD_PRELOAD=$tree/lib/libasan.so.8:$tree/lib/libstdc++.so.6 ASAN_OPTIONS=detect_leaks=0
+fi
+exec "$tree/tests/run-tests" --junitxml="$XML_OUTPUT_FILE" "$@"

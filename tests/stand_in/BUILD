@@ -1,0 +1,26 @@
+load("//bazel:cc.bzl", "cc_embeddable_library")
+
+# It answers for libnvidia-ml.so.1 too. It is never shipped.
+cc_embeddable_library(
+    name = "libcuda.so.1",
+    testonly = True,
+    srcs = [
+        "contexts.cc",
+        "copies.cc",
+        "machine.cc",
+        "machine.h",
+        "memory.cc",
+        "nvml.cc",
+        "process.cc",
+        "process.h",
+        "resolver.cc",
+    ],
+    linkopts = ["-Wl,-soname,libcuda.so.1"],
+    visibility = ["//tests:__subpackages__"],
+    exports = "exports.lds",
+    deps = [
+        "//common:fd",
+        "//common:id",
+        "//common:owned",
+    ],
+)

@@ -1,0 +1,240 @@
+"""Servers and readers as real processes, on host memory, the stand-in driver or a real GPU."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import time
+from pathlib import Path
+
+import cuda_driver
+import grpc
+import handles_pb2
+import residency_pb2 as pb
+import residency_pb2_grpc
+
+HOME = Path(__file__).absolute().parents[2]  # The unpacked archive.
+MIB = 1 << 20
+PATIENCE = 60  # Seconds. Only a test that fails waits this long.
+
+
+def wait_until(condition, pause=0.005):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(pause)
+
+
+class RemoteError(Exception):
+    """A failed RPC, or an exception in a reader. Its text is "KIND REASON: message"."""
+
+
+class Machine:
+    """The processes and files of one test, all of which go when it is closed."""
+
+    def __init__(self, backend):
+        self.backend = backend
+        self.has_gpu = backend != "host"
+        # Not under the test runner's directory, which is too long for a socket's path.
+        self.directory = Path(tempfile.mkdtemp(prefix="resident-test-", dir="/tmp"))
+        self.socket = self.directory / "socket"
+        self.processes = []
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if backend == "gpu" else "0"
+        self.environment = os.environ | {
+            "RESIDENT_SOCKET": str(self.socket),
+            "XDG_RUNTIME_DIR": str(self.directory),
+            "CUDA_VISIBLE_DEVICES": visible.split(",")[0] if self.has_gpu else "",
+            "PATH": f"{HOME / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
+        }
+        self._driver = self.directory / "driver"
+        self._nvml = "libnvidia-ml.so.1"
+        if backend == "stand-in":
+            self._driver.mkdir()
+            shutil.copy(os.environ["RESIDENT_STAND_IN"], self._driver / "libcuda.so.1")
+            self._nvml = str(self._driver / self._nvml)
+            os.symlink("libcuda.so.1", self._nvml)
+            self.environment["LD_LIBRARY_PATH"] = str(self._driver)
+
+    def close(self):
+        for process in reversed(self.processes):
+            with process:
+                process.kill()
+        shutil.rmtree(self.directory)
+
+    def start(self, command, environment=None, **options):
+        """In `environment`, None removes a variable."""
+        merged = self.environment | (environment or {})
+        options = {"cwd": self.directory, "text": True} | options
+        process = subprocess.Popen(
+            [str(part) if not isinstance(part, bytes) else part for part in command],
+            env={name: str(value) for name, value in merged.items() if value is not None},
+            **options,
+        )
+        self.processes.append(process)
+        return process
+
+    def run(self, *command, check=True, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        process = self.start(command, **options)
+        output, errors = process.communicate(timeout=PATIENCE)
+        assert not check or process.returncode == 0, f"{output}\n{errors}"
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
+
+    def write(self, name, data):
+        path = self.directory / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        return str(path)
+
+    def used_memory(self, device):
+        """What is taken of a GPU by all processes, or of the host by this machine's datasets."""
+        if device != "host":
+            return cuda_driver.used_memory(self._nvml, device)
+        sizes = {}
+        for process in (process for process in self.processes if process.poll() is None):
+            for fd in Path(f"/proc/{process.pid}/fd").iterdir():
+                with contextlib.suppress(FileNotFoundError):
+                    if "memfd:resident" in os.readlink(fd):
+                        sizes[fd.stat().st_ino] = fd.stat().st_size
+            for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines():
+                if "memfd:resident" in line:
+                    addresses, _, _, _, inode, *_ = line.split()
+                    start, end = (int(address, 16) for address in addresses.split("-"))
+                    sizes[int(inode)] = end - start
+        return sum(sizes.values())
+
+    @contextlib.contextmanager
+    def fault(self, process, function, kind):
+        """Makes a stand-in function "fail" or "hang". Yields a check of whether it hangs now."""
+        order = self._driver / f"{process.pid}.{function}.{kind}"
+        order.touch()
+        yield order.with_suffix(".hanging").exists
+        order.unlink()
+
+
+class Server:
+    """A residentd, with a stock gRPC client."""
+
+    def __init__(self, machine, *flags, environment=None):
+        self.machine = machine
+        backend = "cuda" if machine.has_gpu else "host"
+        self.process = machine.start(
+            [HOME / "bin/residentd", f"--backend={backend}", *flags],
+            {"ASAN_OPTIONS": "detect_leaks=1"} | (environment or {}),
+        )
+        wait_until(self._is_ready)
+        self.channel = grpc.insecure_channel(f"unix:{machine.socket}")
+        self.stub = residency_pb2_grpc.ResidencyStub(self.channel)
+        self.devices = [device.id for device in self.status().devices]
+        self.device = self.devices[0]
+
+    def _is_ready(self):
+        assert self.process.poll() is None, "the server has exited"
+        with contextlib.suppress(OSError), Lifeline(self.machine):
+            return True
+        return False
+
+    def call(self, method, **fields):
+        try:
+            request = getattr(pb, f"{method}Request")(**fields)
+            return getattr(self.stub, method)(request, timeout=PATIENCE)
+        except grpc.RpcError as error:
+            reason = dict(error.trailing_metadata()).get("resident-reason")
+            raise RemoteError(f"{error.code().name} {reason}: {error.details()}") from None
+
+    def register(self, name, path, **fields):
+        return self.call("Register", name=name, source={"path": str(path)}, **fields).dataset
+
+    def status(self):
+        return self.call("GetStatus")
+
+    def await_leases(self, count):
+        wait_until(lambda: self.status().lease_count == count)
+
+    def used_memory(self):
+        """Of its first device, once it has dropped its context."""
+        wait_until(lambda: not self.status().devices[0].has_context)
+        return self.machine.used_memory(self.device)
+
+    def stop(self):
+        self.channel.close()
+        self.process.send_signal(signal.SIGTERM)
+        assert self.process.wait(PATIENCE) == 0
+
+    def kill(self):
+        self.channel.close()
+        self.process.kill()
+        self.process.wait()
+
+
+class Lifeline(contextlib.closing):
+    """A connection to the handle socket, as a client without the library makes one."""
+
+    def __init__(self, machine):
+        self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        super().__init__(self.socket)
+        try:
+            self.socket.connect(f"{machine.socket}.handles")
+        except OSError:
+            self.socket.close()
+            raise
+        self.id = handles_pb2.Greeting.FromString(self.socket.recv(4096)).lifeline
+
+    def __enter__(self):
+        return self
+
+    def exchange(self, packet):
+        self.socket.send(packet)
+        answer, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
+        error = handles_pb2.HandleResponse.FromString(answer).error
+        if error.code:
+            raise RemoteError(f"{error.code} {error.reason}: {error.message}")
+        return descriptors[0]
+
+    def redeem(self, ticket):
+        request = handles_pb2.HandleRequest(redeem={"ticket": ticket})
+        return self.exchange(request.SerializeToString())
+
+
+class Reader:
+    """A process that runs the Python it is called with. See reader_process.py."""
+
+    def __init__(self, machine, prefix=(), **options):
+        self.process = machine.start(
+            [*prefix, sys.executable, Path(__file__).with_name("reader_process.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            **options,
+        )
+
+    def __call__(self, code, **values):
+        self.send(code, **values)
+        return self.receive()
+
+    def send(self, code, **values):
+        print(json.dumps([textwrap.dedent(code), values]), file=self.process.stdin, flush=True)
+
+    def receive(self):
+        line = self.process.stdout.readline()
+        assert line, f"the reader has died, with status {self.process.wait()}"
+        answer = json.loads(line)
+        if "error" in answer:
+            raise RemoteError("{} {}: {}".format(*answer["error"]))
+        return answer["value"]
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+def together(readers, code, **values):
+    """Runs `code` in all the readers at once."""
+    for reader in readers:
+        reader.send(code, **values)
+    return [reader.receive() for reader in readers]
