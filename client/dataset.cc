@@ -8,25 +8,6 @@
 namespace resident::client {
 namespace {
 
-constexpr std::chrono::seconds kReleaseTimeout{10};
-
-// A release that fails is made good when the session closes.
-Owned<std::string> OwnLease(std::shared_ptr<Session> session, std::string_view id) {
-  return {std::string(id), [session = std::move(session)](const std::string& lease) {
-            if (!session->alive()) return;
-            try {
-              Arena arena;
-              auto* request = arena.New(resident_v1_ReleaseRequest_new);
-              resident_v1_ReleaseRequest_set_lease_id(request, arena.Copy(lease));
-              std::ignore = session->Call(
-                  "Release", arena.Serialize(resident_v1_ReleaseRequest_serialize, request),
-                  DeadlineIn(kReleaseTimeout));
-            } catch (const std::bad_alloc&) {
-              return;
-            }
-          }};
-}
-
 // A repeated field, from its generated getter.
 template <typename Message, typename Element>
 std::span<const Element> Repeated(const Element* (*get)(const Message*, size_t*),
@@ -50,24 +31,27 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
                                                   const resident_acquire_options& options) {
   const Deadline deadline = DeadlineAfter(options.timeout_ms);
   const std::string request_id = RandomToken();
-  return client.Retry([&](const std::shared_ptr<Session>& session)
-                          -> Result<std::unique_ptr<Dataset>> {
-    std::unique_ptr<Dataset> dataset(new Dataset);
-    Arena& arena = dataset->arena_;
-    ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
-    ASSIGN_OR_RETURN(auto* request,
-                     NewAcquireRequest(arena, *session, source, target, options, deadline));
-    resident_v1_AcquireRequest_set_request_id(request, arena.Copy(request_id));
-    const std::string_view bytes = arena.Serialize(resident_v1_AcquireRequest_serialize, request);
-    ASSIGN_OR_RETURN(const std::string reply, session->Call("Acquire", bytes, deadline));
-    ASSIGN_OR_RETURN(const auto* response, arena.Parse(resident_v1_AcquireResponse_parse, reply));
+  return client.Retry(
+      [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
+        std::unique_ptr<Dataset> dataset(new Dataset);
+        Arena& arena = dataset->arena_;
+        ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
+        ASSIGN_OR_RETURN(auto* request,
+                         NewAcquireRequest(arena, *session, source, target, options, deadline));
+        resident_v1_AcquireRequest_set_request_id(request, arena.Copy(request_id));
+        ASSIGN_OR_RETURN(Session::Acquired acquired, session->Acquire(request, deadline));
+        ASSIGN_OR_RETURN(const auto* response,
+                         arena.Parse(resident_v1_AcquireResponse_parse, acquired.response));
 
-    const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
-    dataset->lease_ = OwnLease(session, View(resident_v1_Lease_id(lease)));
-    RETURN_IF_ERROR(dataset->Map(*session, target, response, deadline));
-    RETURN_IF_ERROR(dataset->Describe(*session, response, deadline));
-    return dataset;
-  });
+        const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
+        dataset->lease_ = {std::string(View(resident_v1_Lease_id(lease))),
+                           [session](const std::string& id) { session->Release(id); }};
+        std::vector<ProcessFd> descriptors;
+        if (acquired.descriptor) descriptors.push_back(*std::move(acquired.descriptor));
+        RETURN_IF_ERROR(dataset->Map(*session, target, response, std::move(descriptors), deadline));
+        RETURN_IF_ERROR(dataset->Describe(*session, response, deadline));
+        return dataset;
+      });
 }
 
 const resident_tensor* Dataset::tensor(size_t index) const {
@@ -84,7 +68,8 @@ const resident_metadata* Dataset::metadata(size_t index) const {
 }
 
 Status Dataset::Map(Session& session, const Target& target,
-                    const resident_v1_AcquireResponse* response, Deadline deadline) {
+                    const resident_v1_AcquireResponse* response, std::vector<ProcessFd> descriptors,
+                    Deadline deadline) {
   const auto segments = Repeated(resident_v1_AcquireResponse_segments, response);
   info_.ordinal = target.gpu ? target.gpu->ordinal : -1;
   info_.handle_kind = resident_v1_Segment_handle_kind(segments.front());
@@ -93,13 +78,13 @@ Status Dataset::Map(Session& session, const Target& target,
                      OpenIpc(*target.gpu, View(resident_v1_Segment_handle(segments.front()))));
     return {};
   }
-  std::vector<ProcessFd> descriptors;
   std::vector<SegmentFd> redeemed;
-  for (const resident_v1_Segment* segment : segments) {
-    ASSIGN_OR_RETURN(ProcessFd fd,
-                     session.Redeem(View(resident_v1_Segment_handle(segment)), deadline));
-    redeemed.push_back({fd.get(), resident_v1_Segment_size(segment)});
-    descriptors.push_back(std::move(fd));
+  for (size_t i = 0; i < segments.size(); ++i) {
+    if (i == descriptors.size()) {
+      ASSIGN_OR_RETURN(descriptors.emplace_back(),
+                       session.Redeem(View(resident_v1_Segment_handle(segments[i])), deadline));
+    }
+    redeemed.push_back({descriptors[i].get(), resident_v1_Segment_size(segments[i])});
   }
   ASSIGN_OR_RETURN(mapping_, MapReadOnly(target, redeemed));
   return {};

@@ -29,8 +29,9 @@ class Dataset {
  private:
   Dataset() = default;
 
+  // `descriptors` are those of the first segments, which need no redeeming.
   Status Map(Session& session, const Target& target, const resident_v1_AcquireResponse* response,
-             Deadline deadline);
+             std::vector<ProcessFd> descriptors, Deadline deadline);
   Status Describe(Session& session, const resident_v1_AcquireResponse* response, Deadline deadline);
   void AddTensor(const resident_v1_Tensor* message);
   void AddMetadata(upb_StringView key, upb_StringView value);

@@ -1,5 +1,6 @@
 #include "client/process.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -23,8 +24,10 @@ void BeginChild() {
   for (Fd* fd : process.descriptors) *fd = Fd();
 }
 
-[[gnu::constructor]] void WatchForks() {
+[[gnu::constructor]] void Prepare() {
   pthread_atfork([] { process.mutex.lock(); }, [] { process.mutex.unlock(); }, BeginChild);
+  // Growing the descriptor table is free now, and takes milliseconds once there are threads.
+  ClosedFirstAtDeath(Fd(open("/", O_PATH | O_CLOEXEC)));
 }
 
 }  // namespace
@@ -33,13 +36,18 @@ std::unique_lock<std::recursive_mutex> LockProcess() { return std::unique_lock(p
 
 uint64_t ProcessGeneration() { return process.generation; }
 
+Fd ClosedFirstAtDeath(Fd fd) {
+  constexpr int kHigh = 1000;  // Just under the usual limit.
+  Fd high(fcntl(fd.get(), F_DUPFD_CLOEXEC, kHigh));
+  return high ? std::move(high) : std::move(fd);
+}
+
+ProcessFd::ProcessFd(Fd fd) : fd_(new Fd(std::move(fd))) { process.descriptors.insert(fd_.get()); }
+
 Result<ProcessFd> ProcessFd::Open(const std::function<Result<Fd>()>& open) {
   const auto lock = LockProcess();
   ASSIGN_OR_RETURN(Fd fd, open());
-  ProcessFd opened;
-  opened.fd_.reset(new Fd(std::move(fd)));
-  process.descriptors.insert(opened.fd_.get());
-  return opened;
+  return ProcessFd(std::move(fd));
 }
 
 void ProcessFd::Close::operator()(Fd* fd) const {

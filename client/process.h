@@ -19,9 +19,18 @@ std::unique_lock<std::recursive_mutex> LockProcess();
 // Differs between a process and its forked child, even where their ids are equal.
 uint64_t ProcessGeneration();
 
+// The same file under a high number, if one is free. The kernel closes a dead process's descriptors
+// from the top down, and the GPU driver takes tens of milliseconds over its own.
+Fd ClosedFirstAtDeath(Fd fd);
+
 // A descriptor that a forked child does not have: there it reads as -1.
 class ProcessFd {
  public:
+  ProcessFd() = default;
+
+  // The caller has held LockProcess since before `fd` was opened.
+  explicit ProcessFd(Fd fd);
+
   // Takes what `open` returns, with no fork in between. `open` must not block.
   static Result<ProcessFd> Open(const std::function<Result<Fd>()>& open);
 

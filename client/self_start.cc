@@ -60,16 +60,16 @@ Result<pid_t> Spawn(std::vector<std::string> arguments, int standard_error) {
 // Returns what the server printed before it was ready, or before it died.
 Result<std::string> RunDetached(const SocketPath& socket, const std::string& program) {
   std::array<int, 2> ends{};
-  Result<ProcessFd> writing;
-  ASSIGN_OR_RETURN(const ProcessFd reading, ProcessFd::Open([&]() -> Result<Fd> {
-                     if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemFailure("pipe");
-                     writing = ProcessFd::Open([&] { return Fd(ends[1]); });
-                     return Fd(ends[0]);
-                   }));
+  auto no_fork = LockProcess();
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemFailure("pipe");
+  const ProcessFd reading{Fd(ends[0])};
+  ProcessFd writing{Fd(ends[1])};
+  no_fork.unlock();
+
   const std::string path = access(program.c_str(), X_OK) == 0 ? program : "residentd";
   ASSIGN_OR_RETURN(
       const pid_t starter,
-      Spawn({path, "--detach", "--exit-timeout=5m", "--socket=" + socket.grpc}, writing->get()));
+      Spawn({path, "--detach", "--exit-timeout=5m", "--socket=" + socket.grpc}, writing.get()));
   writing = ProcessFd();
 
   std::string printed;

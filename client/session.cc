@@ -5,13 +5,13 @@
 
 #include <map>
 
-#include "client/arena.h"
 #include "common/unix_socket.h"
 
 namespace resident::client {
 namespace {
 
 constexpr std::chrono::seconds kGreetingTimeout{10};
+constexpr std::chrono::seconds kReleaseTimeout{10};
 constexpr size_t kMaxIdleChannels = 4;
 
 // By socket, under LockProcess.
@@ -35,6 +35,21 @@ Result<std::string> Greet(int handles, const SocketPath& socket) {
   return std::string(View(resident_v1_Greeting_lifeline(greeting)));
 }
 
+struct Answer {
+  const resident_v1_HandleResponse* response = nullptr;
+  std::optional<ProcessFd> passed;
+};
+
+Result<Answer> Receive(Arena& arena, int handles, Deadline deadline) {
+  RETURN_IF_ERROR(Await(handles, POLLIN, deadline));
+  const auto no_fork = LockProcess();
+  ASSIGN_OR_RETURN(Packet packet, ReceivePacket(handles));
+  Answer answer;
+  if (packet.passed) answer.passed.emplace(std::move(packet.passed));
+  ASSIGN_OR_RETURN(answer.response, arena.Parse(resident_v1_HandleResponse_parse, packet.bytes));
+  return answer;
+}
+
 }  // namespace
 
 Result<std::shared_ptr<Session>> Session::Get(const SocketPath& socket) {
@@ -47,7 +62,9 @@ Result<std::shared_ptr<Session>> Session::Get(const SocketPath& socket) {
 }
 
 Result<std::shared_ptr<Session>> Session::Open(const SocketPath& socket) {
-  ASSIGN_OR_RETURN(ProcessFd handles, ProcessFd::Open([] { return NewSocket(SOCK_SEQPACKET); }));
+  ASSIGN_OR_RETURN(ProcessFd handles, ProcessFd::Open([] {
+                     return NewSocket(SOCK_SEQPACKET).transform(ClosedFirstAtDeath);
+                   }));
   Result<std::string> lifeline = Greet(handles.get(), socket);
   if (!lifeline) {
     return Reword(lifeline.error(), "no server answers at ", Quote(socket.grpc), ": ",
@@ -78,35 +95,63 @@ Result<std::string> Session::Call(std::string_view method, std::string_view requ
   return response;
 }
 
+Result<Session::Acquired> Session::Acquire(const resident_v1_AcquireRequest* request,
+                                           Deadline deadline) {
+  Arena arena;
+  const std::string_view bytes = arena.Serialize(resident_v1_AcquireRequest_serialize, request);
+  if (!resident_v1_AcquireRequest_has_source(request) && bytes.size() < kMaxPacketSize / 2) {
+    auto* shortcut = arena.New(resident_v1_HandleRequest_new);
+    resident_v1_HandleRequest_set_acquire(shortcut, {bytes.data(), bytes.size()});
+    Result<Acquired> acquired = Exchange(arena, shortcut, deadline);
+    if (acquired || acquired.error().Is(kDeadlineExceeded)) return acquired;
+  }
+  ASSIGN_OR_RETURN(std::string response, Call("Acquire", bytes, deadline));
+  return Acquired{std::move(response)};
+}
+
 Result<ProcessFd> Session::Redeem(std::string_view ticket, Deadline deadline) {
   Arena arena;
   auto* redeem = arena.New(resident_v1_Redeem_new);
   resident_v1_Redeem_set_ticket(redeem, arena.Copy(ticket));
   auto* request = arena.New(resident_v1_HandleRequest_new);
   resident_v1_HandleRequest_set_redeem(request, redeem);
+  ASSIGN_OR_RETURN(Acquired redeemed, Exchange(arena, request, deadline));
+  if (redeemed.descriptor) return *std::move(redeemed.descriptor);
+  return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
+}
 
-  const std::scoped_lock one_at_a_time(redeem_mutex_);
+void Session::Release(std::string_view lease_id) noexcept try {
+  if (!alive()) return;
+  Arena arena;
+  auto* request = arena.New(resident_v1_ReleaseRequest_new);
+  resident_v1_ReleaseRequest_set_lease_id(request, arena.Copy(lease_id));
+  std::ignore = Call("Release", arena.Serialize(resident_v1_ReleaseRequest_serialize, request),
+                     DeadlineIn(kReleaseTimeout));
+} catch (const std::bad_alloc&) {
+  return;
+}
+
+Result<Session::Acquired> Session::Exchange(Arena& arena, resident_v1_HandleRequest* request,
+                                            Deadline deadline) {
+  const std::scoped_lock one_at_a_time(exchange_mutex_);
+  resident_v1_HandleRequest_set_id(request, ++exchanges_);
   RETURN_IF_ERROR(
       SendPacket(handles_.get(), arena.Serialize(resident_v1_HandleRequest_serialize, request)));
   for (;;) {
-    RETURN_IF_ERROR(Await(handles_.get(), POLLIN, deadline));
-    const resident_v1_HandleResponse* response = nullptr;
-    ASSIGN_OR_RETURN(ProcessFd passed, ProcessFd::Open([&]() -> Result<Fd> {
-                       ASSIGN_OR_RETURN(Packet packet, ReceivePacket(handles_.get()));
-                       ASSIGN_OR_RETURN(
-                           response, arena.Parse(resident_v1_HandleResponse_parse, packet.bytes));
-                       return std::move(packet.passed);
-                     }));
-    // Any other answers a call that timed out.
-    if (View(resident_v1_HandleResponse_ticket(response)) != ticket) continue;
-
-    if (const auto* error = resident_v1_HandleResponse_error(response)) {
+    ASSIGN_OR_RETURN(Answer answer, Receive(arena, handles_.get(), deadline));
+    const std::string_view acquired = View(resident_v1_HandleResponse_acquired(answer.response));
+    if (resident_v1_HandleResponse_id(answer.response) != exchanges_) {
+      // It answers a call that timed out, whose lease nobody wants any more.
+      ASSIGN_OR_RETURN(const auto* late, arena.Parse(resident_v1_AcquireResponse_parse, acquired));
+      const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(late);
+      if (lease) Release(View(resident_v1_Lease_id(lease)));
+    } else if (const auto* error = resident_v1_HandleResponse_error(answer.response)) {
       return Failure(Error{static_cast<Code>(resident_v1_HandleError_code(error)),
                            std::string(View(resident_v1_HandleError_reason(error))),
                            std::string(View(resident_v1_HandleError_message(error)))});
+    } else {
+      return Acquired{std::string(acquired), std::move(answer.passed)};
     }
-    if (passed.get() >= 0) return passed;
-    return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
   }
 }
 

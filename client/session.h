@@ -2,10 +2,12 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "client/arena.h"
 #include "client/channel.h"
 #include "client/process.h"
 #include "common/socket_path.h"
@@ -30,7 +32,18 @@ class Session {
   // A unary call, from serialized request to serialized response.
   Result<std::string> Call(std::string_view method, std::string_view request, Deadline deadline);
 
+  struct Acquired {
+    std::string response;                 // Serialized.
+    std::optional<ProcessFd> descriptor;  // Of the first segment, if its ticket is spent.
+  };
+
+  // Takes the handle socket's shortcut if the replica is resident, and otherwise makes the call.
+  Result<Acquired> Acquire(const resident_v1_AcquireRequest* request, Deadline deadline);
+
   Result<ProcessFd> Redeem(std::string_view ticket, Deadline deadline);
+
+  // A release that fails is made good when the session closes.
+  void Release(std::string_view lease_id) noexcept;
 
  private:
   Session(SocketPath socket, ProcessFd handles, std::string lifeline)
@@ -38,11 +51,13 @@ class Session {
 
   static Result<std::shared_ptr<Session>> Open(const SocketPath& socket);
   Result<std::unique_ptr<Channel>> TakeChannel(Deadline deadline);
+  Result<Acquired> Exchange(Arena& arena, resident_v1_HandleRequest* request, Deadline deadline);
 
   const SocketPath socket_;
   const ProcessFd handles_;
   const std::string lifeline_;
-  std::mutex redeem_mutex_;
+  std::mutex exchange_mutex_;
+  uint64_t exchanges_ = 0;
   std::vector<std::unique_ptr<Channel>> idle_;  // Under LockProcess.
 };
 

@@ -42,6 +42,7 @@ inline constexpr Reason kLeaseNotFound{Code::kNotFound, "LEASE_NOT_FOUND"};
 inline constexpr Reason kLifelineNotFound{Code::kNotFound, "LIFELINE_NOT_FOUND"};
 inline constexpr Reason kNameAmbiguous{Code::kInvalidArgument, "NAME_AMBIGUOUS"};
 inline constexpr Reason kOutOfMemory{Code::kResourceExhausted, "OUT_OF_MEMORY"};
+inline constexpr Reason kReplicaAbsent{Code::kFailedPrecondition, "REPLICA_ABSENT"};
 inline constexpr Reason kReplicaInUse{Code::kFailedPrecondition, "REPLICA_IN_USE"};
 inline constexpr Reason kServerUnavailable{Code::kUnavailable, "SERVER_UNAVAILABLE"};
 inline constexpr Reason kSourceChanged{Code::kFailedPrecondition, "SOURCE_CHANGED"};

@@ -8,11 +8,10 @@
 #include <array>
 #include <cerrno>
 #include <cstring>
+#include <memory>
 
 namespace resident {
 namespace {
-
-constexpr size_t kMaxPacketSize = 4096;
 
 // Room for one descriptor.
 struct alignas(cmsghdr) Control {
@@ -89,8 +88,9 @@ Status SendPacket(int socket, std::string_view bytes, int passed) {
 }
 
 Result<Packet> ReceivePacket(int socket) {
-  Packet packet{.bytes = std::string(kMaxPacketSize, 0)};
-  iovec data{.iov_base = packet.bytes.data(), .iov_len = packet.bytes.size()};
+  Packet packet;
+  const auto buffer = std::make_unique_for_overwrite<char[]>(kMaxPacketSize);
+  iovec data{.iov_base = buffer.get(), .iov_len = kMaxPacketSize};
   Control control;
   msghdr message{.msg_iov = &data,
                  .msg_iovlen = 1,
@@ -105,7 +105,7 @@ Result<Packet> ReceivePacket(int socket) {
     packet.passed = Fd(passed);
   }
   if (size == 0) return Fail(kServerUnavailable, "the server closed the connection");
-  packet.bytes.resize(size);
+  packet.bytes.assign(buffer.get(), size);
   return packet;
 }
 

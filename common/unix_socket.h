@@ -22,6 +22,8 @@ Status Listen(int socket, const std::string& path);
 // answer or that this user may not reach.
 bool NobodyListens(const std::string& path);
 
+inline constexpr size_t kMaxPacketSize = 64 << 10;
+
 struct Packet {
   std::string bytes;
   Fd passed;  // None, unless one came with it.

@@ -43,7 +43,7 @@ def map_vmm(reply: pb.AcquireResponse, cleanup: ExitStack) -> int:
     """The handles are tickets. The lease lasts while the connection that redeems them is open."""
     handles = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
     handles.connect(reply.handle_socket)
-    handles.recv(4096)  # The greeting.
+    handles.recv(1 << 16)  # The greeting.
 
     size = sum(segment.size for segment in reply.segments)
     start = address = int(check(cu.cuMemAddressReserve(size, 0, 0, 0)))
@@ -51,7 +51,7 @@ def map_vmm(reply: pb.AcquireResponse, cleanup: ExitStack) -> int:
     for segment in reply.segments:
         request = handles_pb2.HandleRequest(redeem=handles_pb2.Redeem(ticket=segment.handle))
         handles.send(request.SerializeToString())
-        answer, descriptors, _, _ = socket.recv_fds(handles, 4096, 1)
+        answer, descriptors, _, _ = socket.recv_fds(handles, 1 << 16, 1)
         if not descriptors:
             raise RuntimeError(handles_pb2.HandleResponse.FromString(answer).error.message)
 

@@ -92,7 +92,7 @@ Status Serve(const Flags& flags) {
   ASSIGN_OR_RETURN(const auto catalog, Catalog::Open(devices, loader, {state, flags.idle_timeout}));
   // The handle socket comes last: a client takes its greeting to mean that the server is ready.
   ASSIGN_OR_RETURN(const auto grpc, GrpcServer::Start(*catalog, socket, AskToStop));
-  ASSIGN_OR_RETURN(const auto handles, HandleServer::Start(catalog->replicas(), socket.handles()));
+  ASSIGN_OR_RETURN(const auto handles, HandleServer::Start(*catalog, socket.handles()));
   if (detachment) RETURN_IF_ERROR(detachment->Finish(state + "/residentd.log"));
 
   const std::jthread tender([&](const std::stop_token& stop) {

@@ -7,6 +7,8 @@ shift 2
 
 # A Python that loads a sanitized library must start with the runtime. The servers check for leaks.
 if [[ -e $tree/lib/libasan.so.8 ]]; then
-  export LD_PRELOAD=$tree/lib/libasan.so.8:$tree/lib/libstdc++.so.6 ASAN_OPTIONS=detect_leaks=0
+  export LD_PRELOAD=$tree/lib/libasan.so.8:$tree/lib/libstdc++.so.6
+  # The prebuilt protobuf grows containers without telling ASan.
+  export ASAN_OPTIONS=detect_leaks=0:detect_container_overflow=0
 fi
 exec "$tree/tests/run-tests" --junitxml="$XML_OUTPUT_FILE" "$@"

@@ -59,11 +59,13 @@ Result<Grant> Catalog::Acquire(const AcquireCommand& command, const Patience& pa
   ASSIGN_OR_RETURN(const auto version, dataset->VersionNumbered(command.version));
   ASSIGN_OR_RETURN(const Placement placement,
                    devices_.Place(command.device, command.kind, dataset->options.handle_kind));
-  const auto load = [&](std::atomic<uint64_t>& progress) {
-    return Reload(*dataset, *version, placement, progress);
-  };
-  return replicas_.Acquire({name, version->content, placement, load, patience}, version,
-                           command.terms);
+  Replicas::Order order{name, version->content, placement, {}, patience};
+  if (command.may_wait) {
+    order.load = [&](std::atomic<uint64_t>& progress) {
+      return Reload(*dataset, *version, placement, progress);
+    };
+  }
+  return replicas_.Acquire(order, version, command.terms);
 }
 
 Result<uint64_t> Catalog::Evict(const std::string& name, const DeviceId& device, HandleKind kind,

@@ -32,6 +32,7 @@ struct AcquireCommand {
   DeviceId device;
   HandleKind kind = HandleKind::kUnspecified;
   LeaseTerms terms;
+  bool may_wait = true;  // If not, only a resident replica will do.
 };
 
 // What the server knows and decides. It joins the names (Registry) to the memory (Replicas), and

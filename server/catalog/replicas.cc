@@ -257,13 +257,22 @@ std::optional<Time> Replicas::empty_since() const {
   return replica_count_ == 0 ? std::optional(emptied_) : std::nullopt;
 }
 
+std::shared_ptr<Replica> Replicas::FindReplica(const Content& content,
+                                               const Placement& placement) const {
+  const auto shelf = shelves_.find(&content);
+  if (shelf == shelves_.end()) return nullptr;
+  const auto found = std::ranges::find(shelf->second.replicas, placement, &Replica::placement);
+  return found == shelf->second.replicas.end() ? nullptr : *found;
+}
+
 Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order& order) {
   // A replica may be discarded between the end of its load and a waiter's turn, hence the loop.
   for (;;) {
-    const auto& replicas = shelves_[order.content.get()].replicas;
-    const auto found = std::ranges::find(replicas, order.placement, &Replica::placement);
-    if (found == replicas.end()) return LoadNew(lock, order);
-    std::shared_ptr<Replica> replica = *found;
+    std::shared_ptr<Replica> replica = FindReplica(*order.content, order.placement);
+    if (!order.load && (!replica || replica->loading)) {
+      return Fail(kReplicaAbsent, Quote(order.name), " is not resident there. Acquire loads it.");
+    }
+    if (!replica) return LoadNew(lock, order);
     RETURN_IF_ERROR(
         WaitUntil(load_ended_, lock.held, order.patience, [&] { return !replica->loading; }));
     if (replica->failure) return Failure(*replica->failure);

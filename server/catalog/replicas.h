@@ -77,7 +77,7 @@ class Replicas {
     std::string name;
     std::shared_ptr<Content> content;
     Placement placement;
-    LoadFunction load;
+    LoadFunction load;  // Without one, the order fails unless the replica is resident.
     Patience patience;
   };
 
@@ -144,6 +144,7 @@ class Replicas {
     std::vector<std::shared_ptr<Replica>> replicas;
   };
 
+  std::shared_ptr<Replica> FindReplica(const Content& content, const Placement& placement) const;
   Result<std::shared_ptr<Replica>> MakeResident(Lock& lock, const Order& order);
   Result<std::shared_ptr<Replica>> LoadNew(Lock& lock, const Order& order);
   Result<Lease*> FindLease(const LeaseId& id);

@@ -36,6 +36,8 @@ cc_module(
 cc_module(
     name = "handle_server",
     deps = [
+        ":messages",
+        ":pages",
         "//common:unix_socket",
         "//proto:messages",
         "//server/catalog",

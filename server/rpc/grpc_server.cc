@@ -100,8 +100,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
     return Answer(context, [&]() -> Status {
       ASSIGN_OR_RETURN(const AcquireCommand command, FromMessage(*request));
       ASSIGN_OR_RETURN(const Grant grant, catalog_.Acquire(command, PatienceOf(context)));
-      *response = ToAcquireResponse(grant);
-      response->set_handle_socket(handle_socket_);
+      *response = ToAcquireResponse(grant, handle_socket_);
       return {};
     });
   }

@@ -4,18 +4,21 @@
 
 #include "common/unix_socket.h"
 #include "resident/v1/handles.pb.h"
+#include "server/rpc/messages.h"
+#include "server/rpc/pages.h"
 
 namespace resident::server {
 
-Result<std::unique_ptr<HandleServer>> HandleServer::Start(Replicas& replicas,
+Result<std::unique_ptr<HandleServer>> HandleServer::Start(Catalog& catalog,
                                                           const std::string& path) {
   ASSIGN_OR_RETURN(Fd listener, NewSocket(SOCK_SEQPACKET));
   RETURN_IF_ERROR(Listen(listener.get(), path));
-  return std::make_unique<HandleServer>(replicas, std::move(listener));
+  return std::make_unique<HandleServer>(catalog, path, std::move(listener));
 }
 
-HandleServer::HandleServer(Replicas& replicas, Fd listener)
-    : replicas_(replicas),
+HandleServer::HandleServer(Catalog& catalog, std::string path, Fd listener)
+    : catalog_(catalog),
+      path_(std::move(path)),
       listener_(std::move(listener)),
       acceptor_([this](const std::stop_token& stop) { Accept(stop); }) {}
 
@@ -51,7 +54,7 @@ void HandleServer::Accept(const std::stop_token& stop) {
 }
 
 Status HandleServer::Converse(int connection) {
-  const Replicas::Lifeline lifeline = replicas_.OpenLifeline();
+  const Replicas::Lifeline lifeline = catalog_.replicas().OpenLifeline();
   v1::Greeting greeting;
   greeting.set_lifeline(lifeline.get().text);
   RETURN_IF_ERROR(SendPacket(connection, greeting.SerializeAsString()));
@@ -63,20 +66,52 @@ Status HandleServer::Converse(int connection) {
 
 Status HandleServer::Answer(int connection, const LifelineId& lifeline, const std::string& packet) {
   v1::HandleRequest request;
+  if (!request.ParseFromString(packet)) request.Clear();
+  Result<Reply> reply =
+      request.has_redeem() ? Redeem({request.redeem().ticket()}, lifeline)
+      : request.has_acquire()
+          ? Acquire(request.acquire(), lifeline)
+          : Fail(kInvalidArgument, "the packet is no HandleRequest that this server knows.");
   v1::HandleResponse response;
-  Result<std::shared_ptr<const Segment>> segment =
-      Fail(kInvalidArgument, "the packet is no HandleRequest that this server knows.");
-  if (request.ParseFromString(packet) && request.has_redeem()) {
-    response.set_ticket(request.redeem().ticket());
-    segment = replicas_.Redeem({request.redeem().ticket()}, lifeline);
+  response.set_id(request.id());
+  if (reply) {
+    response.set_acquired(std::move(reply->acquired));
+  } else {
+    response.mutable_error()->set_code(std::to_underlying(reply.error().code));
+    response.mutable_error()->set_reason(reply.error().reason);
+    response.mutable_error()->set_message(reply.error().message);
   }
-  if (segment)
-    return SendPacket(connection, response.SerializeAsString(), (*segment)->descriptor.get());
+  const int passed = reply && reply->segment ? reply->segment->descriptor.get() : -1;
+  return SendPacket(connection, response.SerializeAsString(), passed);
+}
 
-  response.mutable_error()->set_code(std::to_underlying(segment.error().code));
-  response.mutable_error()->set_reason(segment.error().reason);
-  response.mutable_error()->set_message(segment.error().message);
-  return SendPacket(connection, response.SerializeAsString());
+Result<HandleServer::Reply> HandleServer::Redeem(const Ticket& ticket, const LifelineId& lifeline) {
+  ASSIGN_OR_RETURN(auto segment, catalog_.replicas().Redeem(ticket, lifeline));
+  return Reply{std::move(segment)};
+}
+
+Result<HandleServer::Reply> HandleServer::Acquire(const std::string& serialized,
+                                                  const LifelineId& lifeline) {
+  v1::AcquireRequest request;
+  if (!request.ParseFromString(serialized) || request.has_source()) {
+    return Fail(kInvalidArgument, "the handle socket takes an AcquireRequest with a name.");
+  }
+  ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(request));
+  command.terms.lifeline = lifeline;
+  command.may_wait = false;  // This thread must stay free to notice the client's death.
+  ASSIGN_OR_RETURN(const Grant grant, catalog_.Acquire(command));
+
+  constexpr size_t kRoom = kMaxPacketSize - 32;  // The rest is for the HandleResponse around it.
+  Reply reply{.acquired = ToAcquireResponse(grant, path_, kRoom).SerializeAsString()};
+  if (reply.acquired.size() > kRoom) {
+    catalog_.replicas().Release(grant.id);
+    return Fail(kInvalidArgument, "the replica has too many segments for a packet. Use the RPC.");
+  }
+  if (grant.placement.kind != HandleKind::kCudaIpc) {
+    ASSIGN_OR_RETURN(reply.segment,
+                     catalog_.replicas().Redeem({grant.segments[0].handle}, lifeline));
+  }
+  return reply;
 }
 
 }  // namespace resident::server

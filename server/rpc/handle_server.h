@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "common/fd.h"
-#include "server/catalog/replicas.h"
+#include "server/catalog/catalog.h"
 
 namespace resident::server {
 
@@ -18,17 +18,25 @@ namespace resident::server {
 // client leaves is freed at once, and a driver that is slow to free it delays nobody else.
 class HandleServer {
  public:
-  static Result<std::unique_ptr<HandleServer>> Start(Replicas& replicas, const std::string& path);
+  static Result<std::unique_ptr<HandleServer>> Start(Catalog& catalog, const std::string& path);
 
-  HandleServer(Replicas& replicas, Fd listener);
+  HandleServer(Catalog& catalog, std::string path, Fd listener);
   ~HandleServer();
 
  private:
+  struct Reply {
+    std::shared_ptr<const Segment> segment;  // Whose descriptor to pass, if any.
+    std::string acquired;
+  };
+
   void Accept(const std::stop_token& stop);
   Status Converse(int connection);
   Status Answer(int connection, const LifelineId& lifeline, const std::string& packet);
+  Result<Reply> Redeem(const Ticket& ticket, const LifelineId& lifeline);
+  Result<Reply> Acquire(const std::string& serialized, const LifelineId& lifeline);
 
-  Replicas& replicas_;
+  Catalog& catalog_;
+  const std::string path_;
   const Fd listener_;
   std::mutex mutex_;
   std::condition_variable closed_;

@@ -32,6 +32,10 @@ struct TensorToken {
   size_t entry = 0;
 };
 
+std::string TokenAt(const Version& version, size_t entry) {
+  return Cat(version.number, ":", entry);
+}
+
 Result<TensorToken> TokenOf(const v1::ListTensorsRequest& request) {
   TensorToken token{.version = request.version()};
   if (request.page_token().empty()) return token;
@@ -50,7 +54,7 @@ v1::ListTensorsResponse TensorPage(const Version& version, size_t first, size_t 
   Room room(page_size);
   for (size_t entry = first; entry < layout.tensors.size() + layout.metadata.size(); ++entry) {
     if (room.full()) {
-      page.set_next_page_token(Cat(version.number, ":", entry));
+      page.set_next_page_token(TokenAt(version, entry));
       break;
     }
     if (entry < layout.tensors.size()) {
@@ -95,8 +99,10 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
   return TensorPage(*version, token.entry, request.page_size());
 }
 
-v1::AcquireResponse ToAcquireResponse(const Grant& grant) {
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const std::string& handle_socket,
+                                      size_t limit) {
   v1::AcquireResponse response;
+  response.set_handle_socket(handle_socket);
   *response.mutable_lease() = ToMessage(grant);
   for (const auto& [handle, size] : grant.segments) {
     v1::Segment& segment = *response.add_segments();
@@ -106,6 +112,10 @@ v1::AcquireResponse ToAcquireResponse(const Grant& grant) {
   }
   response.set_size(grant.version->content->layout().size);
   v1::ListTensorsResponse page = TensorPage(*grant.version, 0, 0);
+  if (response.ByteSizeLong() + page.ByteSizeLong() > limit) {
+    page.Clear();
+    page.set_next_page_token(TokenAt(*grant.version, 0));
+  }
   response.mutable_tensors()->Swap(page.mutable_tensors());
   response.mutable_metadata()->swap(*page.mutable_metadata());
   response.set_next_page_token(page.next_page_token());

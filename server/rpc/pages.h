@@ -11,7 +11,9 @@ v1::ListDatasetsResponse ListDatasets(Catalog& catalog, const v1::ListDatasetsRe
 Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
                                             const v1::ListTensorsRequest& request);
 
-// The lease, its segments, and the first page of its tensors.
-v1::AcquireResponse ToAcquireResponse(const Grant& grant);
+// The lease, its segments, and the first page of its tensors. That page is left empty if the
+// response would otherwise be larger than `limit` bytes.
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const std::string& handle_socket,
+                                      size_t limit = SIZE_MAX);
 
 }  // namespace resident::server

@@ -29,8 +29,8 @@ def seconds_of(step):
 
 
 def acquire(machine, server):
-    print("Medians in ms. The cut is that of paired against copy.")
-    print(f"{'MiB':>6}{'copy':>9}{'paired':>9}{'cut':>9}{'repeated':>10}{'first':>8}")
+    print("Medians in ms. Each cut is that of the column before it, against copy.")
+    print(f"{'MiB':>6}{'copy':>9}{'paired':>9}{'cut':>9}{'repeated':>10}{'cut':>9}{'first':>8}")
     for size in (256 * MIB, 512 * MIB, GIB):
         path = random_file(machine, size)
         server.register("data", path)
@@ -44,7 +44,7 @@ def acquire(machine, server):
         )
         print(
             f"{size // MIB:6}{copy:9.1f}{paired:9.3f}{1 - paired / copy:9.2%}"
-            f"{repeated:10.3f}{first:8.3f}"
+            f"{repeated:10.3f}{1 - repeated / copy:9.2%}{first:8.3f}"
         )
 
 
@@ -90,9 +90,9 @@ def footprint(machine, server):
     at_rest = server.used_memory()
 
     delays = []
-    for _ in range(21):
+    for _ in range(9):
         reader = Reader(machine)
-        reader("data = resident.open('data'); cuda_driver.use_device(0)")
+        reader("view = resident.open('data').torch()['data']; view[:9].sum().item()")
         start = time.perf_counter()
         reader.process.kill()
         wait_until(
@@ -102,7 +102,7 @@ def footprint(machine, server):
         delays.append((time.perf_counter() - start) * 1000)
         reader.process.wait()
     print(
-        f"From SIGKILL to the lease's end: median {median(delays):.1f} ms, most {max(delays):.1f} ms"
+        f"From a torch reader's SIGKILL to its lease's end: median {median(delays):.1f} ms, most {max(delays):.1f} ms"
     )
 
     server.stop()

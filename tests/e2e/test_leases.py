@@ -3,6 +3,7 @@
 import os
 import signal
 
+import handles_pb2
 import pytest
 import residency_pb2 as pb
 from harness import PATIENCE, Lifeline, Reader, RemoteError, together, wait_until
@@ -182,6 +183,36 @@ def test_a_ticket_is_good_once_and_only_while_its_lease_lasts(machine, server, b
             lifeline.redeem(reply.segments[1].handle)
         with pytest.raises(RemoteError, match="INVALID_ARGUMENT"):
             lifeline.exchange(b"\xff" * 5000)
+
+
+def test_a_resident_replica_is_one_exchange_on_the_handle_socket(machine, server, blob):
+    def shortcut(**fields):
+        acquire = pb.AcquireRequest(**fields).SerializeToString()
+        return handles_pb2.HandleRequest(acquire=acquire).SerializeToString()
+
+    server.register("lazy", machine.write("lazy", b"x"), lazy=True)
+    with Lifeline(machine) as lifeline:
+        os.close(lifeline.exchange(shortcut(name="blob")))
+        with pytest.raises(RemoteError, match="REPLICA_ABSENT"):
+            lifeline.exchange(shortcut(name="lazy"))
+        with pytest.raises(RemoteError, match="INVALID_ARGUMENT"):
+            lifeline.exchange(shortcut(source={"path": blob.path}))
+        assert (server.status().lease_count, server.status().load_count) == (1, 1)
+    server.await_leases(0)
+
+
+def test_a_late_answer_is_skipped_and_its_lease_released(machine, server, blob, reader):
+    server.register("other", machine.write("other.bin", b"x"))
+    reader("kept = resident.open('blob', device='cpu')")
+    server.process.send_signal(signal.SIGSTOP)
+    os.waitpid(server.process.pid, os.WUNTRACED)
+    try:
+        with pytest.raises(RemoteError, match="TimeoutError"):
+            reader("resident.open('blob', device='cpu', timeout=0.05)")
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+    assert reader("bytes_of(resident.open('other')['data']).decode()") == "x"
+    assert server.status().lease_count == 1
 
 
 def test_a_lease_expires_by_itself(server, blob):

@@ -126,7 +126,8 @@ class Server:
         backend = "cuda" if machine.has_gpu else "host"
         self.process = machine.start(
             [HOME / "bin/residentd", f"--backend={backend}", *flags],
-            {"ASAN_OPTIONS": "detect_leaks=1"} | (environment or {}),
+            {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=1"}
+            | (environment or {}),
         )
         wait_until(self._is_ready)
         self.channel = grpc.insecure_channel(f"unix:{machine.socket}")
@@ -184,14 +185,14 @@ class Lifeline(contextlib.closing):
         except OSError:
             self.socket.close()
             raise
-        self.id = handles_pb2.Greeting.FromString(self.socket.recv(4096)).lifeline
+        self.id = handles_pb2.Greeting.FromString(self.socket.recv(1 << 16)).lifeline
 
     def __enter__(self):
         return self
 
     def exchange(self, packet):
         self.socket.send(packet)
-        answer, descriptors, _, _ = socket.recv_fds(self.socket, 4096, 1)
+        answer, descriptors, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
         error = handles_pb2.HandleResponse.FromString(answer).error
         if error.code:
             raise RemoteError(f"{error.code} {error.reason}: {error.message}")
