@@ -1,3 +1,5 @@
+"""The BUILD file of @env, which env.bzl fills in."""
+
 load("@bazel_tools//tools/cpp:unix_cc_toolchain_config.bzl", "cc_toolchain_config")
 load("@bazel_tools//tools/python:toolchain.bzl", "py_runtime_pair")
 

@@ -73,7 +73,7 @@ Status Dataset::Map(Session& session, const Target& target,
   const auto segments = Repeated(resident_v1_AcquireResponse_segments, response);
   info_.ordinal = target.gpu ? target.gpu->ordinal : -1;
   info_.handle_kind = resident_v1_Segment_handle_kind(segments.front());
-  if (info_.handle_kind == RESIDENT_HANDLE_CUDA_IPC) {
+  if (target.gpu && info_.handle_kind == RESIDENT_HANDLE_CUDA_IPC) {
     ASSIGN_OR_RETURN(mapping_,
                      OpenIpc(*target.gpu, View(resident_v1_Segment_handle(segments.front()))));
     return {};

@@ -38,7 +38,10 @@ std::string ByteSize(uint64_t bytes) {
   constexpr std::array kUnits = {" KiB", " MiB", " GiB", " TiB", " PiB", " EiB"};
   size_t unit = 0;
   double size = static_cast<double>(bytes) / 1024;
-  for (; size >= 1023.95; size /= 1024) ++unit;
+  while (size >= 1023.95) {
+    size /= 1024;
+    ++unit;
+  }
   const auto tenths = (static_cast<int>(size * 20) + 1) / 2;
   return Cat(tenths / 10, ".", tenths % 10, kUnits[unit]);
 }

@@ -130,7 +130,7 @@ struct Export {
     Delete(static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsule<Managed>)));
   }
 
-  Managed managed{};
+  Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set before use.
   PyObject* lease = nullptr;
   std::array<int64_t, 2> packed{};  // The shape and stride of a tensor that is exported as bytes.
 };
@@ -195,4 +195,5 @@ PyModuleDef definition = {
 
 }  // namespace
 
+// NOLINTNEXTLINE(bugprone-reserved-identifier): Python derives it from the module's name.
 PyMODINIT_FUNC PyInit__native() { return PyModule_Create(&definition); }

@@ -23,7 +23,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(const std::string& name,
                                                      DatasetOptions options) {
   Entry entry;  // Ends up as the old one, whose replicas are freed once the lock is gone.
   const std::scoped_lock changing(change_mutex_);
-  const std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
+  std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
   Dataset dataset = old ? *old : Dataset();
   dataset.sighting = sighting;
   if (!old || !options.automatic) dataset.options = options;

@@ -60,10 +60,9 @@ class LiteralReader {
     if (!Take("(")) return std::nullopt;
     std::vector<int64_t> values;
     while (!Take(")")) {
-      const char* end = text_.data() + text_.size();
-      const auto [next, error] = std::from_chars(text_.data(), end, values.emplace_back());
+      const auto [next, error] = std::from_chars(text_.begin(), text_.end(), values.emplace_back());
       if (error != std::errc()) return std::nullopt;
-      text_ = {next, end};
+      text_ = {next, text_.end()};
       Take("L");  // Python 2.
       Take(",");
     }

@@ -1,4 +1,4 @@
-"""The benchmarks of docs/benchmarks.md. Each starts a server of its own, with default flags."""
+"""The benchmarks of docs/benchmarks.md. Each starts a server of its own."""
 
 import argparse
 import contextlib
@@ -6,6 +6,7 @@ import os
 
 import models
 import speed
+
 from harness import Machine, Server
 
 BENCHMARKS = {
@@ -31,7 +32,7 @@ def main():
 
     for name in chosen:
         with contextlib.closing(Machine("gpu")) as machine:
-            server = Server(machine)
+            server = Server(machine, "--context-timeout=3s")  # To come to rest sooner.
             model = server.status().devices[0].model
             print(f"\n== {name}: {model}, {len(os.sched_getaffinity(0))} cores ==")
             if name in BENCHMARKS:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from statistics import median
 
 import numpy
+
 from harness import HOME, MIB, Reader, wait_until
 
 GIB = 1024 * MIB
@@ -102,7 +103,8 @@ def footprint(machine, server):
         delays.append((time.perf_counter() - start) * 1000)
         reader.process.wait()
     print(
-        f"From a torch reader's SIGKILL to its lease's end: median {median(delays):.1f} ms, most {max(delays):.1f} ms"
+        f"From a torch reader's SIGKILL to its lease's end: "
+        f"median {median(delays):.1f} ms, most {max(delays):.1f} ms"
     )
 
     server.stop()

@@ -5,6 +5,7 @@ import random
 from typing import NamedTuple
 
 import pytest
+
 from harness import MIB, Machine, Reader, Server
 
 

@@ -6,8 +6,9 @@ import pty
 
 import numpy
 import pytest
-from harness import wait_until
 from safetensors.numpy import save
+
+from harness import wait_until
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The right GPU, whatever each process calls it."""
 
 import pytest
+
 from harness import Reader, RemoteError
 
 two_gpus = pytest.mark.backends("stand-in")

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy
 import pytest
 import residency_pb2 as pb
+
 from harness import MIB, RemoteError, wait_until
 
 stand_in = pytest.mark.backends("stand-in")

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import numpy
 import pytest
-from harness import RemoteError
 from safetensors.numpy import load_file, save_file
+
+from harness import RemoteError
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", "c8"]
 SHAPES = [(), (0,), (3, 0, 2), (1,), (5, 7), (2, 3, 4)]

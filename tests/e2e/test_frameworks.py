@@ -1,6 +1,7 @@
 """Zero-copy views in torch, CuPy and JAX, and what real kernels do with them."""
 
 import pytest
+
 from harness import Reader, RemoteError
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]

@@ -6,6 +6,7 @@ import signal
 import handles_pb2
 import pytest
 import residency_pb2 as pb
+
 from harness import PATIENCE, Lifeline, Reader, RemoteError, together, wait_until
 
 cuda = pytest.mark.backends("stand-in", "gpu")

@@ -4,6 +4,7 @@ import shutil
 
 import numpy
 import pytest
+
 from harness import HOME
 
 EXAMPLES = HOME / "examples"

@@ -2,6 +2,7 @@
 
 import numpy
 import pytest
+
 from harness import RemoteError
 
 ARRAY = numpy.arange(6, dtype="f4").reshape(2, 3).T

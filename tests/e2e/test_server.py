@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import residency_pb2 as pb
+
 from harness import PATIENCE, Reader, RemoteError, together, wait_until
 
 UNSET = {"RESIDENT_SOCKET": None}

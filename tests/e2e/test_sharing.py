@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import residency_pb2 as pb
+
 from harness import MIB, Lifeline, Reader, RemoteError, together, wait_until
 
 cuda = pytest.mark.backends("stand-in", "gpu")

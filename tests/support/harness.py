@@ -13,11 +13,12 @@ import textwrap
 import time
 from pathlib import Path
 
-import cuda_driver
 import grpc
 import handles_pb2
 import residency_pb2 as pb
 import residency_pb2_grpc
+
+import cuda_driver
 
 HOME = Path(__file__).absolute().parents[2]  # The unpacked archive.
 MIB = 1 << 20

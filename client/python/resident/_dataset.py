@@ -11,8 +11,8 @@ from resident._tensor import Tensor, device_name
 if TYPE_CHECKING:
     import cupy
     import jax
-    import numpy
     import torch
+    from numpy.typing import NDArray
 
 
 class Dataset(Mapping[str, Tensor]):
@@ -52,7 +52,7 @@ class Dataset(Mapping[str, Tensor]):
         """Views of every tensor. See `Tensor.jax`."""
         return {name: tensor.jax() for name, tensor in self._open().items()}
 
-    def numpy(self) -> dict[str, numpy.ndarray[Any, Any]]:
+    def numpy(self) -> dict[str, NDArray[Any]]:
         """Views of every tensor. See `Tensor.numpy`."""
         return {name: tensor.numpy() for name, tensor in self._open().items()}
 

@@ -11,8 +11,8 @@ from resident._dtypes import BYTES, DTYPES
 if TYPE_CHECKING:
     import cupy
     import jax
-    import numpy
     import torch
+    from numpy.typing import NDArray
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
 
@@ -71,7 +71,7 @@ class Tensor:
         with jax.enable_x64(True):
             return jax.dlpack.from_dlpack(self)
 
-    def numpy(self) -> numpy.ndarray[Any, Any]:
+    def numpy(self) -> NDArray[Any]:
         """A view of the same memory, which must be the host's. BF16 and F8 need ml_dtypes."""
         if self._ordinal >= 0:
             raise TypeError(
@@ -119,7 +119,7 @@ class Tensor:
             raise AttributeError("__cuda_array_interface__ is for tensors on a GPU")
         return self._interface() | {"data": (self.address if self.nbytes else 0, True)}
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> numpy.ndarray[Any, Any]:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         # Without this, numpy would wrap a GPU tensor in an array of one object.
         return self.numpy().__array__(dtype, copy=copy)
 
