@@ -89,7 +89,10 @@ cc_module(
 
 cc_module(
     name = "catalog",
-    visibility = ["//server:__subpackages__"],
+    visibility = [
+        "//server:__pkg__",
+        "//server/rpc:__pkg__",
+    ],
     deps = [
         ":devices",
         ":names",

@@ -4,7 +4,11 @@ package(default_visibility = ["//server/loader:__pkg__"])
 
 cc_module(
     name = "layout",
-    visibility = ["//server:__subpackages__"],
+    visibility = [
+        "//server/catalog:__pkg__",
+        "//server/loader:__pkg__",
+        "//server/memory:__pkg__",
+    ],
 )
 
 cc_module(
@@ -28,7 +32,10 @@ cc_module(
 
 cc_module(
     name = "format",
-    visibility = ["//server:__subpackages__"],
+    visibility = [
+        "//server/catalog:__pkg__",
+        "//server/loader:__pkg__",
+    ],
     deps = [
         ":header",
         ":npy",

@@ -1,6 +1,10 @@
 load("//bazel:cc.bzl", "cc_module")
 
-package(default_visibility = ["//server:__subpackages__"])
+package(default_visibility = [
+    "//server:__pkg__",
+    "//server/catalog:__pkg__",
+    "//server/loader:__pkg__",
+])
 
 cc_module(
     name = "device",

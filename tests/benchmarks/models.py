@@ -37,7 +37,8 @@ def share(machine, server, path):
     status = server.status()
     print(
         f"{len(files)} file(s), {readers[0]('data.nbytes') / MIB:,.1f} MiB: "
-        f"{status.load_count} load, {status.lease_count} readers, all with views after {seconds:.2f} s"
+        f"{status.load_count} load, {status.lease_count} readers, "
+        f"all with views after {seconds:.2f} s"
     )
     print(f"The driver's count of used memory grew by {grown / MIB:,.1f} MiB")
     print(f"Tensors equal to those of safetensors, by process: {checked}")
