@@ -76,7 +76,6 @@ cc_module(
         ":api",
         ":client",
         ":target",
-        "//common:id",
     ],
 )
 
@@ -85,6 +84,7 @@ cc_module(
     deps = [
         ":mapping",
         ":requests",
+        "//common:id",
     ],
 )
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "client/requests.h"
-#include "common/id.h"
 
 namespace resident::client {
 namespace {
@@ -30,28 +29,36 @@ std::vector<int64_t> RowMajorStrides(std::span<const int64_t> shape) {
 Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_view source,
                                                   const resident_acquire_options& options) {
   const Deadline deadline = DeadlineAfter(options.timeout_ms);
-  const std::string request_id = RandomToken();
   return client.Retry(
       [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
         std::unique_ptr<Dataset> dataset(new Dataset);
-        Arena& arena = dataset->arena_;
-        ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
-        ASSIGN_OR_RETURN(auto* request,
-                         NewAcquireRequest(arena, *session, source, target, options, deadline));
-        resident_v1_AcquireRequest_set_request_id(request, arena.Copy(request_id));
-        ASSIGN_OR_RETURN(Session::Acquired acquired, session->Acquire(request, deadline));
-        ASSIGN_OR_RETURN(const auto* response,
-                         arena.Parse(resident_v1_AcquireResponse_parse, acquired.response));
-
-        const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
-        dataset->lease_ = {std::string(View(resident_v1_Lease_id(lease))),
-                           [session](const std::string& id) { session->Release(id); }};
-        std::vector<ProcessFd> descriptors;
-        if (acquired.descriptor) descriptors.push_back(*std::move(acquired.descriptor));
-        RETURN_IF_ERROR(dataset->Map(*session, target, response, std::move(descriptors), deadline));
-        RETURN_IF_ERROR(dataset->Describe(*session, response, deadline));
-        return dataset;
+        const Status opened = dataset->Open(session, source, options, deadline);
+        if (opened) return dataset;
+        dataset->timed_out_ = opened.error().Is(kDeadlineExceeded);
+        return Failure(opened.error());
       });
+}
+
+Dataset::~Dataset() {
+  mapping_ = {};
+  if (session_) session_->Abandon(request_id_, /*wait=*/!timed_out_);
+}
+
+Status Dataset::Open(const std::shared_ptr<Session>& session, std::string_view source,
+                     const resident_acquire_options& options, Deadline deadline) {
+  ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
+  ASSIGN_OR_RETURN(auto* request,
+                   NewAcquireRequest(arena_, *session, source, target, options, deadline));
+  resident_v1_AcquireRequest_set_request_id(request, arena_.Copy(request_id_));
+
+  session_ = session;  // From here on there may be a lease, even if no reply says so.
+  ASSIGN_OR_RETURN(Session::Acquired acquired, session->Acquire(request, deadline));
+  ASSIGN_OR_RETURN(const auto* response,
+                   arena_.Parse(resident_v1_AcquireResponse_parse, acquired.response));
+  std::vector<ProcessFd> descriptors;
+  if (acquired.descriptor) descriptors.push_back(*std::move(acquired.descriptor));
+  RETURN_IF_ERROR(Map(target, response, std::move(descriptors), deadline));
+  return Describe(response, deadline);
 }
 
 const resident_tensor* Dataset::tensor(size_t index) const {
@@ -67,9 +74,8 @@ const resident_metadata* Dataset::metadata(size_t index) const {
   return index < metadata_.size() ? &metadata_[index] : nullptr;
 }
 
-Status Dataset::Map(Session& session, const Target& target,
-                    const resident_v1_AcquireResponse* response, std::vector<ProcessFd> descriptors,
-                    Deadline deadline) {
+Status Dataset::Map(const Target& target, const resident_v1_AcquireResponse* response,
+                    std::vector<ProcessFd> descriptors, Deadline deadline) {
   const auto segments = Repeated(resident_v1_AcquireResponse_segments, response);
   info_.ordinal = target.gpu ? target.gpu->ordinal : -1;
   info_.handle_kind = resident_v1_Segment_handle_kind(segments.front());
@@ -82,7 +88,10 @@ Status Dataset::Map(Session& session, const Target& target,
   for (size_t i = 0; i < segments.size(); ++i) {
     if (i == descriptors.size()) {
       ASSIGN_OR_RETURN(descriptors.emplace_back(),
-                       session.Redeem(View(resident_v1_Segment_handle(segments[i])), deadline));
+                       session_->Redeem(View(resident_v1_Segment_handle(segments[i])), deadline));
+    }
+    if (descriptors[i].get() < 0) {
+      return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
     }
     redeemed.push_back({descriptors[i].get(), resident_v1_Segment_size(segments[i])});
   }
@@ -90,29 +99,28 @@ Status Dataset::Map(Session& session, const Target& target,
   return {};
 }
 
-Status Dataset::Describe(Session& session, const resident_v1_AcquireResponse* response,
-                         Deadline deadline) {
+Status Dataset::Describe(const resident_v1_AcquireResponse* response, Deadline deadline) {
   const auto add_page = [this](const auto* page, auto get_tensors, auto next_entry) {
     for (const resident_v1_Tensor* tensor : Repeated(get_tensors, page)) AddTensor(tensor);
     upb_StringView key;
     upb_StringView value;
     for (size_t at = kUpb_Map_Begin; next_entry(page, &key, &value, &at);) AddMetadata(key, value);
   };
+  const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
   add_page(response, resident_v1_AcquireResponse_tensors,
            resident_v1_AcquireResponse_metadata_next);
   for (auto token = resident_v1_AcquireResponse_next_page_token(response); token.size > 0;) {
     auto* request = arena_.New(resident_v1_ListTensorsRequest_new);
-    resident_v1_ListTensorsRequest_set_lease_id(request, arena_.Copy(lease_.get()));
+    resident_v1_ListTensorsRequest_set_lease_id(request, resident_v1_Lease_id(lease));
     resident_v1_ListTensorsRequest_set_page_token(request, token);
     const auto bytes = arena_.Serialize(resident_v1_ListTensorsRequest_serialize, request);
-    ASSIGN_OR_RETURN(const std::string reply, session.Call("ListTensors", bytes, deadline));
+    ASSIGN_OR_RETURN(const std::string reply, session_->Call("ListTensors", bytes, deadline));
     ASSIGN_OR_RETURN(const auto* page, arena_.Parse(resident_v1_ListTensorsResponse_parse, reply));
     add_page(page, resident_v1_ListTensorsResponse_tensors,
              resident_v1_ListTensorsResponse_metadata_next);
     token = resident_v1_ListTensorsResponse_next_page_token(page);
   }
 
-  const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
   info_.name = arena_.Copy(View(resident_v1_Lease_name(lease))).data;
   info_.version = resident_v1_Lease_version(lease);
   info_.device = arena_.Copy(View(resident_v1_Lease_device(lease))).data;

@@ -8,6 +8,7 @@
 #include "client/arena.h"
 #include "client/client.h"
 #include "client/mapping.h"
+#include "common/id.h"
 #include "resident.h"
 
 namespace resident::client {
@@ -19,6 +20,8 @@ class Dataset {
   static Result<std::unique_ptr<Dataset>> Acquire(Client& client, std::string_view source,
                                                   const resident_acquire_options& options);
 
+  ~Dataset();
+
   const resident_dataset_info& info() const { return info_; }
 
   // Null if there is none.
@@ -29,14 +32,19 @@ class Dataset {
  private:
   Dataset() = default;
 
+  Status Open(const std::shared_ptr<Session>& session, std::string_view source,
+              const resident_acquire_options& options, Deadline deadline);
+
   // `descriptors` are those of the first segments, which need no redeeming.
-  Status Map(Session& session, const Target& target, const resident_v1_AcquireResponse* response,
+  Status Map(const Target& target, const resident_v1_AcquireResponse* response,
              std::vector<ProcessFd> descriptors, Deadline deadline);
-  Status Describe(Session& session, const resident_v1_AcquireResponse* response, Deadline deadline);
+  Status Describe(const resident_v1_AcquireResponse* response, Deadline deadline);
   void AddTensor(const resident_v1_Tensor* message);
   void AddMetadata(upb_StringView key, upb_StringView value);
 
-  Owned<std::string> lease_;
+  const std::string request_id_ = RandomToken();
+  std::shared_ptr<Session> session_;
+  bool timed_out_ = false;
   Mapping mapping_;
 
   Arena arena_;  // What the structs below point to.

@@ -34,7 +34,7 @@ class ProcessFd {
   // Takes what `open` returns, with no fork in between. `open` must not block.
   static Result<ProcessFd> Open(const std::function<Result<Fd>()>& open);
 
-  int get() const { return fd_->get(); }
+  int get() const { return fd_ ? fd_->get() : -1; }
 
  private:
   struct Close {

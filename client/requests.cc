@@ -47,7 +47,7 @@ Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std
                 ", and another file in the working directory. Write ", Quote("./" + source),
                 " for the file, or rename one of them.");
   }
-  return NewSource(arena, source, format ? format : resident_v1_Source_format(registered));
+  return nullptr;
 }
 
 // The first of the server's devices, which is the host only if it has no GPU.

@@ -35,6 +35,10 @@ Result<std::string> Greet(int handles, const SocketPath& socket) {
   return std::string(View(resident_v1_Greeting_lifeline(greeting)));
 }
 
+Status Send(Arena& arena, int handles, const resident_v1_HandleRequest* request) {
+  return SendPacket(handles, arena.Serialize(resident_v1_HandleRequest_serialize, request));
+}
+
 struct Answer {
   const resident_v1_HandleResponse* response = nullptr;
   std::optional<ProcessFd> passed;
@@ -45,7 +49,7 @@ Result<Answer> Receive(Arena& arena, int handles, Deadline deadline) {
   const auto no_fork = LockProcess();
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(handles));
   Answer answer;
-  if (packet.passed) answer.passed.emplace(std::move(packet.passed));
+  if (packet.passed || packet.dropped) answer.passed.emplace(std::move(packet.passed));
   ASSIGN_OR_RETURN(answer.response, arena.Parse(resident_v1_HandleResponse_parse, packet.bytes));
   return answer;
 }
@@ -116,43 +120,45 @@ Result<ProcessFd> Session::Redeem(std::string_view ticket, Deadline deadline) {
   auto* request = arena.New(resident_v1_HandleRequest_new);
   resident_v1_HandleRequest_set_redeem(request, redeem);
   ASSIGN_OR_RETURN(Acquired redeemed, Exchange(arena, request, deadline));
-  if (redeemed.descriptor) return *std::move(redeemed.descriptor);
-  return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
+  return std::move(redeemed.descriptor).value_or(ProcessFd());
 }
 
-void Session::Release(std::string_view lease_id) noexcept try {
+void Session::Abandon(std::string_view request_id, bool wait) noexcept try {
   if (!alive()) return;
   Arena arena;
-  auto* request = arena.New(resident_v1_ReleaseRequest_new);
-  resident_v1_ReleaseRequest_set_lease_id(request, arena.Copy(lease_id));
-  std::ignore = Call("Release", arena.Serialize(resident_v1_ReleaseRequest_serialize, request),
-                     DeadlineIn(kReleaseTimeout));
+  auto* abandon = arena.New(resident_v1_Abandon_new);
+  resident_v1_Abandon_set_request_id(abandon, arena.Copy(request_id));
+  auto* request = arena.New(resident_v1_HandleRequest_new);
+  resident_v1_HandleRequest_set_abandon(request, abandon);
+  if (wait && Exchange(arena, request, DeadlineIn(kReleaseTimeout))) return;
+  resident_v1_Abandon_set_silent(abandon, true);
+  std::ignore = Send(arena, handles_.get(), request);
 } catch (const std::bad_alloc&) {
-  return;
+  return;  // The lease ends with the session.
 }
 
 Result<Session::Acquired> Session::Exchange(Arena& arena, resident_v1_HandleRequest* request,
                                             Deadline deadline) {
-  const std::scoped_lock one_at_a_time(exchange_mutex_);
-  resident_v1_HandleRequest_set_id(request, ++exchanges_);
-  RETURN_IF_ERROR(
-      SendPacket(handles_.get(), arena.Serialize(resident_v1_HandleRequest_serialize, request)));
-  for (;;) {
-    ASSIGN_OR_RETURN(Answer answer, Receive(arena, handles_.get(), deadline));
-    const std::string_view acquired = View(resident_v1_HandleResponse_acquired(answer.response));
-    if (resident_v1_HandleResponse_id(answer.response) != exchanges_) {
-      // It answers a call that timed out, whose lease nobody wants any more.
-      ASSIGN_OR_RETURN(const auto* late, arena.Parse(resident_v1_AcquireResponse_parse, acquired));
-      const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(late);
-      if (lease) Release(View(resident_v1_Lease_id(lease)));
-    } else if (const auto* error = resident_v1_HandleResponse_error(answer.response)) {
-      return Failure(Error{static_cast<Code>(resident_v1_HandleError_code(error)),
-                           std::string(View(resident_v1_HandleError_reason(error))),
-                           std::string(View(resident_v1_HandleError_message(error)))});
-    } else {
-      return Acquired{std::string(acquired), std::move(answer.passed)};
-    }
+  std::unique_lock one_at_a_time(exchange_mutex_, std::defer_lock);
+  if (deadline == kNoDeadline) {
+    one_at_a_time.lock();
+  } else if (!one_at_a_time.try_lock_until(deadline)) {
+    return TimedOut();
   }
+  resident_v1_HandleRequest_set_id(request, ++exchanges_);
+  RETURN_IF_ERROR(Send(arena, handles_.get(), request));
+  Answer answer;
+  do {  // Those with other ids answer calls that timed out.
+    ASSIGN_OR_RETURN(answer, Receive(arena, handles_.get(), deadline));
+  } while (resident_v1_HandleResponse_id(answer.response) != exchanges_);
+
+  if (const auto* error = resident_v1_HandleResponse_error(answer.response)) {
+    return Failure(Error{static_cast<Code>(resident_v1_HandleError_code(error)),
+                         std::string(View(resident_v1_HandleError_reason(error))),
+                         std::string(View(resident_v1_HandleError_message(error)))});
+  }
+  return Acquired{std::string(View(resident_v1_HandleResponse_acquired(answer.response))),
+                  std::move(answer.passed)};
 }
 
 Result<std::unique_ptr<Channel>> Session::TakeChannel(Deadline deadline) {

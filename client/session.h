@@ -40,10 +40,12 @@ class Session {
   // Takes the handle socket's shortcut if the replica is resident, and otherwise makes the call.
   Result<Acquired> Acquire(const resident_v1_AcquireRequest* request, Deadline deadline);
 
+  // Here and in Acquired, a descriptor is -1 if this process had no room for it.
   Result<ProcessFd> Redeem(std::string_view ticket, Deadline deadline);
 
-  // A release that fails is made good when the session closes.
-  void Release(std::string_view lease_id) noexcept;
+  // Ends the lease that an Acquire took or may yet take. With `wait` it has ended on return, unless
+  // the server is stuck or gone.
+  void Abandon(std::string_view request_id, bool wait) noexcept;
 
  private:
   Session(SocketPath socket, ProcessFd handles, std::string lifeline)
@@ -56,7 +58,7 @@ class Session {
   const SocketPath socket_;
   const ProcessFd handles_;
   const std::string lifeline_;
-  std::mutex exchange_mutex_;
+  std::timed_mutex exchange_mutex_;
   uint64_t exchanges_ = 0;
   std::vector<std::unique_ptr<Channel>> idle_;  // Under LockProcess.
 };

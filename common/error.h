@@ -20,6 +20,7 @@ enum class Code {
   kPermissionDenied = 7,
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
+  kAborted = 10,
   kInternal = 13,
   kUnavailable = 14,
 };
@@ -52,6 +53,7 @@ inline constexpr Reason kSourceNotFound{Code::kNotFound, "SOURCE_NOT_FOUND"};
 inline constexpr Reason kSourceUnreadable{Code::kFailedPrecondition, "SOURCE_UNREADABLE"};
 inline constexpr Reason kSourceUnsupported{Code::kInvalidArgument, "SOURCE_UNSUPPORTED"};
 inline constexpr Reason kStateFailed{Code::kInternal, "STATE_FAILED"};
+inline constexpr Reason kSuperseded{Code::kAborted, "SUPERSEDED"};
 inline constexpr Reason kSystemFailed{Code::kInternal, "SYSTEM_FAILED"};
 inline constexpr Reason kTensorNotFound{Code::kNotFound, "TENSOR_NOT_FOUND"};
 inline constexpr Reason kTicketNotFound{Code::kNotFound, "TICKET_NOT_FOUND"};

@@ -32,9 +32,7 @@ Status Await(int fd, short events, Deadline deadline) {
     const int ready = poll(&entry, 1, static_cast<int>(std::clamp<long>(left.count(), 0, INT_MAX)));
     if (ready > 0) return {};
     if (ready < 0 && errno != EINTR) return SystemFailure("poll");
-    if (left <= milliseconds(0)) {
-      return Fail(kDeadlineExceeded, "the server did not answer in time");
-    }
+    if (left <= milliseconds(0)) return TimedOut();
   }
 }
 

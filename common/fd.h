@@ -37,6 +37,8 @@ inline Deadline DeadlineIn(std::chrono::steady_clock::duration time) {
   return std::chrono::steady_clock::now() + time;
 }
 
+inline Failure TimedOut() { return Fail(kDeadlineExceeded, "the server did not answer in time"); }
+
 // Whether a socket's peer has closed it. It does not block.
 bool HungUp(int socket);
 

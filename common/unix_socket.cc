@@ -105,6 +105,7 @@ Result<Packet> ReceivePacket(int socket) {
     packet.passed = Fd(passed);
   }
   if (size == 0) return Fail(kServerUnavailable, "the server closed the connection");
+  packet.dropped = (message.msg_flags & MSG_CTRUNC) != 0;
   packet.bytes.assign(buffer.get(), size);
   return packet;
 }

@@ -26,7 +26,8 @@ inline constexpr size_t kMaxPacketSize = 64 << 10;
 
 struct Packet {
   std::string bytes;
-  Fd passed;  // None, unless one came with it.
+  Fd passed;             // None, unless one came with it.
+  bool dropped = false;  // One came, and this process had no room for it.
 };
 
 // Sends a packet with a copy of `passed`, if that is a descriptor.

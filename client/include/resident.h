@@ -48,7 +48,8 @@ void resident_error_free(resident_error* error);
 typedef struct resident_client resident_client;
 
 /* Connects to the server at `socket`. NULL means $RESIDENT_SOCKET or, if that is unset, the user's
- * default server, which is started if it is not running. A client reconnects when it has to. */
+ * default server, which is started if it is not running. A client reconnects when it has to. A
+ * server gets ten seconds to accept a connection, whatever a call's own timeout. */
 resident_error* resident_connect(const char* socket, resident_client** client);
 
 /* Frees the client and sets it to NULL. Datasets that it acquired stay valid. */

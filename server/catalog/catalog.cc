@@ -96,6 +96,7 @@ void Catalog::Tend(const std::stop_token& stop, Duration limit) {
 Result<std::shared_ptr<const Dataset>> Catalog::Admit(const RegisterCommand& command,
                                                       const std::vector<Placement>& placements,
                                                       const Patience& patience) {
+  const Registry::Turn turn = registry_.Begin();
   ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(command.source));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
@@ -110,7 +111,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::Admit(const RegisterCommand& com
     };
     RETURN_IF_ERROR(replicas_.Load({command.name, found.content, placement, load, patience}));
   }
-  return registry_.Put(command.name, found.content, found.sighting, command.options);
+  return registry_.Put(turn, command.name, found.content, found.sighting, command.options);
 }
 
 Result<std::unique_ptr<Memory>> Catalog::Reload(const Dataset& dataset, const Version& version,

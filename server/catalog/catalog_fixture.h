@@ -23,6 +23,7 @@ class FakeGpu final : public Device {
     ++allocations;
     allocations.notify_all();
     held_up.wait(true);
+    if (throws) throw std::bad_alloc();
     if (full) return Fail(kOutOfMemory, "it is full");
     return host_->Allocate(size, kind);
   }
@@ -35,6 +36,7 @@ class FakeGpu final : public Device {
   std::atomic<int> allocations = 0;
   std::atomic<bool> held_up = false;
   std::atomic<bool> full = false;
+  std::atomic<bool> throws = false;
 
  private:
   const DeviceId id_;

@@ -1,5 +1,7 @@
 #include "server/catalog/leases.h"
 
+#include <algorithm>
+
 namespace resident::server {
 
 Lease& Leases::Add(Lease lease) {
@@ -53,6 +55,18 @@ void Leases::Tie(Lease& lease, const LifelineId& lifeline) {
   lease.lifelines.insert(lifeline);
   lease.lapsed = false;
   SetExpiry(lease, std::nullopt);
+}
+
+void Leases::MarkAbandoned(const LifelineId& lifeline, std::string request_id) {
+  constexpr size_t kRemembered = 256;
+  std::vector<std::string>& abandoned = lifelines_.at(lifeline).abandoned;
+  if (abandoned.size() == kRemembered) abandoned.erase(abandoned.begin());
+  abandoned.push_back(std::move(request_id));
+}
+
+bool Leases::IsAbandoned(const LifelineId& lifeline, const std::string& request_id) const {
+  return !request_id.empty() &&
+         std::ranges::contains(lifelines_.at(lifeline).abandoned, request_id);
 }
 
 std::set<LeaseId> Leases::CloseLifeline(const LifelineId& lifeline) {

@@ -73,6 +73,10 @@ class Leases {
   // The lease no longer expires. The lifeline must be open.
   void Tie(Lease& lease, const LifelineId& lifeline);
 
+  // The last few requests that were given up on an open lifeline before they had a lease.
+  void MarkAbandoned(const LifelineId& lifeline, std::string request_id);
+  bool IsAbandoned(const LifelineId& lifeline, const std::string& request_id) const;
+
   // Returns the leases that were tied to it, which the caller must remove.
   std::set<LeaseId> CloseLifeline(const LifelineId& lifeline);
 
@@ -91,6 +95,7 @@ class Leases {
   struct Lifeline {
     OnEnd on_end;
     std::set<LeaseId> leases;
+    std::vector<std::string> abandoned;
   };
 
   std::map<LeaseId, Lease> leases_;

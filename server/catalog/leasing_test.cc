@@ -45,6 +45,26 @@ TEST_F(LeasingTest, AReaderThatLeftDuringTheLoadGetsNoLease) {
   EXPECT_EQ(ReplicaCount(), 2);
 }
 
+TEST_F(LeasingTest, ALoadThatThrowsFailsAndCanBeTriedAgain) {
+  gpu->throws = true;
+  EXPECT_THAT(Outcome(Acquire("m")), FailsWith(kSystemFailed));
+  gpu->throws = false;
+  EXPECT_EQ(BytesOf(Must(Acquire("m"))), "first");
+}
+
+TEST_F(LeasingTest, AbandoningARequestEndsItsLeaseWhicheverComesFirst) {
+  const Replicas::Lifeline mine = replicas().OpenLifeline();
+  const Replicas::Lifeline other = replicas().OpenLifeline();
+  Must(Acquire("m", {.terms = {.lifeline = mine.get(), .request_id = "early"}}));
+  replicas().Abandon("early", other.get());
+  EXPECT_EQ(LeaseCount(), 1);
+  replicas().Abandon("early", mine.get());
+  replicas().Abandon("late", mine.get());
+  EXPECT_THAT(Outcome(Acquire("m", {.terms = {.lifeline = mine.get(), .request_id = "late"}})),
+              FailsWith(kCancelled));
+  EXPECT_EQ(LeaseCount(), 0);
+}
+
 TEST_F(LeasingTest, ALeasedReplicaOutlastsEverything) {
   const Replicas::Lifeline lifeline = replicas().OpenLifeline();
   const Grant grant =
@@ -130,7 +150,8 @@ TEST_F(LeasingTest, RandomCallsAtOnceGiveRightBytesAndLeaveNothing) {
         AcquireCommand command{.terms = {.lifeline = lifeline.get()}};
         switch (random() % 6) {
           case 0:
-            Must(Register("m", paths[which]));
+            EXPECT_THAT(Outcome(Register("m", paths[which])),
+                        testing::AnyOf("OK", FailsWith(kSuperseded)));
             break;
           case 1:
             std::ignore = catalog->Unregister("m");

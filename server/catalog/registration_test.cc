@@ -75,6 +75,17 @@ TEST_F(CatalogTest, AFailedRegisterLeavesAllAsItWas) {
   EXPECT_THAT(Outcome(Acquire("new")), FailsWith(kDatasetNotFound));
 }
 
+TEST_F(CatalogTest, ASlowRegisterDoesNotUndoALaterCall) {
+  gpu->held_up = true;
+  std::jthread slow([&] { EXPECT_THAT(Outcome(Register("m", file)), FailsWith(kSuperseded)); });
+  gpu->allocations.wait(0);
+  Must(Register("m", scratch.Write("next", "other"), {.device = HostId()}));
+  gpu->Resume();
+  slow.join();
+  EXPECT_EQ(ReplicaCount(), 1);
+  EXPECT_EQ(BytesOf(Must(Acquire("m"))), "other");
+}
+
 TEST_F(CatalogTest, AFullDeviceSaysWhoHoldsIt) {
   Must(Register("embeddings", file));
   Must(Acquire("embeddings"));

@@ -17,13 +17,22 @@ void Registry::Restore(const Registration& registration) {
   Exchange(registration.version->name, entry);
 }
 
-Result<std::shared_ptr<const Dataset>> Registry::Put(const std::string& name,
+Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::string& name,
                                                      std::shared_ptr<Content> content,
                                                      const Sighting& sighting,
                                                      DatasetOptions options) {
   Entry entry;  // Ends up as the old one, whose replicas are freed once the lock is gone.
   const std::scoped_lock changing(change_mutex_);
   std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
+  if (!options.automatic) {
+    Turn& latest = changed_in_[name];
+    if (turn < latest) {
+      if (old && old->version->content == content) return old;
+      return Fail(kSuperseded, Quote(name), " was registered again or removed during this load. ",
+                  "Register it once more if this is the source that you want.");
+    }
+    latest = turn;
+  }
   Dataset dataset = old ? *old : Dataset();
   dataset.sighting = sighting;
   if (!old || !options.automatic) dataset.options = options;
@@ -49,6 +58,7 @@ Status Registry::Remove(const std::string& name,
   ASSIGN_OR_RETURN(const std::shared_ptr<const Dataset> dataset, Find(name));
   if (condition && !condition(*dataset)) return {};
   RETURN_IF_ERROR(store_.Remove(name));
+  if (!dataset->options.automatic) changed_in_[name] = Begin();
   Exchange(name, entry);
   return {};
 }

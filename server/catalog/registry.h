@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -30,8 +31,14 @@ class Registry {
   // Takes up a registration that is already stored.
   void Restore(const Registration& registration);
 
-  // Makes `content` the name's current version, under a new number unless it already is.
-  Result<std::shared_ptr<const Dataset>> Put(const std::string& name,
+  // Numbers the calls that change names, in the order in which they began.
+  using Turn = uint64_t;
+  Turn Begin() { return ++last_turn_; }
+
+  // Makes `content` the name's current version, under a new number unless it already is. A slow
+  // call does not undo one with a later turn, except for an automatic name, which the next Acquire
+  // puts right.
+  Result<std::shared_ptr<const Dataset>> Put(Turn turn, const std::string& name,
                                              std::shared_ptr<Content> content,
                                              const Sighting& sighting, DatasetOptions options);
 
@@ -57,6 +64,8 @@ class Registry {
   Store& store_;
   Replicas& replicas_;
   std::mutex change_mutex_;  // Orders changes, and is held while they are stored.
+  std::atomic<Turn> last_turn_ = 0;
+  std::map<std::string, Turn> changed_in_;  // Under change_mutex_.
   mutable std::mutex mutex_;
   std::map<std::string, Entry> entries_;
 };

@@ -47,6 +47,16 @@ Grant GrantOf(const Lease& lease) {
   return grant;
 }
 
+// Others are waiting for the outcome, so there must be one.
+Result<std::unique_ptr<Memory>> RunLoad(const Replicas::LoadFunction& load,
+                                        std::atomic<uint64_t>& progress) {
+  try {
+    return load(progress);
+  } catch (const std::exception& error) {
+    return Fail(kSystemFailed, "the load failed in the server: ", error.what());
+  }
+}
+
 Status CheckEvictable(const Replica& replica, const std::string& name, bool force) {
   const auto refuse = [&](const auto&... why) {
     return Fail(kReplicaInUse, "cannot evict ", Quote(name), " from ",
@@ -147,6 +157,16 @@ Result<Grant> Replicas::Renew(const LeaseId& id, std::optional<Duration> ttl) {
 void Replicas::Release(const LeaseId& id) {
   Lock lock(*this);
   if (leases_.Find(id)) End(lock, id);
+}
+
+void Replicas::Abandon(const std::string& request_id, const LifelineId& lifeline) {
+  Lock lock(*this);
+  const Lease* lease = leases_.FindByRequest(request_id);
+  if (lease && lease->lifelines.contains(lifeline)) {
+    End(lock, lease->id);
+  } else {
+    leases_.MarkAbandoned(lifeline, request_id);
+  }
 }
 
 Result<Replicas::Leased> Replicas::Find(const LeaseId& id) {
@@ -275,7 +295,8 @@ Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order&
     if (!replica) return LoadNew(lock, order);
     RETURN_IF_ERROR(
         WaitUntil(load_ended_, lock.held, order.patience, [&] { return !replica->loading; }));
-    if (replica->failure) return Failure(*replica->failure);
+    // Another name may have another path to the same bytes, and its failure is not this one's.
+    if (replica->failure && replica->name == order.name) return Failure(*replica->failure);
     if (replica->memory) return replica;
   }
 }
@@ -288,7 +309,7 @@ Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& orde
   ++load_count_;
 
   lock.held.unlock();
-  Result<std::unique_ptr<Memory>> memory = order.load(replica->progress);
+  Result<std::unique_ptr<Memory>> memory = RunLoad(order.load, replica->progress);
   lock.held.lock();
 
   replica->loading = false;
@@ -314,6 +335,9 @@ Result<Lease*> Replicas::FindRetried(const std::string& name, const LeaseTerms& 
   if (terms.lifeline && !leases_.IsOpen(*terms.lifeline)) {
     return Fail(kLifelineNotFound, "the lifeline is closed, or belongs to another server. ",
                 "Connect to the handle socket again.");
+  }
+  if (terms.lifeline && leases_.IsAbandoned(*terms.lifeline, terms.request_id)) {
+    return Fail(kCancelled, "the caller has abandoned this request");
   }
   Lease* lease = leases_.FindByRequest(terms.request_id);
   if (lease && lease->version->name != name) {

@@ -100,6 +100,9 @@ class Replicas {
   Result<Grant> Renew(const LeaseId& id, std::optional<Duration> ttl);
   void Release(const LeaseId& id);
 
+  // As resident.v1.Abandon, on an open lifeline.
+  void Abandon(const std::string& request_id, const LifelineId& lifeline);
+
   struct Leased {
     std::shared_ptr<const Version> version;
     std::shared_ptr<const Memory> memory;

@@ -56,6 +56,12 @@ Result<File> OpenFirst(const Source& source) {
   if (!source.path.starts_with('/') || source.path.contains('\0')) {
     return Fail(kInvalidArgument, "a source needs an absolute path, not ", Quote(source.path), ".");
   }
+  const std::string normal = std::filesystem::path(source.path).lexically_normal();
+  for (const char* own : {"/dev/fd/", "/dev/stdin", "/proc/self/", "/proc/thread-self/"}) {
+    if (!normal.starts_with(own)) continue;
+    return Fail(kSourceUnsupported, Quote(source.path),
+                " would be the server's own file, not the caller's. Give the file's real path.");
+  }
   std::error_code unknown;  // Opening it will say why.
   const bool may_be_model =
       source.format == Format::kUnspecified || source.format == Format::kSafetensors;

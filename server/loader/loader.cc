@@ -137,10 +137,15 @@ Result<Digest> Loader::Load(const Inspection& source, Upload& upload, const Dige
   {
     std::vector<std::jthread> helpers;
     while ((helpers.size() + 1) * kBlocksForAHelper < job.blocks() && helpers_.try_acquire()) {
-      helpers.emplace_back([&] {
-        job.Work();
+      try {
+        helpers.emplace_back([&] {
+          job.Work();
+          helpers_.release();
+        });
+      } catch (const std::system_error&) {  // Out of threads, so the load is slower.
         helpers_.release();
-      });
+        break;
+      }
     }
     job.Work();
   }

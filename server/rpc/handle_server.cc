@@ -67,11 +67,17 @@ Status HandleServer::Converse(int connection) {
 Status HandleServer::Answer(int connection, const LifelineId& lifeline, const std::string& packet) {
   v1::HandleRequest request;
   if (!request.ParseFromString(packet)) request.Clear();
-  Result<Reply> reply =
-      request.has_redeem() ? Redeem({request.redeem().ticket()}, lifeline)
-      : request.has_acquire()
-          ? Acquire(request.acquire(), lifeline)
-          : Fail(kInvalidArgument, "the packet is no HandleRequest that this server knows.");
+  Result<Reply> reply;
+  if (request.has_redeem()) {
+    reply = Redeem({request.redeem().ticket()}, lifeline);
+  } else if (request.has_acquire()) {
+    reply = Acquire(request.acquire(), lifeline);
+  } else if (request.has_abandon()) {
+    catalog_.replicas().Abandon(request.abandon().request_id(), lifeline);
+    if (request.abandon().silent()) return {};
+  } else {
+    reply = Fail(kInvalidArgument, "the packet is no HandleRequest that this server knows.");
+  }
   v1::HandleResponse response;
   response.set_id(request.id());
   if (reply) {

@@ -31,6 +31,7 @@ def test_bad_sources_change_nothing(machine, server, blob, reader):
         ): "SOURCE_NOT_FOUND.*no safetensors file",
         machine.directory / "fifo": "SOURCE_UNSUPPORTED.*not a regular file",
         "https://example.com/m.npy": "SOURCE_UNSUPPORTED.*URL",
+        "/dev//fd/3": "SOURCE_UNSUPPORTED.*server's own",
         "relative.npy": "INVALID_ARGUMENT.*absolute",
         machine.write("empty", b""): "SOURCE_MALFORMED.*empty",
         machine.write("cut.npy", array.getvalue()[:-1]): "SOURCE_MALFORMED.*truncated.*927.*928",

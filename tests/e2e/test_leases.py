@@ -216,6 +216,33 @@ def test_a_late_answer_is_skipped_and_its_lease_released(machine, server, blob, 
     assert server.status().lease_count == 1
 
 
+def test_calls_that_time_out_at_any_moment_leave_no_lease(server, blob, reader):
+    timeouts = reader(
+        """
+        kept, timeouts = resident.open('blob', device='cpu'), 0
+        for attempt in range(300):
+            try:
+                resident.open(path, device='cpu', timeout=0.001)
+            except TimeoutError:
+                timeouts += 1
+        timeouts""",
+        path=blob.path,
+    )
+    assert timeouts > 0
+    server.await_leases(1)
+
+
+def test_a_reader_out_of_descriptors_is_told_so_and_can_still_release(server, blob, reader):
+    reader("""
+        import resource
+        kept, released = [resident.open('blob', device='cpu') for _ in range(2)]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, 3))""")
+    with pytest.raises(RemoteError, match="ulimit -n"):
+        reader("resident.open('blob', device='cpu')")
+    reader("released.close()")
+    assert server.status().lease_count == 1
+
+
 def test_a_lease_expires_by_itself(server, blob):
     lease = server.call("Acquire", name="blob").lease
     assert lease.ttl_ms == 60_000

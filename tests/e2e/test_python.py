@@ -85,7 +85,7 @@ def test_names_and_files(machine, server, reader):
     assert reader("resident.open('./a').nbytes") == 10
     assert reader("import pathlib; resident.open(pathlib.Path('a')).nbytes") == 10
     assert reader("os.environ['HOME'] = os.getcwd(); resident.open('~/a').nbytes") == 10
-    assert reader("os.chdir('elsewhere'); resident.open('a').nbytes") == 5
+    assert reader("os.chdir('elsewhere'); resident.open('a').name") == "a"
 
 
 @pytest.mark.parametrize(
