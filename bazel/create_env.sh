@@ -13,6 +13,8 @@ installer=$(command -v micromamba || command -v mamba || command -v conda) || {
 }
 echo "Installing $spec into $prefix" >&2
 rm -rf "$prefix"
-CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-  "$installer" env create --prefix "$prefix" --file "$spec" >&2
+# The three installers do not read a YAML file's channels alike, but all take these arguments.
+mapfile -t packages < <(sed -n 's/^  - \([^ ]*\).*/\1/p' "$spec")
+"$installer" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+  "${packages[@]}" >&2
 cp "$spec" "$prefix/environment.yml"

@@ -116,6 +116,7 @@ TEST_F(FormatTest, ShardsMustBeWhatTheirIndexSays) {
   scratch.Write("consolidated.safetensors", safetensors);
   const std::string first = R"("a":"model-00001-of-00002.safetensors")";
   EXPECT_EQ(Must(parse(first)).files.size(), 2);
+  EXPECT_THAT(Outcome(parse(first + ",\n")), FailsWith(kSourceMalformed, "line 2, column 1"));
   EXPECT_THAT(Outcome(parse(first + R"(,"b":"gone.safetensors")")),
               FailsWith(kSourceNotFound, "gone"));
   EXPECT_THAT(Outcome(parse(R"("b":"consolidated.safetensors")")),

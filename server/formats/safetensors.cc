@@ -30,6 +30,15 @@ Failure Damaged(const File& file, const auto&... problem) {
               ". Download or save it again.");
 }
 
+Result<Json> ParseJson(const std::string& text, const File& file) {
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();  // "[its id] where, and what was expected"
+    return Damaged(file, "its JSON has a ", Printable(cause.substr(cause.find(' ') + 1), 200));
+  }
+}
+
 Result<Tensor> ParseEntry(const std::string& name, const Json& entry, const File& file) {
   const auto sizes = [&](const char* key) {
     return entry.contains(key) && entry[key].is_array() &&
@@ -92,8 +101,7 @@ Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File
 Result<std::map<std::string, std::set<std::string>>> ParseIndex(const File& index) {
   if (index.size() > kMaxHeaderSize) return NotOfFormat(index, "shard index");
   ASSIGN_OR_RETURN(const std::string text, index.ReadString(0, index.size()));
-  const Json json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (json.is_discarded()) return Damaged(index, "it is not JSON in UTF-8");
+  ASSIGN_OR_RETURN(const Json json, ParseJson(text, index));
   if (!json.contains("weight_map") || !json["weight_map"].is_object() ||
       json["weight_map"].empty()) {
     return Damaged(index, "it has no weight_map");
@@ -123,8 +131,7 @@ Result<ParsedFile> ParseSafetensors(File file) {
   const uint64_t data_start = kLengthSize + HeaderLength(start);
   if (data_start > file.size()) return Truncated(file, data_start);
   ASSIGN_OR_RETURN(const std::string text, file.ReadString(kLengthSize, HeaderLength(start)));
-  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) return Damaged(file, "its header is not JSON in UTF-8");
+  ASSIGN_OR_RETURN(const Json header, ParseJson(text, file));
 
   ParsedFile parsed{std::move(file)};
   for (const auto& [name, entry] : header.items()) {
