@@ -34,6 +34,10 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
         std::unique_ptr<Dataset> dataset(new Dataset);
         const Status opened = dataset->Open(session, source, options, deadline);
         if (opened) return dataset;
+        if (opened.error().Is(kDatasetNotFound)) {
+          return Reword(opened.error(), "the working directory has no such file, and ",
+                        opened.error().message);
+        }
         dataset->timed_out_ = opened.error().Is(kDeadlineExceeded);
         return Failure(opened.error());
       });

@@ -47,7 +47,7 @@ Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std
                 ", and another file in the working directory. Write ", Quote("./" + source),
                 " for the file, or rename one of them.");
   }
-  return nullptr;
+  return format ? NewSource(arena, source, format) : nullptr;
 }
 
 // The first of the server's devices, which is the host only if it has no GPU.
@@ -139,6 +139,10 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
   RETURN_IF_ERROR(CheckText("name or path", source));
   ASSIGN_OR_RETURN(auto* files,
                    FilesMeant(arena, session, std::string(source), options.format, deadline));
+  if (!files && options.format) {
+    return Fail(kInvalidArgument, "a format is for a file, and there is none called ",
+                Quote(source), ". A registered name has the format that it was registered with.");
+  }
   auto* reader = arena.New(resident_v1_Reader_new);
   resident_v1_Reader_set_pid(reader, getpid());
   resident_v1_Reader_set_program(reader, arena.Copy(Printable(program_invocation_short_name, 64)));

@@ -58,8 +58,8 @@ Result<Target> Target::Named(std::string_view device) {
   }
   const Result<std::span<const Gpu>> gpus = VisibleGpus();
   if (!gpus) {
-    return Reword(gpus.error(), "cannot use the device ", Quote(device), ": ",
-                  gpus.error().message);
+    return Reword(gpus.error(), "cannot use the device ", Quote(device), ": ", gpus.error().message,
+                  gpus.error().Is(kDeviceNotVisible) ? R"(. Check nvidia-smi, or use "cpu".)" : "");
   }
   if (device == "cuda") return Target{&Current(*gpus)};
 

@@ -46,7 +46,7 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
   AddDuration(app, "--exit-timeout", flags.exit_timeout,
               "Exit when nothing has been resident for this long");
   app.add_option("--max-segment-size", flags.max_segment_size,
-                 "Split replicas into allocations of this size, such as 4GiB. Each takes a reader "
+                 "Split replicas into allocations of this size, 2MiB or more. Each takes a reader "
                  "time to map. Default: one allocation")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->check(CLI::Range(kBlockSize, UINT64_MAX).description(""))

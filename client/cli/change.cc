@@ -21,7 +21,7 @@ std::string Describe(const v1::Dataset& dataset) {
   }
   return Cat(dataset.name(), " version ", dataset.version(), ": ",
              Count(dataset.tensor_count(), "tensor"), ", ", ByteSize(dataset.size()), ", ",
-             places.empty() ? "not loaded yet" : places);
+             places.empty() ? "not loaded yet" : places, dataset.pinned() ? ", pinned" : "");
 }
 
 }  // namespace

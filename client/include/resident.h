@@ -84,7 +84,8 @@ typedef struct resident_register_options {
 } resident_register_options;
 
 /* Names the file or model directory `path`, and loads it. Repeating the call changes nothing, and a
- * changed file becomes a new version. `version` may be NULL. */
+ * changed file becomes a new version. The options replace the earlier ones.
+ * `version` may be NULL. */
 resident_error* resident_register(resident_client* client, const char* name, const char* path,
                                   const resident_register_options* options, uint64_t* version);
 

@@ -66,9 +66,10 @@ Status CheckEvictable(const Replica& replica, const std::string& name, bool forc
   for (const Lease* lease : replica.leases) {
     if (lease->lapsed) continue;
     const auto& [pid, program] = lease->reader;
-    return refuse("it has ", Count(replica.leases.size(), "reader"),
-                  pid ? Cat(", such as ", Quote(program), " (pid ", pid, ")") : "",
-                  ". Stop them first.");
+    return refuse(
+        "it has ", Count(replica.leases.size(), "reader"),
+        pid ? Cat(", such as ", Quote(program), " (pid ", pid, ")") : "",
+        lease->expiry ? ". Release that lease, or wait until it expires." : ". Stop them first.");
   }
   if (!replica.leases.empty() && !force) {
     return refuse("a cuda-ipc reader let its lease lapse, and may still have it mapped. ",

@@ -22,18 +22,23 @@ bool HasSuffix(const File& file, std::string_view suffix) {
   return path.ends_with(suffix);
 }
 
+Failure Unread(const File& file, std::string_view kind) {
+  return Fail(kSourceUnsupported, "cannot read ", Quote(file.path()), ": ", kind,
+              " files are not supported. Convert it to safetensors or npy, or give the format "
+              "\"raw\" to share its bytes as they are.");
+}
+
 Result<Format> Detect(const File& file) {
   if (HasSuffix(file, ".safetensors") || HasSuffix(file, kShardIndexSuffix)) {
     return Format::kSafetensors;
   }
   if (HasSuffix(file, ".npy")) return Format::kNpy;
   for (const char* extension : kUnreadExtensions) {
-    if (!HasSuffix(file, extension)) continue;
-    return Fail(kSourceUnsupported, "cannot read ", Quote(file.path()), ": ", extension,
-                " files are not supported. Convert it to safetensors or npy, or give the format "
-                "\"raw\" to share its bytes as they are.");
+    if (HasSuffix(file, extension)) return Unread(file, extension);
   }
   ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 16));
+  if (HasSuffix(file, ".bin") && start.starts_with("PK\3\4"))
+    return Unread(file, "PyTorch checkpoint");
   if (LooksLikeNpy(start)) return Format::kNpy;
   return LooksLikeSafetensors(start, file.size()) ? Format::kSafetensors : Format::kRaw;
 }

@@ -48,6 +48,7 @@ TEST_F(FormatTest, AFileThatClaimsAFormatIsNeverTakenForRawBytes) {
               FailsWith(kSourceMalformed, "<!DOCTYPE html>"));
   EXPECT_THAT(Outcome(Parse("a.safetensors", "version https://git-lfs.github.com/spec/v1\n")),
               FailsWith(kSourceMalformed, "git lfs pull"));
+  EXPECT_THAT(Outcome(Parse("model.bin", "PK\3\4")), FailsWith(kSourceUnsupported, "PyTorch"));
   EXPECT_THAT(Outcome(Parse("a.gguf", "GGUF")), FailsWith(kSourceUnsupported, ".gguf"));
 }
 

@@ -40,7 +40,7 @@ Result<SocketLock> SocketLock::Take(const SocketPath& socket) {
     const bool locked = flock(file.get(), LOCK_EX | LOCK_NB) == 0;
     if (!NobodyListens(socket.grpc) || (!locked && std::chrono::steady_clock::now() > deadline)) {
       return Fail(kSystemFailed, "another server is using ", Quote(socket.grpc),
-                  ". Stop it with `resident stop`, or use another --socket.");
+                  ". Stop it with `resident --socket PATH stop`, or use another --socket.");
     }
     if (locked) break;
   }

@@ -22,7 +22,7 @@ def test_a_datasets_life(machine, server, resident, reader):
     device = server.device[:12]
 
     registered = resident("register", "m", "mön modèle.safetensors", "--pin").stdout
-    assert registered == f"m version 1: 1 tensor, 24 B, resident on {device}\n"
+    assert registered == f"m version 1: 1 tensor, 24 B, resident on {device}, pinned\n"
 
     pid = reader("data = resident.open('m'); os.getpid()")
     kind = "cuda-vmm" if machine.has_gpu else "host"

@@ -49,6 +49,7 @@ def test_jax(model, reader):
 
 def test_numpy_with_ml_dtypes(model, reader):
     reader("data = resident.open('m.safetensors', device='cpu')")
+    assert reader("numpy.asarray(data['torch.bfloat16 (3, 5)']).dtype.name") == "bfloat16"
     assert (
         reader("wrong(data.numpy(), lambda v: v.ctypes.data, lambda v: v.astype(float).tolist())")
         == []

@@ -91,7 +91,10 @@ def test_names_and_files(machine, server, reader):
 @pytest.mark.parametrize(
     ("code", "error"),
     [
-        ("resident.open('nope')", "FileNotFoundError DATASET_NOT_FOUND"),
+        ("resident.open('nope')", "FileNotFoundError DATASET_NOT_FOUND.*no such file"),
+        ("resident.open(data.name, format='raw')", "ValueError.*format is for a file"),
+        ("import pickle; pickle.dumps(data)", "TypeError.*each process"),
+        ("import pickle; pickle.dumps(data['data'])", "TypeError.*each process"),
         ("resident.open('./nope')", "FileNotFoundError SOURCE_NOT_FOUND"),
         ("resident.open('')", "ValueError"),
         ("resident.open('table.npy', format='safetensors')", "ValueError SOURCE_MALFORMED"),

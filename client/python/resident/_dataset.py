@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from resident import _native
 from resident._tensor import Tensor, device_name
@@ -81,6 +81,9 @@ class Dataset(Mapping[str, Tensor]):
         contents = f"{count} tensor{'s' * (count != 1)}, {self.nbytes:,} bytes on {self.device}"
         state = "closed" if self._lease is None else contents
         return f"<resident.Dataset {self.name!r} version {self.version}: {state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a dataset cannot be pickled. Call resident.open in each process.")
 
     def _open(self) -> dict[str, Tensor]:
         if self._lease is None:

@@ -38,7 +38,8 @@ def open(
 
     Args:
         source: A file, a model's directory, or a registered name. A string with a "/" is a path.
-            Any other is a name or a file in the working directory, and an error if it is both.
+            Any other is a name or a file in the working directory, and an error if those are two
+            different things. A path gives the file as it is now, and a name its last version.
         device: "cuda:1", "cpu", an ordinal, a `torch.device` or a GPU's UUID. By default the
             current GPU, or the CPU if neither this process nor the server has one.
         version: An earlier version that is still resident. By default the current one.
@@ -56,7 +57,7 @@ def open(
         raise ValueError(f"versions start at 1, not {version}")
     if timeout is not None and not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds or None, not {timeout}")
-    path = os.path.expanduser(source)
+    path = os.path.expanduser(os.fsdecode(source))
     if not isinstance(source, str):  # pathlib drops the "./" that marks a path.
         path = os.path.join(".", path)
 

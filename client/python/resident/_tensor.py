@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from resident import _native
 from resident._dtypes import BYTES, DTYPES
@@ -79,7 +80,7 @@ class Tensor:
             )
         import numpy
 
-        array = numpy.asarray(self)
+        array = numpy.asarray(SimpleNamespace(__array_interface__=self._interface(), owner=self))
         if name := DTYPES.get(self.dtype, BYTES).ml_dtypes_name:
             import ml_dtypes
 
@@ -109,19 +110,25 @@ class Tensor:
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        if self._ordinal >= 0:
-            raise AttributeError("__array_interface__ is for tensors in host memory")
+        if self._ordinal >= 0 or not self._has_numpy_dtype():
+            raise AttributeError("__array_interface__ is for numpy's dtypes in host memory")
         return self._interface()
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._ordinal < 0:
-            raise AttributeError("__cuda_array_interface__ is for tensors on a GPU")
+        if self._ordinal < 0 or not self._has_numpy_dtype():
+            raise AttributeError("__cuda_array_interface__ is for numpy's dtypes on a GPU")
         return self._interface() | {"data": (self.address if self.nbytes else 0, True)}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        # Without this, numpy would wrap a GPU tensor in an array of one object.
+        # For when there is no array interface, or numpy would make an array of one object.
         return self.numpy().__array__(dtype, copy=copy)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("shared memory cannot be pickled. Call resident.open in each process.")
+
+    def _has_numpy_dtype(self) -> bool:
+        return not DTYPES.get(self.dtype, BYTES).ml_dtypes_name
 
     def _interface(self) -> dict[str, Any]:
         _, bits, typestr, _ = DTYPES.get(self.dtype, BYTES)
