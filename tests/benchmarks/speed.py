@@ -3,6 +3,7 @@
 import os
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import numpy
@@ -49,6 +50,19 @@ def acquire(machine, server):
         )
 
 
+def read_plainly(path):
+    """On every core into small buffers, with no GPU. It shows when the host is the limit."""
+    size, threads, block = path.stat().st_size, len(os.sched_getaffinity(0)), 2 * MIB
+
+    def read(first):
+        buffer = bytearray(block)
+        for offset in range(first * block, size, threads * block):
+            os.preadv(file.fileno(), [buffer], offset)
+
+    with path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
+        list(pool.map(read, range(threads)))
+
+
 def load(machine, server):
     size = 8 * GIB
     path = random_file(machine, size)
@@ -72,10 +86,14 @@ def load(machine, server):
         return seconds
 
     register()
-    copies, loads = zip(*((copier("copy()"), register()) for _ in range(9)), strict=True)
+    trials = [
+        (copier("copy()"), seconds_of(lambda: read_plainly(path)), register()) for _ in range(9)
+    ]
+    copies, reads, loads = zip(*trials, strict=True)
     server.used_memory()  # Waits until the server is at rest.
     rows = {
         "pinned copy": median(copies),
+        "plain read": median(reads),
         "Register": median(loads),
         "Register after rest": register(),
     }
