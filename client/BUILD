@@ -87,6 +87,11 @@ cc_module(
 )
 
 cc_module(
+    name = "hints",
+    deps = [":requests"],
+)
+
+cc_module(
     name = "contents",
     deps = [
         ":api",
@@ -127,6 +132,7 @@ cc_library(
     visibility = ["//shim:__pkg__"],
     deps = [
         ":dataset",
+        ":hints",
         "//common:release",
     ],
     alwayslink = True,

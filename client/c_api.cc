@@ -7,6 +7,7 @@
 #include <new>
 
 #include "client/dataset.h"
+#include "client/hints.h"
 #include "client/requests.h"
 #include "client/waiting.h"
 #include "common/release.h"
@@ -191,14 +192,14 @@ resident_error* resident_evict(resident_client* client, const char* name,
   });
 }
 
-resident_error* resident_reclaim(resident_client* client, const char* device, uint64_t bytes,
-                                 const resident_call_options* options, uint64_t* freed_bytes) {
+resident_error* resident_reclaim(resident_client* client, uint64_t bytes,
+                                 const resident_reclaim_options* options, uint64_t* freed_bytes) {
   return Guarded([&]() -> Status {
-    RETURN_IF_ERROR(CheckNotNull(client, freed_bytes));
-    return WithOptions(options, [&](Deadline limit) -> Status {
-      ASSIGN_OR_RETURN(*freed_bytes, Reclaim(client->client, device, bytes, limit));
-      return {};
-    });
+    RETURN_IF_ERROR(CheckNotNull(client));
+    ASSIGN_OR_RETURN(const resident_reclaim_options known, Read(options));
+    ASSIGN_OR_RETURN(const uint64_t freed, Reclaim(client->client, bytes, known));
+    if (freed_bytes) *freed_bytes = freed;
+    return {};
   });
 }
 
@@ -230,6 +231,16 @@ resident_error* resident_acquire(resident_client* client, const char* source,
     if (known.flags >= uint64_t{RESIDENT_ACQUIRE_DURABLE} << 1) return UnknownOption();
     ASSIGN_OR_RETURN(auto acquired, Dataset::Acquire(client->client, source, known));
     *dataset = new resident_dataset{std::move(acquired)};
+    return {};
+  });
+}
+
+resident_error* resident_prefetch(resident_client* client, const char* source,
+                                  const resident_acquire_options* options) {
+  return Guarded([&]() -> Status {
+    RETURN_IF_ERROR(CheckNotNull(client, source));
+    ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
+    RETURN_IF_ERROR(Prefetch(client->client, source, known));
     return {};
   });
 }

@@ -17,9 +17,7 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
       return ProgressOf(*session, source, options.key ? options.key : "", limit);
     });
   };
-  const Ticker ticker(TickFor(options.on_wait, options.context, [&] {
-    return progress(DeadlineAfter(100)).value_or(LoadProgress());
-  }));
+  const Ticker ticker(TickForLoad(client, source, options));
 
   const Deadline deadline = DeadlineAfter(options.timeout_ms);
   const uint64_t stall = options.stall_timeout_ms;
@@ -31,6 +29,7 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
     if (DeadlineIn({}) >= deadline) {
       return Fail(kDeadlineExceeded, Quote(source), " was not there after ", options.timeout_ms,
                   " ms. It is still being ", Offers(options) ? "built" : "loaded",
+                  options.deadline_ms ? " or waits for room" : "",
                   ", or the server does not answer.");
     }
     ASSIGN_OR_RETURN(const LoadProgress now, progress(after(stall)));

@@ -111,6 +111,8 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
   resident_v1_RegisterRequest_set_handle_kind(request, options.handle_kind);
   resident_v1_RegisterRequest_set_lazy(request, options.lazy != 0);
   resident_v1_RegisterRequest_set_pinned(request, options.pinned != 0);
+  resident_v1_RegisterRequest_set_hints(request,
+                                        NewHints(arena, options.priority, options.deadline_ms));
   ASSIGN_OR_RETURN(
       const std::string reply,
       client.Call("Register", arena.Serialize(resident_v1_RegisterRequest_serialize, request),
@@ -137,22 +139,6 @@ Status Evict(Client& client, std::string_view name, Deadline deadline) {
   RETURN_IF_ERROR(
       client.Call("Evict", arena.Serialize(resident_v1_EvictRequest_serialize, request), deadline));
   return {};
-}
-
-Result<uint64_t> Reclaim(Client& client, const char* device, uint64_t bytes, Deadline deadline) {
-  return client.Retry([&](const std::shared_ptr<Session>& session) -> Result<uint64_t> {
-    ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, {.device = device}, deadline));
-    Arena arena;
-    auto* request = arena.New(resident_v1_ReclaimRequest_new);
-    resident_v1_ReclaimRequest_set_device(request, arena.Copy(target.id().text));
-    resident_v1_ReclaimRequest_set_bytes(request, bytes);
-    ASSIGN_OR_RETURN(
-        const std::string reply,
-        session->Call("Reclaim", arena.Serialize(resident_v1_ReclaimRequest_serialize, request),
-                      deadline));
-    return arena.Parse(resident_v1_ReclaimResponse_parse, reply)
-        .transform(resident_v1_ReclaimResponse_freed_bytes);
-  });
 }
 
 Result<resident_summary> Summarize(Client& client, std::string_view name, Deadline deadline) {
@@ -215,6 +201,25 @@ std::function<Status()> TickFor(resident_wait_callback on_wait, void* context,
   };
 }
 
+std::function<Status()> TickForLoad(Client& client, std::string_view source,
+                                    const resident_acquire_options& options) {
+  return TickFor(options.on_wait, options.context, [&client, source, key = options.key] {
+    const auto ask = [&](const auto& session) {
+      return ProgressOf(*session, source, key ? key : "", DeadlineAfter(100));
+    };
+    return client.Retry(ask).value_or(LoadProgress());
+  });
+}
+
+resident_v1_Hints* NewHints(Arena& arena, int32_t priority, uint32_t deadline_ms,
+                            uint64_t private_bytes) {
+  auto* hints = arena.New(resident_v1_Hints_new);
+  resident_v1_Hints_set_priority(hints, priority);
+  resident_v1_Hints_set_deadline_ms(hints, deadline_ms);
+  resident_v1_Hints_set_private_bytes(hints, private_bytes);
+  return hints;
+}
+
 Result<Target> ChooseTarget(Session& session, const resident_acquire_options& options,
                             Deadline deadline) {
   if (options.device && *options.device) return Target::Named(options.device);
@@ -224,8 +229,10 @@ Result<Target> ChooseTarget(Session& session, const resident_acquire_options& op
   if (!gpus.error().Is(kDeviceNotVisible)) return Failure(gpus.error());
 
   // A process that was meant to have the server's GPU must not get host memory without a word.
+  if (session.is_host_only) return Target();
   ASSIGN_OR_RETURN(const DeviceId first, FirstDevice(session, deadline));
-  if (first == HostId()) return Target();
+  session.is_host_only = first == HostId();
+  if (session.is_host_only) return Target();
   return Fail(kDeviceNotVisible, "the server has ", first.text, ", but here ", gpus.error().message,
               R"(. Give this process that GPU, or ask for the device "cpu".)");
 }
@@ -263,6 +270,8 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
   resident_v1_AcquireRequest_set_publish(request, options.flags & RESIDENT_ACQUIRE_PUBLISH);
   resident_v1_AcquireRequest_set_durable(request, options.flags & RESIDENT_ACQUIRE_DURABLE);
   resident_v1_AcquireRequest_set_reader(request, reader);
+  resident_v1_AcquireRequest_set_hints(
+      request, NewHints(arena, options.priority, options.deadline_ms, options.private_bytes));
   return request;
 }
 

@@ -27,7 +27,6 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
 Status Unregister(Client& client, std::string_view name, Deadline deadline);
 
 Status Evict(Client& client, std::string_view name, Deadline deadline);
-Result<uint64_t> Reclaim(Client& client, const char* device, uint64_t bytes, Deadline deadline);
 Result<resident_summary> Summarize(Client& client, std::string_view name, Deadline deadline);
 
 Result<resident_summary> Watch(Client& client, std::string_view name, uint64_t version,
@@ -45,6 +44,13 @@ Result<LoadProgress> ProgressOf(Session& session, std::string_view source, std::
 // A Ticker's function for the caller's callback, or none without one.
 std::function<Status()> TickFor(resident_wait_callback on_wait, void* context,
                                 std::function<LoadProgress()> progress = {});
+
+// The same with the progress of the load that these arguments of an acquire wait for.
+std::function<Status()> TickForLoad(Client& client, std::string_view source,
+                                    const resident_acquire_options& options);
+
+resident_v1_Hints* NewHints(Arena& arena, int32_t priority, uint32_t deadline_ms,
+                            uint64_t private_bytes = 0);
 
 // Whether the caller offers to load the data.
 inline bool Offers(const resident_acquire_options& options) {

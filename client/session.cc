@@ -104,7 +104,9 @@ Result<Session::Reply> Session::Acquire(const resident_v1_AcquireRequest* reques
                                         Deadline deadline) {
   Arena arena;
   const std::string_view bytes = arena.Serialize(resident_v1_AcquireRequest_serialize, request);
-  if (!resident_v1_AcquireRequest_has_source(request) && bytes.size() < kMaxPacketSize / 2) {
+  const bool may_evict = resident_v1_Hints_private_bytes(resident_v1_AcquireRequest_hints(request));
+  if (!resident_v1_AcquireRequest_has_source(request) && !may_evict &&
+      bytes.size() < kMaxPacketSize / 2) {
     auto* shortcut = arena.New(resident_v1_HandleRequest_new);
     resident_v1_HandleRequest_set_acquire(shortcut, {bytes.data(), bytes.size()});
     Result<Reply> reply = Exchange(arena, shortcut, deadline);

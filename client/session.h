@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -25,6 +26,9 @@ class Session {
   bool alive() const;
 
   const std::string& lifeline() const { return lifeline_; }
+
+  // Set once the server is known to have no GPU, which holds for as long as it runs.
+  std::atomic<bool> is_host_only = false;
 
   Status Stream(std::string_view method, std::string_view request, Deadline deadline,
                 const OnMessage& on_message);

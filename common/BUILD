@@ -10,6 +10,11 @@ cc_module(
     deps = [":text"],
 )
 
+cc_module(
+    name = "quantity",
+    deps = [":error"],
+)
+
 cc_library(
     name = "owned",
     hdrs = ["owned.h"],
@@ -102,5 +107,8 @@ cc_module(
 
 cc_unit_test(
     name = "text_test",
-    deps = [":text"],
+    deps = [
+        ":quantity",
+        ":text",
+    ],
 )

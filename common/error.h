@@ -60,6 +60,7 @@ inline constexpr Reason kSuperseded{Code::kAborted, "SUPERSEDED"};
 inline constexpr Reason kSystemFailed{Code::kInternal, "SYSTEM_FAILED"};
 inline constexpr Reason kTensorNotFound{Code::kNotFound, "TENSOR_NOT_FOUND"};
 inline constexpr Reason kTicketNotFound{Code::kNotFound, "TICKET_NOT_FOUND"};
+inline constexpr Reason kTooManyRequests{Code::kResourceExhausted, "TOO_MANY_REQUESTS"};
 inline constexpr Reason kVersionNotFound{Code::kNotFound, "VERSION_NOT_FOUND"};
 
 // The trailer in which a gRPC call's reason travels.

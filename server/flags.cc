@@ -84,6 +84,12 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
                  "cuda: the GPUs and the host. host: the host alone. auto: cuda if there is a GPU")
       ->check(CLI::IsMember({"auto", "cuda", "host"}))
       ->capture_default_str();
+  app.add_option("--budget", flags.budgets,
+                 "The most that datasets may take of each device, such as 40GiB or 50%, or of one, "
+                 "such as cuda:1=8GiB or cpu=1GiB. Default: whatever is free")
+      ->type_name("[DEVICE=]SIZE")
+      ->allow_extra_args(false)
+      ->take_all();
   AddDuration(app, "--idle-timeout", flags.idle_timeout,
               "Free a replica that has had no reader for this long, unless it is pinned");
   AddDuration(app, "--context-timeout", flags.context_timeout,

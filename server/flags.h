@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <expected>
 #include <string>
+#include <vector>
 
 #include "server/catalog/replicas.h"
 #include "server/telemetry/log.h"
@@ -17,6 +18,7 @@ struct Flags {
   std::string config;
   bool check = false;
   std::string backend = "auto";
+  std::vector<std::string> budgets;
   Duration idle_timeout = std::chrono::minutes(30);
   Duration context_timeout = std::chrono::seconds(30);
   Duration exit_timeout = kNever;

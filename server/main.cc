@@ -85,7 +85,7 @@ void LogCall(std::string_view method, const Status& status) {
 
 void LogStart(const SocketPath& socket, const Devices& devices, const std::string& no_gpu,
               int metrics_port) {
-  const size_t gpus = devices.all().size() - 1;
+  const size_t gpus = devices.gpu_count();
   Log(Level::kInfo, "started",
       Cat("residentd ", kRelease, " serves ", Quote(socket.grpc), " with ",
           gpus ? Count(gpus, "GPU") : "host memory alone, because " + no_gpu,
@@ -111,6 +111,7 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   RETURN_IF_ERROR(MakeStateDirectory(state));
   std::string no_gpu;
   ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, no_gpu));
+  ASSIGN_OR_RETURN(const Budgets budgets, ParseBudgets(flags.budgets, devices));
   Loader loader(Loader::DefaultThreads());
   Metrics metrics;
   const auto on_replica = [&metrics](const ReplicaEvent& event) {
@@ -126,7 +127,8 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
                                  {.state_directory = state,
                                   .idle_timeout = flags.idle_timeout,
                                   .listener = on_replica,
-                                  .state_is_chosen = !flags.state_directory.empty()}));
+                                  .state_is_chosen = !flags.state_directory.empty(),
+                                  .budgets = budgets}));
   Configuration configuration(*catalog, config);
   const Owned<Loader*> stop_preloads(&loader, &Loader::Stop);  // If what follows fails.
   Owned<int> metrics_port;

@@ -5,7 +5,7 @@ load("//bazel:cc.bzl", "cc_embeddable_library", "cc_module", "cc_unit_test")
 cc_module(
     name = "settings",
     visibility = ["//client/cli:__pkg__"],
-    deps = ["//common:error"],
+    deps = ["//common:quantity"],
 )
 
 cc_module(

@@ -345,11 +345,15 @@ std::optional<std::string> Interposer::Obstacle(const Gpu& gpu, uint64_t size) c
 }
 
 CUresult Interposer::ForwardAllocation(const Call& call, uint64_t size) {
-  const CUresult result = call.Forward();
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || !sharing_) return result;
+  CUresult result = CUDA_SUCCESS;
+  const auto forward = [&] {
+    result = call.Forward();
+    return result != CUDA_ERROR_OUT_OF_MEMORY;
+  };
+  if (forward() || !sharing_) return result;
   const std::scoped_lock lock(mutex_);
-  const Gpu* gpu = CurrentGpu();
-  return gpu && sharing_->server.Reclaim(*gpu, size) ? call.Forward() : result;
+  if (const Gpu* gpu = CurrentGpu()) sharing_->server.RetryWithRoom(*gpu, size, forward);
+  return result;
 }
 
 // The driver knows nothing of pageable memory, nor of an allocation that is still empty.

@@ -12,6 +12,7 @@
 #include "common/digest.h"
 #include "common/fd.h"
 #include "common/id.h"
+#include "common/quantity.h"
 #include "shim/settings.h"
 
 namespace resident::shim {

@@ -2,24 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "shim/settings.h"
-
 namespace resident::shim {
 namespace {
-
-TEST(Sizes, AreReadAsPeopleTypeThem) {
-  for (const char* text : {"1610612736", "1536MiB", "1536 mib", "1.5GiB", "1.5G", " 1536Mi\r\n"}) {
-    EXPECT_EQ(ParseSize(text).value_or(0), 1610612736) << text;
-  }
-  EXPECT_EQ(ParseSize("16MB").value_or(0), 16'000'000);
-  for (const char* text :
-       {"", "0", "-1", "MiB", "1,024", "1 2", "0x10", "nan", "inf", "1e3", "9999999TiB"}) {
-    EXPECT_FALSE(ParseSize(text)) << text;
-  }
-  for (const uint64_t size : {1ULL, 1000ULL, 1024ULL, 5ULL << 30, (5ULL << 30) + 1, 1ULL << 41}) {
-    EXPECT_EQ(ParseSize(ExactSize(size)).value_or(0), size);
-  }
-}
 
 TEST(Report, GroupsWhatIsAlikeAndKeepsTheLatestWord) {
   Report report;

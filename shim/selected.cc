@@ -261,11 +261,12 @@ Status Selected::Withdraw(Transfers& transfers, State state, std::string_view wh
   if (state_ == State::kFilling && is_unsealed()) {  // Nobody else has seen this memory.
     RETURN_IF_ERROR(range_.SetWritable(true));
   } else if (state_ != State::kOpen || range_.is_vacant()) {
-    Status moved = range_.MapPrivate(transfers, written_.uploads());
-    if (!moved && moved.error().Is(kOutOfMemory) &&
-        sharing_.server.Reclaim(place().gpu, place().size)) {
+    Status moved;
+    const auto move = [&] {
       moved = range_.MapPrivate(transfers, written_.uploads());
-    }
+      return moved || !moved.error().Is(kOutOfMemory);
+    };
+    if (!move()) sharing_.server.RetryWithRoom(place().gpu, place().size, move);
     if (!moved) {
       Tell(Outcome::kPrivate, "it could not get memory of its own: " + moved.error().message);
       return moved;

@@ -52,12 +52,14 @@ void Server::EvictDiscarded() {
   });
 }
 
-bool Server::Reclaim(const Gpu& gpu, uint64_t size) {
-  uint64_t freed = 0;
-  return Connect() &&
-         FromLibrary(
-             resident_reclaim(client_, gpu.id.text.c_str(), size, &call_options_, &freed)) &&
-         freed > 0;
+void Server::RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bool()>& attempt) {
+  constexpr int kTries = 4;
+  const resident_reclaim_options options{.struct_size = sizeof options,
+                                         .device = gpu.id.text.c_str(),
+                                         .timeout_ms = call_options_.timeout_ms};
+  for (int tries = 0; tries < kTries && Connect(); ++tries) {
+    if (!FromLibrary(resident_reclaim(client_, size, &options, nullptr)) || attempt()) return;
+  }
 }
 
 // A server that is absent is tried again each time, but one that hangs is waited for only once.

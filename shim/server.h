@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <set>
 #include <string>
@@ -41,8 +42,9 @@ class Server {
   void Discard(const std::string& name) { discarded_.insert(name); }
   void EvictDiscarded();
 
-  // After an allocation has failed. Returns whether another try is worthwhile.
-  bool Reclaim(const Gpu& gpu, uint64_t size);
+  // After an allocation has failed: has room made, and tries again. Another process may take the
+  // room first, so it does that a few times. `attempt` returns false while memory is short.
+  void RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bool()>& attempt);
 
  private:
   struct Registered {

@@ -37,10 +37,4 @@ struct Settings {
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(5);
 };
 
-// "268435456", "256MiB", "1.5 GiB", "2GB".
-Result<uint64_t> ParseSize(std::string_view text);
-
-// The shortest text that ParseSize reads as exactly `size`.
-std::string ExactSize(uint64_t size);
-
 }  // namespace resident::shim

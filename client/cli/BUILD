@@ -38,7 +38,8 @@ cc_module(
         ":output",
         ":progress",
         ":server",
-        "//client:dataset",
+        "//client:hints",
+        "//client:requests",
     ],
 )
 

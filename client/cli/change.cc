@@ -4,13 +4,13 @@
 #include <sys/file.h>
 
 #include <iostream>
+#include <nlohmann/json.hpp>
 
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
-#include "client/dataset.h"
+#include "client/hints.h"
 #include "client/requests.h"
 #include "common/unix_socket.h"
-#include "resident/v1/handles.pb.h"
 
 namespace resident::cli {
 namespace {
@@ -46,20 +46,27 @@ Status Register(Server& server, v1::RegisterRequest request, bool json) {
 Status Prefetch(Server& server, const std::string& source, resident_acquire_options options,
                 bool json) {
   options.on_wait = DrawProgress;
-  const auto dataset = client::Dataset::Acquire(server.client(), source, options);
+  const auto response = client::Prefetch(server.client(), source, options)
+                            .and_then(Server::Parse<v1::PrefetchResponse>);
   ClearProgress();
-  if (!dataset) {
-    v1::HandleError error;
-    error.set_code(std::to_underlying(dataset.error().code));
-    error.set_reason(dataset.error().reason);
-    error.set_message(Printable(dataset.error().message, 4096));
-    if (json) PrintJson(error);
-    return Failure(dataset.error());
+  if (!response) {
+    const auto& [code, reason, message] = response.error();
+    if (json)
+      PrintJson(nlohmann::ordered_json{
+          {"code", code}, {"reason", reason}, {"message", Printable(message, 4096)}});
+    return Failure(response.error());
   }
-  const resident_dataset_info& info = (*dataset)->info();
-  if (!json)
-    std::cout << info.name << " version " << info.version << ": " << ByteSize(info.size)
-              << ", resident on " << ShortDevice(info.device) << '\n';
+  if (json) {
+    PrintJson(*response);
+  } else if (response->has_dataset()) {
+    std::cout << Summary(response->dataset()) << '\n';
+  }
+  return {};
+}
+
+Status Reclaim(Server& server, uint64_t bytes, const resident_reclaim_options& options) {
+  ASSIGN_OR_RETURN(const uint64_t freed, client::Reclaim(server.client(), bytes, options));
+  std::cout << "Freed " << ByteSize(freed) << ".\n";
   return {};
 }
 

@@ -7,11 +7,12 @@
 namespace resident::cli {
 
 Status Register(Server& server, v1::RegisterRequest request, bool json);
-// Has the server load what a reader would acquire with these arguments, and holds no lease. With
-// `json` it prints nothing, or a failure's code, reason and message.
+
+// With `json` a failure's code, reason and message are printed too.
 Status Prefetch(Server& server, const std::string& source, resident_acquire_options options,
                 bool json);
 
+Status Reclaim(Server& server, uint64_t bytes, const resident_reclaim_options& options);
 Status Evict(Server& server, v1::EvictRequest request);
 Status Remove(Server& server, const std::string& name);
 

@@ -59,6 +59,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
       {"Source", dataset.has_source() ? dataset.source().path()
                                       : Cat("a client", dataset.durable() ? ", kept on disk" : "")},
       {"Size", ByteSize(dataset.size())}};
+  if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
   for (const v1::Replica& replica : dataset.replicas()) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
@@ -107,7 +108,7 @@ Status List(Server& server, bool json) {
   PrintTable(rows);
   const char* gap = "\n";
   for (const v1::Device& device : status.devices()) {
-    if (device.resident_bytes() == 0) continue;
+    if (!device.resident_bytes() && !device.promised_bytes() && !device.waiting_count()) continue;
     std::cout << std::exchange(gap, "") << ShortDevice(device.id()) << ": " << Describe(device)
               << '\n';
   }
@@ -151,11 +152,17 @@ Status Print(Server& server, v1::ReadRequest request) {
 }
 
 std::string Describe(const v1::Device& device) {
-  std::string text = Cat(ByteSize(device.resident_bytes()), " resident, ",
-                         ByteSize(device.saved_bytes()), " saved by sharing");
-  if (device.total_bytes() == 0) return text;
-  return Cat(text, ", ", ByteSize(device.free_bytes()), " of ", ByteSize(device.total_bytes()),
-             " free");
+  std::string text = Cat(ByteSize(device.resident_bytes()), " resident");
+  if (device.budget_bytes()) text += Cat(" of a budget of ", ByteSize(device.budget_bytes()));
+  text += Cat(", ", ByteSize(device.saved_bytes()), " saved by sharing");
+  if (device.total_bytes()) {
+    text +=
+        Cat(", ", ByteSize(device.free_bytes()), " of ", ByteSize(device.total_bytes()), " free");
+  }
+  if (device.promised_bytes()) text += Cat(", ", ByteSize(device.promised_bytes()), " promised");
+  if (device.waiting_count())
+    text += Cat(", ", Count(device.waiting_count(), "request"), " waiting");
+  return text;
 }
 
 }  // namespace resident::cli

@@ -23,6 +23,11 @@ void Replace(const fs::path& from, const fs::path& to) {
 
 Status Install(const std::string& directory) {
   const fs::path bundle = InBundle("");
+  if (std::error_code error; !fs::exists(bundle / "python", error)) {
+    return Fail(kInvalidArgument,
+                "this copy of Resident came from a wheel. Use `pip install --target`, or run this "
+                "from the bundle or the image.");
+  }
   try {
     for (const char* part : {"bin", "include", "lib", "python"}) {
       for (const fs::directory_entry& entry : fs::recursive_directory_iterator(bundle / part)) {

@@ -10,6 +10,7 @@
 #include "client/cli/install.h"
 #include "client/cli/ready.h"
 #include "client/cli/run.h"
+#include "common/quantity.h"
 #include "common/release.h"
 
 namespace resident::cli {
@@ -27,6 +28,11 @@ struct Arguments {
   std::string device;
   std::string format = "auto";
   std::string handle;
+  std::string size;
+  std::string deadline;
+  int32_t priority = 0;
+  bool promise = false;
+  bool no_wait = false;
   bool lazy = false;
   bool pin = false;
   bool force = false;
@@ -48,6 +54,12 @@ v1::HandleKind KindOf(const Arguments& given) {
   return given.handle.empty() ? v1::HANDLE_KIND_UNSPECIFIED : kHandles.at(given.handle);
 }
 
+Result<uint32_t> DeadlineOf(const Arguments& given) {
+  if (given.deadline.empty()) return 0;
+  ASSIGN_OR_RETURN(const std::chrono::milliseconds time, ParseTime(given.deadline));
+  return time.count();
+}
+
 Status RunRegister(Server& server, const Arguments& given) {
   v1::RegisterRequest request;
   request.set_name(given.name);
@@ -57,6 +69,9 @@ Status RunRegister(Server& server, const Arguments& given) {
   request.set_handle_kind(KindOf(given));
   request.set_lazy(given.lazy);
   request.set_pinned(given.pin);
+  ASSIGN_OR_RETURN(const uint32_t deadline_ms, DeadlineOf(given));
+  request.mutable_hints()->set_deadline_ms(deadline_ms);
+  request.mutable_hints()->set_priority(given.priority);
   return Register(server, std::move(request), given.json);
 }
 
@@ -64,8 +79,20 @@ Status RunPrefetch(Server& server, const Arguments& given) {
   return Prefetch(server, given.source,
                   {.device = given.device.c_str(),
                    .format = kFormats.at(given.format),
-                   .handle_kind = KindOf(given)},
+                   .handle_kind = KindOf(given),
+                   .flags = given.no_wait ? uint64_t{RESIDENT_ACQUIRE_NO_WAIT} : 0,
+                   .priority = given.priority},
                   given.json);
+}
+
+Status RunReclaim(Server& server, const Arguments& given) {
+  ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(given.size));
+  ASSIGN_OR_RETURN(const uint32_t deadline_ms, DeadlineOf(given));
+  return Reclaim(server, bytes,
+                 {.device = given.device.c_str(),
+                  .priority = given.priority,
+                  .deadline_ms = deadline_ms,
+                  .promise = given.promise});
 }
 
 Status RunCat(Server& server, const Arguments& given) {
@@ -100,6 +127,7 @@ class CommandLine {
         ->type_name("PATH");
     app_.require_subcommand(0, 1)->fallthrough();
     AddDatasetCommands();
+    AddHintCommands();
     AddRunCommand();
     AddServerCommands();
   }
@@ -139,18 +167,12 @@ class CommandLine {
         ->required();
     WithDevice(add, ", or all. Default: the server's only GPU");
     add->add_flag("--lazy", given_.lazy, "Load it only when it is first acquired");
-    add->add_flag("--pin", given_.pin, "Keep it resident however long it is idle");
+    add->add_flag("--pin", given_.pin, "Keep it resident when it is idle, even if room is short");
+    WithPriority(add);
+    WithDeadline(add);
     WithFormat(add);
     WithHandle(add, "The kind that readers get unless they ask for another");
     WithJson(add);
-
-    CLI::App* prefetch =
-        Add("prefetch", "Load a name or a file, for readers that come later", RunPrefetch);
-    prefetch->add_option("SOURCE", given_.source, "As a reader would give it")->required();
-    WithDevice(prefetch, ". Default: as for a reader");
-    WithFormat(prefetch);
-    WithHandle(prefetch, "Default: the dataset's");
-    prefetch->add_flag("--json", given_.json, "Print nothing but a failure, as JSON");
 
     WithJson(Add("ls", "List the datasets, and the memory that sharing saves",
                  [](Server& server, const Arguments& given) { return List(server, given.json); }));
@@ -170,6 +192,26 @@ class CommandLine {
 
     AddNamed("rm", "Remove a name. Its memory is freed when its last reader leaves",
              [](Server& server, const Arguments& given) { return Remove(server, given.name); });
+  }
+
+  void AddHintCommands() {
+    CLI::App* prefetch =
+        Add("prefetch", "Load a name or a file, for readers that come later", RunPrefetch);
+    prefetch->add_option("SOURCE", given_.source, "As a reader would give it")->required();
+    WithDevice(prefetch, ". Default: as for a reader");
+    WithFormat(prefetch);
+    WithHandle(prefetch, "Default: the dataset's");
+    WithPriority(prefetch);
+    prefetch->add_flag("--no-wait", given_.no_wait, "Return at once, and let it load meanwhile");
+    WithJson(prefetch);
+
+    CLI::App* reclaim = Add("reclaim", "Evict idle datasets until SIZE is free", RunReclaim);
+    reclaim->add_option("SIZE", given_.size, "Such as 40GiB")->required();
+    WithDevice(reclaim, ". Default: as for a reader");
+    reclaim->add_flag("--promise", given_.promise,
+                      "Keep the room from other requests until it is used, for up to two minutes");
+    WithPriority(reclaim);
+    WithDeadline(reclaim);
   }
 
   void AddRunCommand() {
@@ -246,6 +288,18 @@ class CommandLine {
 
   void WithHandle(CLI::App* command, const std::string& help) {
     command->add_option("--handle", given_.handle, help)->check(CLI::IsMember(kHandles));
+  }
+
+  void WithPriority(CLI::App* command) {
+    command->add_option("--priority", given_.priority, "Higher is served sooner, and evicted later")
+        ->type_name("N");
+  }
+
+  void WithDeadline(CLI::App* command) {
+    command
+        ->add_option("--deadline", given_.deadline,
+                     "Wait this long for room, such as 30s. Default: fail at once")
+        ->type_name("TIME");
   }
 
   void WithJson(CLI::App* command) { command->add_flag("--json", given_.json, "Print JSON"); }

@@ -8,6 +8,7 @@
 
 #include "client/cli/child.h"
 #include "client/requests.h"
+#include "common/quantity.h"
 #include "shim/report.h"
 #include "shim/settings.h"
 
@@ -29,7 +30,7 @@ Result<shim::Settings> Export(const RunOptions& options) {
   RETURN_IF_ERROR(Export(shim::kShareVariable, options.share));
   RETURN_IF_ERROR(Export(shim::kTrustVariable, options.trust));
   for (const std::string& size : options.sizes) {  // Here, or "1,048,576" would be three sizes.
-    if (const auto parsed = shim::ParseSize(size); !parsed) {
+    if (const auto parsed = ParseSize(size); !parsed) {
       return Reword(parsed.error(), "--size: ", parsed.error().message);
     }
   }

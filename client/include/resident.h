@@ -92,8 +92,10 @@ typedef struct resident_register_options {
   int32_t format;      /* A resident_format. */
   int32_t handle_kind; /* A resident_handle_kind. It becomes the dataset's default. */
   int32_t lazy;        /* Nonzero: check the header and load nothing. */
-  int32_t pinned;      /* Nonzero: never free it for being idle. */
+  int32_t pinned;      /* Nonzero: free it only on request. */
   uint64_t timeout_ms; /* Zero: no limit. The load goes on after a timeout. */
+  int32_t priority; /* As in resident_acquire_options, like the next. It becomes the dataset's. */
+  uint32_t deadline_ms;
 } resident_register_options;
 
 /* Names the file or model directory `path`, and loads it. Repeating the call changes nothing, and a
@@ -110,10 +112,22 @@ resident_error* resident_unregister(resident_client* client, const char* name,
 resident_error* resident_evict(resident_client* client, const char* name,
                                const resident_call_options* options);
 
-/* For when an allocation of this process's own has failed: frees idle cache entries (see "The
- * loader role") on `device` until it has `bytes` free, and none if that would not be enough. */
-resident_error* resident_reclaim(resident_client* client, const char* device, uint64_t bytes,
-                                 const resident_call_options* options, uint64_t* freed_bytes);
+typedef struct resident_reclaim_options {
+  size_t struct_size;
+  const char* device;
+  int32_t priority; /* As in resident_acquire_options, like the next. */
+  uint32_t deadline_ms;
+  int32_t promise;     /* Nonzero: keep the room for this process, as for `private_bytes` there. */
+  uint64_t timeout_ms; /* Zero: no limit. */
+  resident_wait_callback on_wait;
+  void* context; /* For `on_wait`. */
+} resident_reclaim_options;
+
+/* Makes room for this process's own allocations: evicts idle datasets until the device has `bytes`
+ * free. If that would not be enough it evicts none, and fails with OUT_OF_MEMORY. `freed_bytes` may
+ * be NULL. */
+resident_error* resident_reclaim(resident_client* client, uint64_t bytes,
+                                 const resident_reclaim_options* options, uint64_t* freed_bytes);
 
 typedef struct resident_summary {
   size_t struct_size; /* The caller sets it. */
@@ -160,6 +174,10 @@ typedef struct resident_acquire_options {
   const char* key;           /* Offers to load the data: see "The loader role". */
   resident_wait_callback on_wait;
   void* context; /* For `on_wait`. */
+  /* These three are the Hints of residency.proto. */
+  int32_t priority;       /* Higher is loaded sooner and evicted later. Zero: the dataset's. */
+  uint32_t deadline_ms;   /* How long to wait for room. Zero: fail with OUT_OF_MEMORY at once. */
+  uint64_t private_bytes; /* To be freed and kept for this process's own allocations. */
 } resident_acquire_options;
 
 /* Maps a dataset, after the server has loaded it if it had to. A `source` with a "/" is a path. Any
@@ -168,6 +186,12 @@ typedef struct resident_acquire_options {
 resident_error* resident_acquire(resident_client* client, const char* source,
                                  const resident_acquire_options* options,
                                  resident_dataset** dataset);
+
+/* Has the server load what that acquire would map, as a hint that gives way to other loads. It
+ * takes `device`, `format`, `handle_kind`, `timeout_ms`, `on_wait` and `priority`. With
+ * RESIDENT_ACQUIRE_NO_WAIT it returns before the load. */
+resident_error* resident_prefetch(resident_client* client, const char* source,
+                                  const resident_acquire_options* options);
 
 /* Waits for the work that this process has queued on the dataset's GPU, unmaps the dataset, ends
  * its lease and sets it to NULL. A second release therefore does nothing. Like cudaFree, it must

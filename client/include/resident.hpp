@@ -177,6 +177,16 @@ class Client {
     return Dataset(dataset);
   }
 
+  void Prefetch(const std::string& source, resident_acquire_options options = {}) const {
+    options.struct_size = sizeof options;
+    internal::Check(resident_prefetch(client_.get(), source.c_str(), &options));
+  }
+
+  void Reclaim(uint64_t bytes, resident_reclaim_options options = {}) const {
+    options.struct_size = sizeof options;
+    internal::Check(resident_reclaim(client_.get(), bytes, &options, nullptr));
+  }
+
   // Calls build(Draft&) unless another process has, or is doing so, for this name and key. If it
   // throws, the next caller takes over.
   template <typename Build>

@@ -43,9 +43,10 @@ PyObject* Acquire(PyObject* /*module*/, PyObject* arguments) {
   const char* source = nullptr;
   PyObject* on_wait = nullptr;
   resident_acquire_options options{.struct_size = sizeof options};
-  if (!PyArg_ParseTuple(arguments, "yyyiiKzKKO", &socket, &source, &options.device, &options.format,
-                        &options.handle_kind, &options.version, &options.key, &options.flags,
-                        &options.timeout_ms, &on_wait)) {
+  if (!PyArg_ParseTuple(arguments, "yyyiiKzK(iIK)KO", &socket, &source, &options.device,
+                        &options.format, &options.handle_kind, &options.version, &options.key,
+                        &options.flags, &options.priority, &options.deadline_ms,
+                        &options.private_bytes, &options.timeout_ms, &on_wait)) {
     return nullptr;
   }
   options.on_wait = OnWait(on_wait);
@@ -133,16 +134,35 @@ PyObject* Unregister(PyObject* /*module*/, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
+PyObject* Reclaim(PyObject* /*module*/, PyObject* arguments) {
+  const char* socket = nullptr;
+  uint64_t bytes = 0;
+  PyObject* on_wait = nullptr;
+  resident_reclaim_options options{.struct_size = sizeof options};
+  if (!PyArg_ParseTuple(arguments, "yy(iIK)pO", &socket, &options.device, &options.priority,
+                        &options.deadline_ms, &bytes, &options.promise, &on_wait)) {
+    return nullptr;
+  }
+  options.on_wait = OnWait(on_wait);
+  options.context = on_wait;
+  uint64_t freed = 0;
+  const auto reclaim = [&](resident_client* client) {
+    return resident_reclaim(client, bytes, &options, &freed);
+  };
+  return CallServer(socket, reclaim) ? PyLong_FromUnsignedLongLong(freed) : nullptr;
+}
+
 PyObject* LibraryRelease(PyObject* /*module*/, PyObject* /*none*/) {
   return PyUnicode_FromString(resident_library_release());
 }
 
-std::array<PyMethodDef, 13> methods = {{{"abandon", Abandon, METH_O},
+std::array<PyMethodDef, 14> methods = {{{"abandon", Abandon, METH_O},
                                         {"acquire", Acquire, METH_VARARGS},
                                         {"allocate", Allocate, METH_VARARGS},
                                         {"current_version", CurrentVersion, METH_VARARGS},
                                         {"describe", Describe, METH_O},
                                         {"library_release", LibraryRelease, METH_NOARGS},
+                                        {"reclaim", Reclaim, METH_VARARGS},
                                         {"report_progress", ReportProgress, METH_VARARGS},
                                         {"seal", Seal, METH_VARARGS},
                                         {"to_dlpack", ToDlpack, METH_VARARGS},

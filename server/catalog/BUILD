@@ -49,14 +49,65 @@ cc_module(
 cc_module(
     name = "leases",
     deps = [
+        ":patience",
         ":version",
         "//common:id",
     ],
 )
 
 cc_module(
+    name = "budgets",
+    deps = [
+        ":devices",
+        "//common:quantity",
+    ],
+)
+
+cc_library(
+    name = "demand",
+    hdrs = ["demand.h"],
+    deps = [
+        ":patience",
+        "//server/loader:errand",
+    ],
+)
+
+cc_module(
+    name = "line",
+    deps = ["//server/loader:errand"],
+)
+
+cc_module(
+    name = "promises",
+    deps = [":patience"],
+)
+
+cc_module(
+    name = "room",
+    deps = [
+        ":demand",
+        ":line",
+        ":promises",
+        "//common:owned",
+        "//server/memory:device",
+    ],
+)
+
+cc_library(
+    name = "allotment",
+    hdrs = ["allotment.h"],
+    deps = [":room"],
+)
+
+cc_module(
+    name = "shelf",
+    deps = [":replica"],
+)
+
+cc_module(
     name = "replica",
     deps = [
+        ":allotment",
         ":devices",
         ":leases",
     ],
@@ -65,9 +116,9 @@ cc_module(
 cc_module(
     name = "replicas",
     deps = [
-        ":patience",
-        ":replica",
+        ":demand",
         ":replica_event",
+        ":shelf",
         ":version",
         "//common:owned",
     ],
@@ -76,6 +127,7 @@ cc_module(
 cc_module(
     name = "recognizer",
     deps = [
+        ":demand",
         ":turns",
         ":version",
         "//common:id",
@@ -122,16 +174,28 @@ cc_module(
 
 cc_module(
     name = "shortage",
-    deps = [":replicas"],
+    deps = [
+        ":replica",
+        ":room",
+    ],
+)
+
+cc_module(
+    name = "admission",
+    deps = [
+        ":allotment",
+        ":replicas",
+        ":shortage",
+    ],
 )
 
 cc_module(
     name = "drafts",
     deps = [
+        ":admission",
         ":names",
         ":registry",
         ":replicas",
-        ":shortage",
         ":turns",
         "//server/formats:offer",
     ],
@@ -146,13 +210,14 @@ cc_module(
         "//server/telemetry:__pkg__",
     ],
     deps = [
+        ":admission",
+        ":budgets",
         ":devices",
         ":drafts",
         ":names",
         ":recognizer",
         ":registry",
         ":replicas",
-        ":shortage",
         ":store",
         "//server/loader",
     ],
@@ -160,6 +225,12 @@ cc_module(
 
 cc_module(
     name = "read",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":catalog"],
+)
+
+cc_module(
+    name = "prefetcher",
     visibility = ["//server/rpc:__pkg__"],
     deps = [":catalog"],
 )
@@ -179,8 +250,12 @@ cc_library(
 [cc_unit_test(
     name = name,
     tags = ["tsan"],
-    deps = [":catalog_fixture"],
+    deps = [
+        ":catalog_fixture",
+        ":prefetcher",
+    ],
 ) for name in [
+    "admission_test",
     "drafting_test",
     "leasing_test",
     "registration_test",

@@ -1,7 +1,6 @@
 #include "server/catalog/catalog.h"
 
 #include "server/catalog/names.h"
-#include "server/catalog/shortage.h"
 
 namespace resident::server {
 namespace {
@@ -45,14 +44,25 @@ Catalog::Catalog(const Devices& devices, Loader& loader, std::unique_ptr<Store> 
       store_(std::move(store)),
       vault_(options.state_directory, options.state_is_chosen),
       replicas_(options.clock, options.idle_timeout, options.listener),
+      admission_(rooms_, replicas_),
       registry_(*store_, vault_, replicas_),
       recognizer_(loader),
-      drafts_(drafting_, registry_, vault_, replicas_) {}
+      drafts_(drafting_, registry_, vault_, replicas_, admission_) {
+  for (const auto& device : devices.all()) {
+    const auto budget = options.budgets.find(device.get());
+    rooms_.try_emplace(
+        device.get(), *device,
+        budget == options.budgets.end() ? std::nullopt : std::optional(budget->second),
+        options.clock);
+  }
+}
 
 Result<std::shared_ptr<const Dataset>> Catalog::Register(const RegisterCommand& command,
                                                          const Patience& patience) {
   ASSIGN_OR_RETURN(const std::vector<Placement> placements, Plan(command));
-  return Admit(registry_.Begin(), command, placements, patience);
+  Demand demand({command.options.priority, command.deadline}, patience);
+  ASSIGN_OR_RETURN(const Admitted admitted, Admit(registry_.Begin(), command, placements, demand));
+  return admitted.dataset;
 }
 
 Status Catalog::Unregister(const std::string& name) {
@@ -77,30 +87,23 @@ Status Catalog::Withdraw(const std::string& name) {
 }
 
 Result<Grant> Catalog::Acquire(const AcquireCommand& command, const Patience& patience) {
-  if (!command.key.empty() || command.publish) return Offer(command, patience);
-  const std::string name = command.source ? AutomaticName(*command.source) : command.name;
-  ASSIGN_OR_RETURN(std::optional<Grant> earlier, replicas_.Regrant(name, command.terms));
-  if (earlier) return *std::move(earlier);
+  Demand demand(command.hints, patience);
+  Result<Grant> grant =
+      !command.key.empty() || command.publish ? Offer(command, demand) : Lend(command, demand);
+  if (grant && demand.pledge) {
+    demand.pledge->Announce(/*outlasts_this=*/false);
+    replicas_.Attach(grant->id, std::move(demand.pledge));
+  }
+  return grant;
+}
 
-  std::shared_ptr<const Dataset> dataset;
-  if (command.source) {
-    ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind));
-    const RegisterCommand automatic{name, *command.source, {}, {.automatic = true}};
-    ASSIGN_OR_RETURN(dataset, Admit(registry_.Begin(), automatic, {placement}, patience));
-  } else {
-    ASSIGN_OR_RETURN(dataset, registry_.Find(name));
-  }
-  Result<Grant> grant = AcquireFrom(*dataset, command, patience);
-  while (!grant && command.version == 0) {  // A new version may have taken this one's place.
-    const auto now = registry_.Find(name);
-    if (!now || (*now)->version == dataset->version) break;
-    dataset = *now;
-    grant = AcquireFrom(*dataset, command, patience);
-  }
-  // Nobody can register a declared name again, so here that is done for the reader.
-  if (grant || !dataset->options.declared || !grant.error().Is(kSourceChanged)) return grant;
-  ASSIGN_OR_RETURN(dataset, Refresh(name, patience));
-  return AcquireFrom(*dataset, command, patience);
+Result<std::shared_ptr<const Dataset>> Catalog::Prefetch(AcquireCommand command,
+                                                         const Patience& patience) {
+  const Replicas::Lifeline lifeline = replicas_.OpenLifeline();
+  command.terms = {.lifeline = lifeline.get()};
+  command.hints.prefetch = true;
+  ASSIGN_OR_RETURN(const Grant grant, Acquire(command, patience));
+  return registry_.Find(grant.version->name);
 }
 
 Result<uint64_t> Catalog::Evict(const std::string& name, const DeviceId& device, HandleKind kind,
@@ -123,7 +126,35 @@ void Catalog::Tend(const std::stop_token& stop, Duration limit) {
   while (replicas_.AwaitWork(stop, end()) && clock_() < end()) Expire();
 }
 
-Result<Grant> Catalog::Offer(const AcquireCommand& command, const Patience& patience) {
+Result<Grant> Catalog::Lend(const AcquireCommand& command, Demand& demand) {
+  const std::string name = command.source ? AutomaticName(*command.source) : command.name;
+  ASSIGN_OR_RETURN(std::optional<Grant> earlier, replicas_.Regrant(name, command.terms));
+  if (earlier) return *std::move(earlier);
+
+  Admitted admitted;
+  std::shared_ptr<const Dataset>& dataset = admitted.dataset;
+  if (command.source) {
+    ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind));
+    const RegisterCommand automatic{
+        name, *command.source, {}, {.automatic = true, .priority = command.hints.priority}};
+    ASSIGN_OR_RETURN(admitted, Admit(registry_.Begin(), automatic, {placement}, demand));
+  } else {
+    ASSIGN_OR_RETURN(dataset, registry_.Find(name));
+  }
+  Result<Grant> grant = AcquireFrom(*dataset, command, demand);
+  while (!grant && command.version == 0) {  // A new version may have taken this one's place.
+    const auto now = registry_.Find(name);
+    if (!now || (*now)->version == dataset->version) break;
+    dataset = *now;
+    grant = AcquireFrom(*dataset, command, demand);
+  }
+  // Nobody can register a declared name again, so here that is done for the reader.
+  if (grant || !dataset->options.declared || !grant.error().Is(kSourceChanged)) return grant;
+  ASSIGN_OR_RETURN(dataset, Refresh(name, demand));
+  return AcquireFrom(*dataset, command, demand);
+}
+
+Result<Grant> Catalog::Offer(const AcquireCommand& command, Demand& demand) {
   ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind));
   const auto read = [&](const Dataset& dataset) {
     return AcquireFrom(dataset,
@@ -131,35 +162,52 @@ Result<Grant> Catalog::Offer(const AcquireCommand& command, const Patience& pati
                         .kind = placement.kind,
                         .terms = command.terms,
                         .may_wait = command.may_wait && command.durable},
-                       patience);
+                       demand);
   };
-  return drafts_.Acquire({command.name, command.key, placement, command.terms, command.may_wait,
-                          command.durable, read},
-                         patience);
+  return drafts_.Acquire({command.name, command.key, placement, command.terms, command.hints,
+                          command.may_wait, command.durable, read},
+                         demand);
 }
 
 Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand& command,
-                                   const Patience& patience) {
+                                   Demand& demand) {
   ASSIGN_OR_RETURN(const auto version, dataset.VersionNumbered(command.version));
   ASSIGN_OR_RETURN(const Placement placement,
                    devices_.Place(command.device, command.kind, dataset.options.handle_kind));
-  Replicas::Order order{version->name, version->content, placement, {}, patience};
+  if (demand.urgency.priority == 0) demand.urgency.priority = dataset.options.priority;
+  Replicas::Order order{version->name, version->content, placement, {}, demand};
   if (command.may_wait) {
-    order.load = [&](std::atomic<uint64_t>& progress) {
-      return Reload(dataset, *version, placement, progress);
+    order.load = [&](Errand& errand) {
+      return Reload(dataset, *version,
+                    {version->name, *version->content, placement, demand, errand});
     };
   }
-  return replicas_.Acquire(order, version, command.terms);
+  const auto explain = [&](const Error& error) {
+    return admission_
+        .CannotFit(error, version->name, version->content->layout().size, *placement.device, demand)
+        .error();
+  };
+  // A load makes room for the private bytes too. Without one, that must not come from this replica.
+  Replicas::Claim claim;
+  if (demand.private_bytes > 0) {
+    claim = replicas_.NewClaim(version->content, {.pinned = true});
+    RETURN_IF_ERROR(replicas_.Load(order).transform_error(explain));
+    RETURN_IF_ERROR(admission_.Reserve(*placement.device, demand));
+  }
+  return replicas_.Acquire(order, version, command.terms).transform_error(explain);
 }
 
 // Registers a name again as it is, unless another change of it comes first.
 Result<std::shared_ptr<const Dataset>> Catalog::Refresh(const std::string& name,
-                                                        const Patience& patience) {
+                                                        const Demand& reader) {
   const Registry::Turn turn = registry_.LatestTurn(name);
   ASSIGN_OR_RETURN(const auto old, registry_.Find(name));
-  const auto dataset =
-      Admit(turn, {name, old->sighting.source, {}, old->options}, old->preloaded, patience);
-  return !dataset && dataset.error().Is(kSuperseded) ? registry_.Find(name) : dataset;
+  Demand demand({}, reader.patience);  // Its private bytes are not for these devices.
+  demand.urgency = reader.urgency;
+  const auto admitted =
+      Admit(turn, {name, old->sighting.source, {}, old->options}, old->preloaded, demand);
+  if (admitted) return admitted->dataset;
+  return admitted.error().Is(kSuperseded) ? registry_.Find(name) : Failure(admitted.error());
 }
 
 // Where a Register loads.
@@ -176,82 +224,83 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 
 // Nothing is stored or visible until every load has succeeded. On a failure the claim goes, and
 // takes with it the replicas that no name wants.
-Result<std::shared_ptr<const Dataset>> Catalog::Admit(Registry::Turn turn,
-                                                      const RegisterCommand& command,
-                                                      const std::vector<Placement>& placements,
-                                                      const Patience& patience) {
+Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
+                                         const std::vector<Placement>& placements, Demand& demand) {
   ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(command.source));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
   });
   ASSIGN_OR_RETURN(const Recognizer::Recognized found,
-                   recognizer_.Recognize(inspection, previous.value_or(nullptr), patience));
+                   recognizer_.Recognize(inspection, previous.value_or(nullptr), demand));
 
-  const Replicas::Claim claim = replicas_.NewClaim(found.content, /*pinned=*/true);
+  Admitted admitted{.claim = replicas_.NewClaim(found.content, {.pinned = true})};
   for (const Placement& placement : placements) {
-    const auto load = [&](std::atomic<uint64_t>& progress) {
-      return Load(command.name, *found.content, inspection, placement, progress);
+    const auto load = [&](Errand& errand) {
+      return Load(inspection,
+                  {command.name, *found.content, placement, demand, errand, placements.size() > 1});
     };
-    RETURN_IF_ERROR(replicas_.Load({command.name, found.content, placement, load, patience}));
+    const Status loaded = replicas_.Load({command.name, found.content, placement, load, demand});
+    if (loaded) continue;
+    return admission_.CannotFit(loaded.error(), command.name, inspection.layout().size,
+                                *placement.device, demand);
   }
-  if (command.options.declared) RETURN_IF_ERROR(Check(patience));  // It may have been edited away.
-  return registry_.Put(turn, command.name, found.content, found.sighting, command.options,
-                       command.options.declared ? placements : std::vector<Placement>());
+  const bool declared = command.options.declared;
+  if (declared) RETURN_IF_ERROR(Check(demand.patience));  // It may have been edited away.
+  ASSIGN_OR_RETURN(admitted.dataset,
+                   registry_.Put(turn, command.name, found.content, found.sighting, command.options,
+                                 declared ? placements : std::vector<Placement>()));
+  return admitted;
 }
 
-Result<std::unique_ptr<Memory>> Catalog::Reload(const Dataset& dataset, const Version& version,
-                                                const Placement& placement,
-                                                std::atomic<uint64_t>& progress) {
+// The source is checked before anything is evicted for it.
+Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
+                                const Shipment& shipment) {
   if (version.number != dataset.version->number) {
     return Fail(kVersionNotFound, "version ", version.number, " of ", Quote(version.name),
                 " is not resident there, and only the current version can be loaded.");
   }
-  if (dataset.options.durable) return Restore(version, placement, progress);
-  if (dataset.has_no_source()) return NotThere(dataset, replicas_.Report(*version.content));
-  Content& content = *version.content;
+  if (dataset.options.durable) return Restore(shipment);
+  const Content& content = shipment.content;
+  if (dataset.has_no_source()) return NotThere(dataset, replicas_.Report(content));
   ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(dataset.sighting.source));
   // With a digest to go by, files that were only touched or copied still load.
   if (inspection.layout() != content.layout() ||
       (!content.digest() && inspection.Sight().files != dataset.sighting.files)) {
     return NoLongerTheSame(inspection.source());
   }
-  return Load(version.name, content, inspection, placement, progress);
+  return Load(inspection, shipment);
 }
 
-Result<std::unique_ptr<Memory>> Catalog::Restore(const Version& version, const Placement& placement,
-                                                 std::atomic<uint64_t>& progress) {
-  auto memory = vault_.Open(*version.content).and_then([&](const Inspection& image) {
-    return Load(version.name, *version.content, image, placement, progress);
+Catalog::Loaded Catalog::Restore(const Shipment& shipment) {
+  Loaded memory = vault_.Open(shipment.content).and_then([&](const Inspection& image) {
+    return Load(image, shipment);
   });
   if (memory || !memory.error().reason.starts_with("SOURCE_")) return memory;
-  return Fail(kSourceUnreadable, "the copy of ", Quote(version.name), " in the state directory is ",
+  return Fail(kSourceUnreadable, "the copy of ", Quote(shipment.name),
+              " in the state directory is ",
               "damaged or gone. Publish it again. The cause: ", memory.error().message);
 }
 
-Result<std::unique_ptr<Memory>> Catalog::Load(const std::string& name, Content& content,
-                                              const Inspection& inspection,
-                                              const Placement& placement,
-                                              std::atomic<uint64_t>& progress) {
-  Device& device = *placement.device;
+Catalog::Loaded Catalog::Load(const Inspection& inspection, const Shipment& shipment) {
+  const auto& [name, content, placement, demand, errand, will_be_read_again] = shipment;
   const uint64_t size = content.layout().size;
-  const auto fill = [&](const Memory& memory) -> Status {
-    ASSIGN_OR_RETURN(const std::unique_ptr<Upload> upload, memory.OpenUpload());
-    ASSIGN_OR_RETURN(const Digest digest,
-                     loader_.Load(inspection, *upload, content.digest(), progress));
+  const auto make = [&]() -> Loaded {
+    std::unique_ptr<Allotment> memory;
+    std::unique_ptr<Upload> upload;
+    ASSIGN_OR_RETURN(memory, admission_.Allot(placement, size, errand, demand, &upload));
+    ASSIGN_OR_RETURN(const Digest digest, loader_.Load(inspection, *upload, errand,
+                                                       {content.digest(), will_be_read_again}));
+    upload.reset();
     if (!content.Confirm(digest)) return NoLongerTheSame(inspection.source());
-    return store_->PutDigest(content);
-  };
-  const auto make = [&]() -> Result<std::unique_ptr<Memory>> {
-    ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, device.Allocate(size, placement.kind));
-    RETURN_IF_ERROR(fill(*memory));
+    RETURN_IF_ERROR(store_->PutDigest(content));
     RETURN_IF_ERROR(memory->Seal());
     return memory;
   };
-  Result<std::unique_ptr<Memory>> memory = make();
-  if (memory) return memory;
+  Loaded memory = make();
+  if (memory || memory.error().Is(kOutOfMemory)) return memory;  // Each caller explains that.
   if (memory.error().Is(kSourceChanged)) recognizer_.Doubt(inspection.Sight());
-  return CannotLoad(memory.error(), name, size, device, replicas_,
-                    /*needs_context=*/!device.is_host() && !device.has_context());
+  return Reword(memory.error(), "cannot load ", Quote(name), " (", ByteSize(size), ") on ",
+                placement.device->id().text, ": ", memory.error().message);
 }
 
 void Catalog::ForgetIfSpent(const Dataset& dataset) {

@@ -6,6 +6,8 @@
 #include <stop_token>
 #include <string>
 
+#include "server/catalog/admission.h"
+#include "server/catalog/budgets.h"
 #include "server/catalog/devices.h"
 #include "server/catalog/drafts.h"
 #include "server/catalog/recognizer.h"
@@ -23,6 +25,7 @@ struct RegisterCommand {
   DeviceId device;
   DatasetOptions options;
   bool lazy = false;
+  std::optional<Duration> deadline;
 };
 
 // As AcquireRequest.
@@ -37,6 +40,7 @@ struct AcquireCommand {
   bool may_wait = true;  // If not, only a resident replica or the loader role will do.
   bool publish = false;
   bool durable = false;
+  Hints hints;
 };
 
 // What the server knows and decides. It joins the names (Registry) to the memory (Replicas), and
@@ -49,6 +53,7 @@ class Catalog {
     Clock clock = std::chrono::steady_clock::now;
     ReplicaListener listener;
     bool state_is_chosen = true;  // See Vault.
+    Budgets budgets;
   };
 
   // Takes up the stored names, none of them resident. `devices` and `loader` must outlive it.
@@ -69,6 +74,11 @@ class Catalog {
   Status Withdraw(const std::string& name);
 
   Result<Grant> Acquire(const AcquireCommand& command, const Patience& patience = {});
+
+  // An Acquire by name or source that leaves no lease.
+  Result<std::shared_ptr<const Dataset>> Prefetch(AcquireCommand command,
+                                                  const Patience& patience = {});
+
   Result<uint64_t> Evict(const std::string& name, const DeviceId& device, HandleKind kind,
                          bool force);
 
@@ -83,28 +93,41 @@ class Catalog {
   Registry& registry() { return registry_; }
   Replicas& replicas() { return replicas_; }
   const Replicas& replicas() const { return replicas_; }
+  Admission& admission() { return admission_; }
+  const Admission& admission() const { return admission_; }
   Drafts& drafts() { return drafts_; }
 
  private:
   Catalog(const Devices& devices, Loader& loader, std::unique_ptr<Store> store,
           const Options& options);
 
+  // Until the claim goes, what was loaded stays.
+  struct Admitted {
+    std::shared_ptr<const Dataset> dataset;
+    Replicas::Claim claim;
+  };
+
+  // A load that is to be made.
+  struct Shipment {
+    const std::string& name;
+    Content& content;
+    const Placement& placement;
+    Demand& demand;
+    Errand& errand;
+    bool will_be_read_again = false;
+  };
+  using Loaded = Result<std::unique_ptr<Allotment>>;
+
   Result<std::vector<Placement>> Plan(const RegisterCommand& command) const;
-  Result<Grant> Offer(const AcquireCommand& command, const Patience& patience);
-  Result<Grant> AcquireFrom(const Dataset& dataset, const AcquireCommand& command,
-                            const Patience& patience);
-  Result<std::shared_ptr<const Dataset>> Refresh(const std::string& name, const Patience& patience);
-  Result<std::shared_ptr<const Dataset>> Admit(Registry::Turn turn, const RegisterCommand& command,
-                                               const std::vector<Placement>& placements,
-                                               const Patience& patience);
-  Result<std::unique_ptr<Memory>> Reload(const Dataset& dataset, const Version& version,
-                                         const Placement& placement,
-                                         std::atomic<uint64_t>& progress);
-  Result<std::unique_ptr<Memory>> Restore(const Version& version, const Placement& placement,
-                                          std::atomic<uint64_t>& progress);
-  Result<std::unique_ptr<Memory>> Load(const std::string& name, Content& content,
-                                       const Inspection& inspection, const Placement& placement,
-                                       std::atomic<uint64_t>& progress);
+  Result<Grant> Lend(const AcquireCommand& command, Demand& demand);
+  Result<Grant> Offer(const AcquireCommand& command, Demand& demand);
+  Result<Grant> AcquireFrom(const Dataset& dataset, const AcquireCommand& command, Demand& demand);
+  Result<std::shared_ptr<const Dataset>> Refresh(const std::string& name, const Demand& reader);
+  Result<Admitted> Admit(Registry::Turn turn, const RegisterCommand& command,
+                         const std::vector<Placement>& placements, Demand& demand);
+  Loaded Reload(const Dataset& dataset, const Version& version, const Shipment& shipment);
+  Loaded Restore(const Shipment& shipment);
+  Loaded Load(const Inspection& inspection, const Shipment& shipment);
   void ForgetIfSpent(const Dataset& dataset);
 
   const Devices& devices_;
@@ -112,8 +135,10 @@ class Catalog {
   const Clock clock_;
   const std::unique_ptr<Store> store_;
   const Vault vault_;
-  Turns drafting_;  // Leases hold these turns, so it must outlive them.
+  Turns drafting_;  // Leases and replicas hold parts of these two, which must outlive them.
+  Rooms rooms_;
   Replicas replicas_;
+  Admission admission_;
   Registry registry_;
   Recognizer recognizer_;
   Drafts drafts_;

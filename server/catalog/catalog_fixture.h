@@ -9,7 +9,7 @@
 
 namespace resident::server {
 
-// Host memory under a GPU's name. It can be held up or made to run out.
+// Host memory under a GPU's name. It fills up, and can be held up.
 class FakeGpu final : public Device {
  public:
   explicit FakeGpu(std::string id) : id_{std::move(id)} {}
@@ -17,15 +17,19 @@ class FakeGpu final : public Device {
   const DeviceId& id() const override { return id_; }
   const std::string& model() const override { return id_.text; }
   bool has_context() const override { return true; }
-  std::optional<Capacity> capacity() const override { return Capacity{4 << 20, 1 << 20}; }
+  Overhead overhead() const override { return host_->overhead(); }
+  std::optional<Capacity> capacity() const override {
+    if (!tells_capacity) return std::nullopt;
+    return Capacity{total, total - used - foreign};
+  }
 
   Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) override {
     ++allocations;
     allocations.notify_all();
     held_up.wait(true);
     if (throws) throw std::bad_alloc();
-    if (full) return Fail(kOutOfMemory, "it is full");
-    return host_->Allocate(size, kind);
+    if (full || used + foreign + Footprint(size) > total) return Fail(kOutOfMemory, "it is full");
+    return std::make_unique<Counted>(Must(host_->Allocate(size, kind)), used);
   }
 
   void Resume() {
@@ -37,8 +41,32 @@ class FakeGpu final : public Device {
   std::atomic<bool> held_up = false;
   std::atomic<bool> full = false;
   std::atomic<bool> throws = false;
+  std::atomic<bool> tells_capacity = true;
+  std::atomic<uint64_t> total = 1 << 30;
+  std::atomic<uint64_t> used = 0;
+  std::atomic<uint64_t> foreign = 0;  // What other processes use.
 
  private:
+  class Counted final : public Memory {
+   public:
+    Counted(std::unique_ptr<Memory> memory, std::atomic<uint64_t>& used)
+        : memory_(std::move(memory)), used_(used) {
+      used_ += TotalSize(segments());
+    }
+    ~Counted() override { used_ -= TotalSize(segments()); }
+
+    std::span<const Segment> segments() const override { return memory_->segments(); }
+    Result<std::unique_ptr<Upload>> OpenUpload() const override { return memory_->OpenUpload(); }
+    Status Seal() const override { return memory_->Seal(); }
+    Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
+      return memory_->Read(offset, size, sink);
+    }
+
+   private:
+    const std::unique_ptr<Memory> memory_;
+    std::atomic<uint64_t>& used_;
+  };
+
   const DeviceId id_;
   const std::unique_ptr<Device> host_ = OpenHost(kBlockSize);
 };
@@ -59,7 +87,8 @@ class CatalogTest : public testing::Test {
       if (event.kind == ReplicaEvent::Kind::kLoaded) last_load_seconds = event.age.count();
     };
     return Catalog::Open(devices, loader,
-                         {scratch.path(), kIdleTimeout, [this] { return now.load(); }, listener});
+                         {scratch.path(), kIdleTimeout, [this] { return now.load(); }, listener,
+                          /*state_is_chosen=*/true, budgets});
   }
 
   void Pass(Duration time) {
@@ -115,6 +144,7 @@ class CatalogTest : public testing::Test {
   FakeGpu* const other_gpu = new FakeGpu("GPU-b");
   const Devices devices{OwnGpus(), OpenHost(kBlockSize)};
   Loader loader{/*threads=*/2};
+  Budgets budgets;
   std::atomic<Time> now;
   std::atomic<double> last_load_seconds = 0;
   std::unique_ptr<Catalog> catalog;

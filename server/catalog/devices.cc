@@ -14,6 +14,15 @@ Devices::Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Devi
   all_.push_back(std::move(host));
 }
 
+Result<DeviceId> Devices::Resolve(const std::string& name) const {
+  if (!name.starts_with("cuda:")) return name == "cpu" ? HostId() : DeviceId{name};
+  for (size_t gpu = 0; gpu < gpu_count(); ++gpu) {
+    if (name == Cat("cuda:", gpu)) return all_[gpu]->id();
+  }
+  return Fail(kDeviceNotFound, "the server has ", Count(gpu_count(), "GPU"), ", and so no ",
+              Printable(name), ".");
+}
+
 Result<Device*> Devices::Find(const DeviceId& id) const {
   for (const auto& device : all_) {
     if (device->id() == id) return device.get();
@@ -41,10 +50,10 @@ Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind 
   std::vector<DeviceId> ids;
   if (id.text != "all") {
     ids = {id};
-  } else if (all_.size() == 1 || kind == HandleKind::kHost) {
+  } else if (gpu_count() == 0 || kind == HandleKind::kHost) {
     ids = {HostId()};
   } else {
-    for (size_t gpu = 0; gpu + 1 < all_.size(); ++gpu) ids.push_back(all_[gpu]->id());
+    for (size_t gpu = 0; gpu < gpu_count(); ++gpu) ids.push_back(all_[gpu]->id());
   }
   std::vector<Placement> placements;
   for (const DeviceId& one : ids) {
@@ -56,7 +65,7 @@ Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind 
 
 Result<Device*> Devices::Default(HandleKind kind) const {
   if (kind == HandleKind::kHost) return all_.back().get();
-  if (all_.size() <= 2) return all_.front().get();
+  if (gpu_count() <= 1) return all_.front().get();
   return Fail(kDeviceAmbiguous, "the server has several GPUs. Name a device: ", Choices(), ".");
 }
 

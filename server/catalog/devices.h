@@ -23,6 +23,10 @@ class Devices {
 
   // The GPUs, and then the host.
   const std::vector<std::unique_ptr<Device>>& all() const { return all_; }
+  size_t gpu_count() const { return all_.size() - 1; }
+
+  // "cuda:N" is the Nth GPU, and "cpu" the host. Any other name is an id already.
+  Result<DeviceId> Resolve(const std::string& name) const;
 
   Result<Device*> Find(const DeviceId& id) const;
 

@@ -36,7 +36,7 @@ class DraftingTest : public CatalogTest {
 TEST_F(DraftingTest, APublishedVersionStaysAndItsPredecessorGoesWithItsLastReader) {
   replicas().Release(Publish("one").id);
   Pass(2 * kIdleTimeout);
-  EXPECT_EQ(replicas().Reclaim(*gpu, 2 << 20), 0);
+  EXPECT_FALSE(catalog->admission().Reclaim(*gpu, gpu->total, {{}, {}}));
   const Grant old = Must(Acquire("p"));
 
   const Grant loader = Must(Acquire("p", {.publish = true}));
@@ -58,7 +58,7 @@ TEST_F(DraftingTest, ReadersAlwaysGetAWholeVersionWhileOthersPublish) {
       replicas().Release(grant.id);
     }
   });
-  EXPECT_EQ(Must(catalog->registry().AwaitChange("p", 60, {}))->version->number, 61);
+  EXPECT_EQ(Must(catalog->registry().Find("p"))->version->number, 61);
   EXPECT_EQ(ReplicaCount(), 1);
 }
 
@@ -127,21 +127,10 @@ TEST_F(DraftingTest, KeysAndDevicesCoexistAndEachIsForgottenWithItsReplica) {
   EXPECT_EQ(catalog->registry().After(""), nullptr);
 }
 
-TEST_F(DraftingTest, ReclaimFreesIdleCacheEntriesOnlyIfThatMakesEnoughRoom) {
-  constexpr uint64_t kFree = 1 << 20;
-  constexpr uint64_t kEntry = 20 << 20;
-  Must(Register("file", file));
-  for (const char* key : {"oldest", "held", "newer"}) {
-    const Grant loader = Must(Allocate(Offer(key), kEntry));
-    Must(catalog->drafts().Seal(loader.id, {}));
-    if (key != std::string("held")) replicas().Release(loader.id);
-    Pass(seconds(1));
-  }
-  EXPECT_EQ(replicas().Reclaim(*other_gpu, kEntry), 0);
-  EXPECT_EQ(replicas().Reclaim(*gpu, kFree + (2 * kEntry) + 1), 0);
-  EXPECT_EQ(replicas().Reclaim(*gpu, kFree + 1), kEntry);
-  EXPECT_FALSE(Offer("newer").loader);
-  EXPECT_TRUE(Offer("oldest").loader);
+TEST_F(DraftingTest, ACacheEntryThatMadeRoomIsBuiltAgain) {
+  replicas().Release(Load(Offer("idle"), "bytes").id);
+  Must(catalog->admission().Reclaim(*gpu, gpu->total, {{}, {}}));
+  EXPECT_TRUE(Offer("idle").loader);
 }
 
 TEST_F(DraftingTest, EachStepCanBeRetriedAndRefusesWhatItShould) {

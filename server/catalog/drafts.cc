@@ -1,7 +1,6 @@
 #include "server/catalog/drafts.h"
 
 #include "server/catalog/names.h"
-#include "server/catalog/shortage.h"
 #include "server/formats/offer.h"
 
 namespace resident::server {
@@ -9,6 +8,7 @@ namespace resident::server {
 struct Draft {
   Turns::Turn turn;
   DatasetOptions options;
+  Hints hints;  // For Allocate.
 };
 
 namespace {
@@ -30,12 +30,13 @@ DatasetOptions OptionsFor(const Drafts::Offer& offer) {
   return {.handle_kind = offer.placement.kind,
           .pinned = offer.key.empty() && !offer.durable,  // Nobody could make it again.
           .automatic = !offer.key.empty(),
-          .durable = offer.durable};
+          .durable = offer.durable,
+          .priority = offer.hints.priority};
 }
 
 }  // namespace
 
-Result<Grant> Drafts::Acquire(const Offer& offer, const Patience& patience) {
+Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
   RETURN_IF_ERROR(CheckName(offer.name));
   if (offer.durable) RETURN_IF_ERROR(vault_.CheckDurable());
   const std::string name = NameFor(offer);
@@ -46,20 +47,23 @@ Result<Grant> Drafts::Acquire(const Offer& offer, const Patience& patience) {
     ASSIGN_OR_RETURN(std::optional<Grant> grant, TryToRead(name, offer));
     if (grant) return *std::move(grant);
     if (turn) {
-      RETURN_IF_ERROR(Check(patience));
+      RETURN_IF_ERROR(admission_.Reserve(*offer.placement.device, demand));
+      RETURN_IF_ERROR(Check(demand.patience));
+      const Hints hints{offer.hints.priority, offer.hints.deadline};
       return replicas_.Appoint(Unnumbered(name, {}), offer.placement, offer.key,
-                               std::make_shared<Draft>(*std::move(turn), OptionsFor(offer)),
+                               std::make_shared<Draft>(*std::move(turn), OptionsFor(offer), hints),
                                offer.terms);
     }
     turn = turns_.TryToTake(name);
     if (turn) continue;
     if (!offer.may_wait)
       return Fail(kReplicaAbsent, "another client is loading ", Quote(name), ".");
-    RETURN_IF_ERROR(turns_.Await(name, patience));
+    RETURN_IF_ERROR(turns_.Await(name, demand.patience));
   }
 }
 
-Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors) {
+Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors,
+                               const Patience& patience) {
   ASSIGN_OR_RETURN(Layout layout, OfferedLayout(std::move(tensors)));
   ASSIGN_OR_RETURN(const Exclusive call, Take(id));
   const auto& [version, allocated, placement, draft] = call.leased;
@@ -68,14 +72,12 @@ Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors) {
     if (version->content->layout() == layout) return replicas_.Revise(id, version, allocated);
     return Fail(kInvalidArgument, "the lease has memory for other tensors. Acquire anew.");
   }
-  Result<std::unique_ptr<Memory>> memory = placement.device->Allocate(layout.size, placement.kind);
-  if (!memory && memory.error().Is(kOutOfMemory) &&
-      replicas_.Reclaim(*placement.device, layout.size)) {
-    memory = placement.device->Allocate(layout.size, placement.kind);
-  }
+  Demand demand(draft->hints, patience);
+  Errand errand(demand.urgency);
+  auto memory = admission_.Allot(placement, layout.size, errand, demand);
   if (!memory) {
-    return CannotLoad(memory.error(), version->name, layout.size, *placement.device, replicas_,
-                      /*needs_context=*/false);
+    return admission_.CannotFit(memory.error(), version->name, layout.size, *placement.device,
+                                demand);
   }
   return replicas_.Revise(id, Unnumbered(version->name, std::move(layout)), *std::move(memory));
 }

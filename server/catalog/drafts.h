@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "server/catalog/admission.h"
 #include "server/catalog/registry.h"
 #include "server/catalog/replicas.h"
 #include "server/catalog/turns.h"
@@ -15,8 +16,13 @@ namespace resident::server {
 // only its loader's lease knows of. residency.proto gives the contracts. Thread-safe.
 class Drafts {
  public:
-  Drafts(Turns& turns, Registry& registry, const Vault& vault, Replicas& replicas)
-      : turns_(turns), registry_(registry), vault_(vault), replicas_(replicas) {}
+  Drafts(Turns& turns, Registry& registry, const Vault& vault, Replicas& replicas,
+         Admission& admission)
+      : turns_(turns),
+        registry_(registry),
+        vault_(vault),
+        replicas_(replicas),
+        admission_(admission) {}
 
   // An Acquire with a key or, without one, to publish.
   struct Offer {
@@ -24,6 +30,7 @@ class Drafts {
     std::string key;
     Placement placement;
     LeaseTerms terms;
+    Hints hints;
     bool may_wait;
     bool durable;
     std::function<Result<Grant>(const Dataset&)> read;  // Acquires what an earlier loader made.
@@ -35,8 +42,9 @@ class Drafts {
     std::optional<std::string> digest;
   };
 
-  Result<Grant> Acquire(const Offer& offer, const Patience& patience);
-  Result<Grant> Allocate(const LeaseId& id, std::vector<Tensor> tensors);
+  Result<Grant> Acquire(const Offer& offer, Demand& demand);
+  Result<Grant> Allocate(const LeaseId& id, std::vector<Tensor> tensors,
+                         const Patience& patience = {});
   Result<Grant> Seal(const LeaseId& id, const Finish& finish);
 
  private:
@@ -53,6 +61,7 @@ class Drafts {
   Registry& registry_;
   const Vault& vault_;
   Replicas& replicas_;
+  Admission& admission_;
   Turns calls_;  // By lease.
 };
 

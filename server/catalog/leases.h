@@ -10,12 +10,10 @@
 #include <vector>
 
 #include "common/id.h"
+#include "server/catalog/patience.h"
 #include "server/catalog/version.h"
 
 namespace resident::server {
-
-using Time = std::chrono::steady_clock::time_point;
-using Duration = std::chrono::steady_clock::duration;
 
 using LeaseId = Id<struct LeaseTag>;
 using LifelineId = Id<struct LifelineTag>;
@@ -27,6 +25,7 @@ struct Reader {
   std::string program;
 };
 
+class Pledge;
 struct Draft;
 struct Replica;
 
@@ -39,6 +38,7 @@ struct Lease {
   std::optional<Duration> ttl;  // Unless the reader left it to the server.
   bool lapsed = false;
   std::shared_ptr<Draft> draft;  // While it has the loader role.
+  std::shared_ptr<Pledge> pledge;
 
   // Only Leases changes these.
   std::optional<Time> expiry;

@@ -16,9 +16,9 @@ std::string KeyOf(const Sighting& sighting) {
 
 Result<Recognizer::Recognized> Recognizer::Recognize(const Inspection& inspection,
                                                      std::shared_ptr<Content> previous,
-                                                     const Patience& patience) {
+                                                     const Demand& demand) {
   // One at a time for the same files, so that simultaneous callers agree on a new content.
-  ASSIGN_OR_RETURN(const Turns::Turn key, turns_.Take(KeyOf(inspection.Sight()), patience));
+  ASSIGN_OR_RETURN(const Turns::Turn key, turns_.Take(KeyOf(inspection.Sight()), demand.patience));
   Recognized now{.sighting = inspection.Sight()};
   RETURN_IF_ERROR(inspection.CheckUnchanged());
 
@@ -26,7 +26,7 @@ Result<Recognizer::Recognized> Recognizer::Recognize(const Inspection& inspectio
   if (previous == recalled.content) previous = nullptr;
   for (const Recognized& candidate : {recalled, Recognized{std::move(previous)}}) {
     if (!candidate.content || now.content) continue;
-    ASSIGN_OR_RETURN(const bool holds, Holds(inspection, now.sighting, candidate));
+    ASSIGN_OR_RETURN(const bool holds, Holds(inspection, now.sighting, candidate, demand.urgency));
     if (holds) now.content = candidate.content;
   }
   if (!now.content) now.content = std::make_shared<Content>(RandomToken(), inspection.layout());
@@ -58,14 +58,14 @@ Recognizer::Recognized Recognizer::Recall(const std::string& key) {
 }
 
 Result<bool> Recognizer::Holds(const Inspection& inspection, const Sighting& now,
-                               const Recognized& before) {
+                               const Recognized& before, const Urgency& urgency) {
   const bool same_identity = now.files == before.sighting.files;
   if (same_identity && before.sighting.settled) return true;
 
   Content& content = *before.content;
   if (inspection.layout() != content.layout()) return false;
   if (!same_identity && !content.digest()) return false;
-  const Result<Digest> digest = loader_.Scan(inspection, content.digest());
+  const Result<Digest> digest = loader_.Scan(inspection, content.digest(), urgency);
   if (digest) return content.Confirm(*digest);
   if (!digest.error().Is(kSourceChanged)) return Failure(digest.error());
   return inspection.CheckUnchanged().transform([] { return false; });

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "server/catalog/demand.h"
 #include "server/catalog/turns.h"
 #include "server/catalog/version.h"
 #include "server/loader/loader.h"
@@ -24,7 +25,7 @@ class Recognizer {
 
   // The candidates are what the same inodes held when last seen, and `previous`, if not null.
   Result<Recognized> Recognize(const Inspection& inspection, std::shared_ptr<Content> previous,
-                               const Patience& patience);
+                               const Demand& demand);
 
   void Remember(const Recognized& recognized);
 
@@ -41,7 +42,8 @@ class Recognizer {
   };
 
   Recognized Recall(const std::string& key);
-  Result<bool> Holds(const Inspection& inspection, const Sighting& now, const Recognized& before);
+  Result<bool> Holds(const Inspection& inspection, const Sighting& now, const Recognized& before,
+                     const Urgency& urgency);
 
   Loader& loader_;
   Turns turns_;

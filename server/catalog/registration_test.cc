@@ -86,16 +86,6 @@ TEST_F(CatalogTest, ASlowRegisterDoesNotUndoALaterCall) {
   EXPECT_EQ(BytesOf(Must(Acquire("m"))), "other");
 }
 
-TEST_F(CatalogTest, AFullDeviceSaysWhoHoldsIt) {
-  Must(Register("embeddings", file));
-  Must(Acquire("embeddings"));
-  gpu->full = true;
-  EXPECT_EQ(
-      Outcome(Register("llama", scratch.Write("big", std::string(2048, 'x')))),
-      "OUT_OF_MEMORY: cannot load \"llama\" (2.0 KiB) on GPU-a: it is full. 1.0 MiB of 4.0 MiB "
-      "are free. Held: \"embeddings\" (5 B, 1 reader). Evict a dataset, or use another device.");
-}
-
 TEST_F(CatalogTest, NamesAndOptionsSurviveARestart) {
   const DatasetOptions options{.handle_kind = HandleKind::kCudaIpc, .pinned = true};
   Must(Register("a", file, {.options = options}));

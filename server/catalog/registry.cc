@@ -58,6 +58,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   dataset.sighting = sighting;
   dataset.preloaded = preloaded;
   if (!old || !options.automatic || old->has_no_source()) dataset.options = options;
+  if (options.priority != 0) dataset.options.priority = options.priority;
   if (!old || old->version->content != content) {
     ASSIGN_OR_RETURN(const uint64_t last, store_.LastVersion(name));
     std::erase_if(dataset.earlier, [](const auto& version) { return version.expired(); });
@@ -104,17 +105,13 @@ Result<std::shared_ptr<const Dataset>> Registry::Find(const std::string& name) c
               ". Register it, or see `resident ls` for the names there are.");
 }
 
-Result<std::shared_ptr<const Dataset>> Registry::AwaitChange(const std::string& name,
-                                                             uint64_t known,
-                                                             const Patience& patience) const {
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<const Dataset> dataset;
-  RETURN_IF_ERROR(WaitUntil(changed_, lock, patience, [&] {
-    const auto entry = entries_.find(name);
-    dataset = entry == entries_.end() ? nullptr : entry->second.dataset;
-    return (dataset ? dataset->version->number : 0) != known;
-  }));
-  return dataset;
+Registry::Subscription Registry::Subscribe(const std::string& name,
+                                           std::function<void()> on_change) {
+  const std::scoped_lock lock(mutex_);
+  return {subscribers_.emplace(name, std::move(on_change)), [this](auto subscriber) {
+            const std::scoped_lock leaving(mutex_);
+            subscribers_.erase(subscriber);
+          }};
 }
 
 std::shared_ptr<const Dataset> Registry::After(const std::string& name) const {
@@ -133,15 +130,19 @@ std::vector<std::shared_ptr<const Dataset>> Registry::All() const {
 
 Registry::Entry Registry::NewEntry(Dataset dataset) {
   Replicas::Claim claim =
-      replicas_.NewClaim(dataset.version->content, dataset.options.pinned, dataset.preloaded);
+      replicas_.NewClaim(dataset.version->content,
+                         {dataset.options.pinned, dataset.options.priority, dataset.preloaded});
   return {std::make_shared<const Dataset>(std::move(dataset)), std::move(claim)};
 }
 
 void Registry::Exchange(const std::string& name, Entry& entry) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   std::swap(entries_[name], entry);
   if (!entries_[name].dataset) entries_.erase(name);
-  changed_.notify_all();
+  const auto [first, last] = subscribers_.equal_range(name);
+  const std::vector<std::pair<std::string, std::function<void()>>> subscribers(first, last);
+  lock.unlock();
+  for (const auto& subscriber : subscribers) subscriber.second();
 }
 
 }  // namespace resident::server

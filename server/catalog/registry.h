@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <functional>
 #include <map>
 #include <memory>
@@ -64,9 +63,10 @@ class Registry {
 
   Result<std::shared_ptr<const Dataset>> Find(const std::string& name) const;
 
-  // Waits until the name's current version is not `known`, where zero and null stand for none.
-  Result<std::shared_ptr<const Dataset>> AwaitChange(const std::string& name, uint64_t known,
-                                                     const Patience& patience) const;
+  // Calls `on_change` after each change of the name, on the thread that made it and with no other
+  // change in progress. A call may still come just after the result is destroyed.
+  using Subscription = Owned<std::multimap<std::string, std::function<void()>>::iterator>;
+  Subscription Subscribe(const std::string& name, std::function<void()> on_change);
 
   // The dataset whose name sorts next after `name`, or null.
   std::shared_ptr<const Dataset> After(const std::string& name) const;
@@ -91,7 +91,7 @@ class Registry {
   std::atomic<Turn> last_turn_ = 0;
   std::map<std::string, Turn> changed_in_;  // Under change_mutex_.
   mutable std::mutex mutex_;
-  mutable std::condition_variable changed_;
+  std::multimap<std::string, std::function<void()>> subscribers_;
   std::map<std::string, Entry> entries_;
   std::set<std::string> reserved_;
 };

@@ -5,15 +5,17 @@
 
 namespace resident::server {
 
-ReplicaReport ReportOf(const Replica& replica) {
+ReplicaReport ReportOf(const Replica& replica, bool pinned) {
   constexpr size_t kMaxReportedHolders = 64;
   ReplicaReport report{.id = replica.id,
                        .name = replica.name,
                        .key = replica.key,
                        .placement = replica.placement,
                        .size = replica.content->layout().size,
+                       .waiting = replica.errand.obstacle().has_value(),
+                       .pinned = pinned,
                        .lease_count = replica.leases.size()};
-  if (replica.loading) report.loaded = replica.progress;
+  if (replica.loading) report.loaded = replica.errand.loaded;
   if (replica.memory) report.allocated = TotalSize(replica.memory->segments());
   for (const Lease* lease : replica.leases | std::views::take(kMaxReportedHolders)) {
     report.holders.push_back({lease->reader, lease->lapsed});
@@ -52,24 +54,6 @@ Status CheckEvictable(const Replica& replica, const std::string& name, bool forc
                   "If that reader is gone, force the eviction.");
   }
   return {};
-}
-
-std::vector<std::shared_ptr<Replica>> VictimsFor(uint64_t wanted, uint64_t free,
-                                                 const Device& device,
-                                                 std::vector<std::shared_ptr<Replica>> all) {
-  // An allocation takes a little more than its size, so it fails a little before the count says.
-  constexpr uint64_t kSlack = 16 << 20;
-  std::ranges::sort(all, {}, &Replica::last_used);
-  std::vector<std::shared_ptr<Replica>> victims;
-  for (const std::shared_ptr<Replica>& replica : all) {
-    if (free >= wanted && free - wanted >= kSlack) break;
-    if (replica->placement.device != &device || replica->key.empty() || !replica->leases.empty())
-      continue;
-    free += ReportOf(*replica).allocated;
-    victims.push_back(replica);
-  }
-  if (free < wanted) victims.clear();
-  return victims;
 }
 
 }  // namespace resident::server

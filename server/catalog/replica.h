@@ -1,12 +1,12 @@
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "server/catalog/allotment.h"
 #include "server/catalog/devices.h"
 #include "server/catalog/leases.h"
 
@@ -19,13 +19,13 @@ struct Replica {
   const std::string key;
   const std::shared_ptr<Content> content;
   const Placement placement;
-  std::atomic<uint64_t> progress = 0;
+  Errand errand;
 
   Time begun;
   bool drafted = false;  // A client loads it.
   bool loading = true;
   std::optional<Error> failure;
-  std::shared_ptr<const Memory> memory;  // Null before the load ends, and after it is discarded.
+  std::shared_ptr<const Allotment> memory;  // Null before the load ends, and once it is discarded.
   std::set<const Lease*> leases;
   Time last_used;
 };
@@ -42,12 +42,14 @@ struct ReplicaReport {
   Placement placement;
   uint64_t size;
   std::optional<uint64_t> loaded;  // The bytes so far, while it is loading.
-  uint64_t allocated;              // With padding.
+  bool waiting;                    // For room to load in.
+  bool pinned;
+  uint64_t allocated;  // With padding.
   size_t lease_count;
   std::vector<Holder> holders;  // The first few.
 };
 
-ReplicaReport ReportOf(const Replica& replica);
+ReplicaReport ReportOf(const Replica& replica, bool pinned);
 
 // The sums over a device's replicas. The first two are bytes, as in resident.v1.Device.
 struct Usage {
@@ -61,10 +63,5 @@ Usage UsageOf(const Device& device, const std::vector<ReplicaReport>& replicas);
 
 // Fails with REPLICA_IN_USE, and says by whom. `name` is the one that the caller used.
 Status CheckEvictable(const Replica& replica, const std::string& name, bool force);
-
-// Which of `all` to free so that `device` has `wanted` bytes, as Reclaim describes.
-std::vector<std::shared_ptr<Replica>> VictimsFor(uint64_t wanted, uint64_t free,
-                                                 const Device& device,
-                                                 std::vector<std::shared_ptr<Replica>> all);
 
 }  // namespace resident::server

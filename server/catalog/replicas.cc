@@ -19,10 +19,9 @@ Grant GrantOf(const Lease& lease) {
 }
 
 // Others are waiting for the outcome, so there must be one.
-Result<std::unique_ptr<Memory>> RunLoad(const Replicas::LoadFunction& load,
-                                        std::atomic<uint64_t>& progress) {
+Result<std::unique_ptr<Allotment>> RunLoad(const Replicas::LoadFunction& load, Errand& errand) {
   try {
-    return load(progress);
+    return load(errand);
   } catch (const std::exception& error) {
     return Fail(kSystemFailed, "the load failed in the server: ", error.what());
   }
@@ -54,24 +53,16 @@ Replicas::Replicas(Clock clock, Duration idle_timeout, ReplicaListener listener)
       listener_(std::move(listener)),
       emptied_(clock_()) {}
 
-Replicas::Claim Replicas::NewClaim(std::shared_ptr<Content> content, bool pinned,
-                                   const std::vector<Placement>& preloaded) {
-  const auto count = [this, pinned, preloaded](const Content& claimed, int change) {
-    Lock lock(*this);
-    Shelf& shelf = shelves_[&claimed];
-    shelf.claims += change;
-    if (pinned) shelf.pins += change;
-    for (const Placement& placement : preloaded) {
-      if (change > 0) {
-        shelf.preloaded.push_back(placement);
-      } else {
-        shelf.preloaded.erase(std::ranges::find(shelf.preloaded, placement));
-      }
-    }
-    Review(lock, claimed);
-  };
-  count(*content, +1);
-  return {std::move(content), [count](const auto& claimed) { count(*claimed, -1); }};
+Replicas::Claim Replicas::NewClaim(std::shared_ptr<Content> content, const Keeping& keeping) {
+  Lock lock(*this);
+  shelves_[content.get()].claims.push_back(keeping);
+  Review(lock, *content);
+  return {std::move(content), [this, keeping](const auto& claimed) {
+            Lock ending(*this);
+            std::vector<Keeping>& claims = shelves_.at(claimed.get()).claims;
+            claims.erase(std::ranges::find(claims, keeping));
+            Review(ending, *claimed);
+          }};
 }
 
 Status Replicas::Load(const Order& order) {
@@ -89,7 +80,7 @@ Result<Grant> Replicas::Acquire(const Order& order, std::shared_ptr<const Versio
 
   // During a load the reader may have given up or died, or a retry may have overtaken this call.
   const auto find = [&] { return FindRetried(version->name, terms); };
-  Result<Grant> grant = Check(order.patience).and_then(find).transform([&](Lease* lease) {
+  Result<Grant> grant = Check(order.demand.patience).and_then(find).transform([&](Lease* lease) {
     return Issue(lease ? *lease : AddLease(std::move(version), replica, terms), terms);
   });
   Review(lock, *order.content);
@@ -118,7 +109,7 @@ Result<Grant> Replicas::Appoint(std::shared_ptr<const Version> version, const Pl
 }
 
 Result<Grant> Replicas::Revise(const LeaseId& id, std::shared_ptr<const Version> version,
-                               std::shared_ptr<const Memory> memory) {
+                               std::shared_ptr<const Allotment> memory) {
   Lock lock(*this);
   ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
   if (const std::shared_ptr<Replica> old = lease->replica; old->content != version->content) {
@@ -145,10 +136,15 @@ Result<Grant> Replicas::Publish(const LeaseId& id, std::shared_ptr<const Version
   return GrantOf(*lease);
 }
 
+void Replicas::Attach(const LeaseId& id, std::shared_ptr<Pledge> pledge) {
+  const Lock lock(*this);
+  if (Lease* lease = leases_.Find(id)) lease->pledge = std::move(pledge);
+}
+
 Result<Grant> Replicas::Renew(const LeaseId& id, std::optional<Duration> ttl, uint64_t loaded) {
   const Lock lock(*this);
   ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
-  if (loaded && lease->draft) lease->replica->progress = loaded;
+  if (loaded && lease->draft) lease->replica->errand.loaded = loaded;
   if (ttl) lease->ttl = ttl;
   StartTtl(*lease);
   return GrantOf(*lease);
@@ -200,7 +196,7 @@ Result<std::shared_ptr<const Segment>> Replicas::Redeem(const Ticket& ticket,
   }
   Lease& lease = *entitlement->lease;
   if (lease.lifelines.empty() && !lease.ttl) leases_.Tie(lease, connection);
-  const std::shared_ptr<const Memory>& memory = lease.replica->memory;
+  const std::shared_ptr<const Allotment>& memory = lease.replica->memory;
   return std::shared_ptr<const Segment>(memory, &memory->segments()[entitlement->segment]);
 }
 
@@ -214,13 +210,13 @@ Result<uint64_t> Replicas::Evict(const Version& version, const Device* device, H
   for (const std::shared_ptr<Replica>& replica : shelf->second.replicas) {
     if (device && replica->placement.device != device) continue;
     if (kind != HandleKind::kUnspecified && replica->placement.kind != kind) continue;
-    if (std::ranges::contains(shelf->second.preloaded, replica->placement)) {
+    if (shelf->second.IsPreloaded(*replica)) {
       return Fail(kDatasetDeclared, "cannot evict ", Quote(version.name), ": the server's ",
                   "configuration file preloads its data. Make that lazy there, or remove it.");
     }
     RETURN_IF_ERROR(CheckEvictable(*replica, version.name, force));
     victims.push_back(replica);
-    freed += ReportOf(*replica).allocated;
+    freed += TotalSize(replica->memory->segments());
   }
   for (const std::shared_ptr<Replica>& victim : victims) {
     while (!victim->leases.empty()) End(lock, (*victim->leases.begin())->id);
@@ -230,20 +226,14 @@ Result<uint64_t> Replicas::Evict(const Version& version, const Device* device, H
   return freed;
 }
 
-uint64_t Replicas::Reclaim(const Device& device, uint64_t wanted) {
-  const uint64_t free = device.capacity().value_or(Capacity()).free;
+Owned<uint64_t> Replicas::Reclaim(const Shortfall& shortfall) {
   Lock lock(*this);
-  std::vector<std::shared_ptr<Replica>> all;
-  for (const Shelf& shelf : shelves_ | std::views::values) {
-    all.insert(all.end(), shelf.replicas.begin(), shelf.replicas.end());
-  }
-  uint64_t freed = 0;
-  for (const std::shared_ptr<Replica>& victim : VictimsFor(wanted, free, device, std::move(all))) {
-    freed += ReportOf(*victim).allocated;
-    Discard(lock, victim, kReclaimed);
-    Review(lock, *victim->content);
-  }
-  return freed;
+  const auto listed = shortfalls_.insert(shortfalls_.end(), shortfall);
+  MakeUpShortfalls(lock);
+  return {shortfall.bytes, [this, listed](uint64_t) {
+            const std::scoped_lock ending(mutex_);
+            shortfalls_.erase(listed);
+          }};
 }
 
 void Replicas::Expire() {
@@ -278,7 +268,9 @@ std::vector<ReplicaReport> Replicas::Report(const Content& content) const {
   const std::scoped_lock lock(mutex_);
   std::vector<ReplicaReport> reports;
   if (const auto shelf = shelves_.find(&content); shelf != shelves_.end()) {
-    for (const auto& replica : shelf->second.replicas) reports.push_back(ReportOf(*replica));
+    for (const auto& replica : shelf->second.replicas) {
+      reports.push_back(ReportOf(*replica, shelf->second.IsPinned(*replica)));
+    }
   }
   return reports;
 }
@@ -287,7 +279,9 @@ Replicas::Summary Replicas::Summarize() const {
   const std::scoped_lock lock(mutex_);
   Summary summary{.lease_count = leases_.size(), .load_count = load_count_};
   for (const Shelf& shelf : shelves_ | std::views::values) {
-    for (const auto& replica : shelf.replicas) summary.replicas.push_back(ReportOf(*replica));
+    for (const auto& replica : shelf.replicas) {
+      summary.replicas.push_back(ReportOf(*replica, shelf.IsPinned(*replica)));
+    }
   }
   return summary;
 }
@@ -313,20 +307,35 @@ Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order&
       return Fail(kReplicaAbsent, Quote(order.name), " is not resident there. Acquire loads it.");
     }
     if (!replica) return LoadNew(lock, order);
-    RETURN_IF_ERROR(
-        WaitUntil(load_ended_, lock.held, order.patience, [&] { return !replica->loading; }));
-    // Another name may have another path to the same bytes, and its failure is not this one's.
-    if (replica->failure && replica->name == order.name) return Failure(*replica->failure);
+    RETURN_IF_ERROR(AwaitLoad(lock, *replica, order.demand));
     if (replica->memory) return replica;
+    // Another name may have another path to the same bytes, and another caller other hints.
+    const std::optional<Error>& failure = replica->failure;
+    if (failure && replica->name == order.name && !failure->Is(kOutOfMemory) &&
+        !failure->Is(kCancelled)) {
+      return Failure(*failure);
+    }
   }
 }
 
+Status Replicas::AwaitLoad(Lock& lock, Replica& replica, const Demand& demand) {
+  if (!replica.loading) return {};
+  replica.errand.Hasten(demand.urgency);
+  std::optional<Error> obstacle;
+  RETURN_IF_ERROR(WaitUntil(load_ended_, lock.held, demand.patience, [&] {
+    if (!demand.MayWaitForRoom()) obstacle = replica.errand.obstacle();
+    return obstacle || !replica.loading;
+  }));
+  return obstacle ? Failure(*obstacle) : Status();
+}
+
 Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& order) {
-  std::shared_ptr<Replica> replica = Shelve(order.name, "", order.content, order.placement);
+  std::shared_ptr<Replica> replica =
+      Shelve(order.name, "", order.content, order.placement, order.demand.urgency);
   ++load_count_;
 
   lock.held.unlock();
-  Result<std::unique_ptr<Memory>> memory = RunLoad(order.load, replica->progress);
+  Result<std::unique_ptr<Allotment>> memory = RunLoad(order.load, replica->errand);
   lock.held.lock();
 
   replica->loading = false;
@@ -345,10 +354,14 @@ Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& orde
 
 std::shared_ptr<Replica> Replicas::Shelve(const std::string& name, const std::string& key,
                                           const std::shared_ptr<Content>& content,
-                                          const Placement& placement) {
+                                          const Placement& placement, const Urgency& urgency) {
   ++replica_count_;
-  return shelves_[content.get()].replicas.emplace_back(new Replica{
-      .name = name, .key = key, .content = content, .placement = placement, .begun = clock_()});
+  return shelves_[content.get()].replicas.emplace_back(new Replica{.name = name,
+                                                                   .key = key,
+                                                                   .content = content,
+                                                                   .placement = placement,
+                                                                   .errand = Errand(urgency),
+                                                                   .begun = clock_()});
 }
 
 Lease& Replicas::AddLease(std::shared_ptr<const Version> version,
@@ -415,11 +428,18 @@ void Replicas::End(Lock& lock, const LeaseId& id) {
   lock.drafts.push_back(std::move(lease.draft));
   lease.replica->last_used = clock_();
   Review(lock, *lease.replica->content);
+  // What a pledge gives back may be enough, and those who wait will see.
+  if (lease.replica->leases.empty() && !lease.pledge) MakeUpShortfalls(lock);
 }
 
 void Replicas::Discard(Lock& lock, const std::shared_ptr<Replica>& replica,
                        ReplicaEvent::Kind why) {
   if (replica->memory || replica->failure) Tell(lock, *replica, why);  // Else it only held a place.
+  if (replica->memory) replica->memory->Retire();
+  for (Shortfall& shortfall : shortfalls_) {
+    if (!replica->memory || shortfall.device != replica->placement.device) continue;
+    shortfall.bytes -= std::min(shortfall.bytes, TotalSize(replica->memory->segments()));
+  }
   lock.garbage.push_back(std::move(replica->memory));
   replica->loading = false;
   load_ended_.notify_all();
@@ -429,6 +449,16 @@ void Replicas::Discard(Lock& lock, const std::shared_ptr<Replica>& replica,
   WakeAt(emptied_);
 }
 
+void Replicas::MakeUpShortfalls(Lock& lock) {
+  for (const Shortfall& shortfall : shortfalls_) {
+    for (const std::shared_ptr<Replica>& victim : VictimsFor(shortfall, shelves_)) {
+      *shortfall.freed += TotalSize(victim->memory->segments());
+      Discard(lock, victim, kReclaimed);
+      Review(lock, *victim->content);
+    }
+  }
+}
+
 void Replicas::Tell(Lock& lock, const Replica& replica, ReplicaEvent::Kind kind) {
   if (!listener_) return;
   const ReplicaEvent event{kind, replica.name, replica.placement.device->id(),
@@ -436,7 +466,7 @@ void Replicas::Tell(Lock& lock, const Replica& replica, ReplicaEvent::Kind kind)
   lock.notices.emplace_back([this, event] { listener_(event); });
 }
 
-// The one place that decides whether a replica without readers stays.
+// Decides whether a replica without readers stays, when nothing is short of room.
 void Replicas::Review(Lock& lock, const Content& content) {
   const auto entry = shelves_.find(&content);
   if (entry == shelves_.end()) return;
@@ -448,16 +478,15 @@ void Replicas::Review(Lock& lock, const Content& content) {
       Discard(lock, replica, kAbandoned);
       continue;
     }
-    if (replica->loading || shelf.pins > 0) continue;
-    if (std::ranges::contains(shelf.preloaded, replica->placement)) continue;
+    if (replica->loading || shelf.IsPinned(*replica)) continue;
     const Time due = replica->last_used + idle_timeout_;
-    if (shelf.claims == 0 || due <= clock_()) {
-      Discard(lock, replica, shelf.claims == 0 ? kUnnamed : kIdle);
+    if (shelf.claims.empty() || due <= clock_()) {
+      Discard(lock, replica, shelf.claims.empty() ? kUnnamed : kIdle);
     } else {
       WakeAt(due);
     }
   }
-  if (shelf.claims == 0 && shelf.replicas.empty()) shelves_.erase(entry);
+  if (shelf.claims.empty() && shelf.replicas.empty()) shelves_.erase(entry);
 }
 
 void Replicas::WakeAt(Time time) {

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <map>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -11,14 +10,12 @@
 #include <vector>
 
 #include "common/owned.h"
-#include "server/catalog/patience.h"
-#include "server/catalog/replica.h"
+#include "server/catalog/demand.h"
 #include "server/catalog/replica_event.h"
+#include "server/catalog/shelf.h"
 #include "server/catalog/version.h"
 
 namespace resident::server {
-
-using Clock = std::function<Time()>;
 
 // Longer than any server runs, and short enough to add to a Time.
 inline constexpr Duration kNever = std::chrono::years(100);
@@ -47,15 +44,13 @@ struct Grant {
 };
 
 // Decides what is resident and who holds it. A replica stays while it has a lease, and while its
-// content has a claim and it has not been idle for too long.
+// content has a claim and it has neither been idle for too long nor had to make room.
 //
 // Thread-safe. Loading and freeing run on the caller's thread and outside the lock, so a call that
 // frees memory has done so when it returns, and one that hangs holds up no other replica.
 class Replicas {
  public:
-  // Makes a replica's memory, and adds to `progress` as it goes.
-  using LoadFunction =
-      std::function<Result<std::unique_ptr<Memory>>(std::atomic<uint64_t>& progress)>;
+  using LoadFunction = std::function<Result<std::unique_ptr<Allotment>>(Errand&)>;
 
   // What a replica is wanted of, and how to make it if it is absent.
   struct Order {
@@ -63,7 +58,7 @@ class Replicas {
     std::shared_ptr<Content> content;
     Placement placement;
     LoadFunction load;  // Without one, the order fails unless the replica is resident.
-    Patience patience;
+    const Demand& demand;
   };
 
   using Claim = Owned<std::shared_ptr<Content>>;
@@ -74,12 +69,11 @@ class Replicas {
   // Drops the listener. No other call may be in progress.
   void FallSilent() { listener_ = {}; }
 
-  // Keeps a content's replicas when they have no reader, for ever if `pinned`. Those in the
-  // places `preloaded` are neither idle nor evicted.
-  Claim NewClaim(std::shared_ptr<Content> content, bool pinned,
-                 const std::vector<Placement>& preloaded = {});
+  // Keeps a content's replicas when they have no reader.
+  Claim NewClaim(std::shared_ptr<Content> content, const Keeping& keeping);
 
-  // Of simultaneous orders for one replica, one loads and the others share its outcome.
+  // Of simultaneous orders for one replica, one loads and the others share its outcome and lend it
+  // their urgency. Each waits for room only until its own deadline.
   Status Load(const Order& order);
   Result<Grant> Acquire(const Order& order, std::shared_ptr<const Version> version,
                         const LeaseTerms& terms);
@@ -95,10 +89,13 @@ class Replicas {
 
   // Changes what a loader's lease holds, and gives it fresh tickets.
   Result<Grant> Revise(const LeaseId& id, std::shared_ptr<const Version> version,
-                       std::shared_ptr<const Memory> memory);
+                       std::shared_ptr<const Allotment> memory);
 
   // Makes a loader a reader of `version`, whose content its lease must hold.
   Result<Grant> Publish(const LeaseId& id, std::shared_ptr<const Version> version);
+
+  // The pledge then ends with the lease.
+  void Attach(const LeaseId& id, std::shared_ptr<Pledge> pledge);
 
   // `loaded` is a loader's progress, or zero.
   Result<Grant> Renew(const LeaseId& id, std::optional<Duration> ttl, uint64_t loaded = 0);
@@ -109,7 +106,7 @@ class Replicas {
 
   struct Leased {
     std::shared_ptr<const Version> version;
-    std::shared_ptr<const Memory> memory;  // Null for a loader that has not allocated.
+    std::shared_ptr<const Allotment> memory;  // Null for a loader that has not allocated.
     Placement placement;
     std::shared_ptr<Draft> draft;  // Null for a reader.
   };
@@ -125,8 +122,9 @@ class Replicas {
   // As in EvictRequest, with a null `device` for every one. Returns the bytes freed.
   Result<uint64_t> Evict(const Version& version, const Device* device, HandleKind kind, bool force);
 
-  // As the RPC. Returns the bytes freed.
-  uint64_t Reclaim(const Device& device, uint64_t wanted);
+  // Evicts for a shortfall, if that can make it up. If not, and while the result lives, the end of
+  // a lease does as soon as it can, before any reader can come back.
+  Owned<uint64_t> Reclaim(const Shortfall& shortfall);
 
   // Ends the leases and frees the replicas whose time has come.
   void Expire();
@@ -149,20 +147,13 @@ class Replicas {
  private:
   class Lock;
 
-  // A content's replicas, and the claims on them.
-  struct Shelf {
-    int claims = 0;
-    int pins = 0;
-    std::vector<Placement> preloaded;  // Once for each claim that names it.
-    std::vector<std::shared_ptr<Replica>> replicas;
-  };
-
   std::shared_ptr<Replica> FindReplica(const Content& content, const Placement& placement) const;
   Result<std::shared_ptr<Replica>> MakeResident(Lock& lock, const Order& order);
+  Status AwaitLoad(Lock& lock, Replica& replica, const Demand& demand);
   Result<std::shared_ptr<Replica>> LoadNew(Lock& lock, const Order& order);
   std::shared_ptr<Replica> Shelve(const std::string& name, const std::string& key,
                                   const std::shared_ptr<Content>& content,
-                                  const Placement& placement);
+                                  const Placement& placement, const Urgency& urgency = {});
   Lease& AddLease(std::shared_ptr<const Version> version, const std::shared_ptr<Replica>& replica,
                   const LeaseTerms& terms);
   Result<Lease*> FindLease(const LeaseId& id);
@@ -171,6 +162,7 @@ class Replicas {
   void StartTtl(Lease& lease);
   void End(Lock& lock, const LeaseId& id);
   void Discard(Lock& lock, const std::shared_ptr<Replica>& replica, ReplicaEvent::Kind why);
+  void MakeUpShortfalls(Lock& lock);
   void Tell(Lock& lock, const Replica& replica, ReplicaEvent::Kind kind);
   void Review(Lock& lock, const Content& content);
   void WakeAt(Time time);
@@ -182,7 +174,8 @@ class Replicas {
   mutable std::mutex mutex_;
   std::condition_variable load_ended_;
   std::condition_variable_any rescheduled_;
-  std::map<const Content*, Shelf> shelves_;
+  Shelves shelves_;
+  std::list<Shortfall> shortfalls_;
   Leases leases_;
   size_t replica_count_ = 0;
   uint64_t load_count_ = 0;

@@ -6,36 +6,58 @@
 namespace resident::server {
 namespace {
 
-std::string Explain(const Device& device, const Replicas& replicas, bool needs_context) {
-  std::string text = ".";
-  if (const std::optional<Capacity> capacity = device.capacity()) {
-    text += Cat(" ", ByteSize(capacity->free), " of ", ByteSize(capacity->total), " are free.");
+std::string Figures(const Room::Account& account) {
+  std::string text;
+  if (account.capacity) {
+    text += Cat(" ", ByteSize(account.capacity->free), " of ", ByteSize(account.capacity->total),
+                " are free");
+    if (account.promised) text += Cat(", with ", ByteSize(account.promised), " promised to others");
+    text += ".";
   }
-  if (needs_context) {
-    text += " Loading also needs about 0.5 GiB for a CUDA context.";
+  if (account.budget) {
+    text += Cat(" Datasets take ", ByteSize(account.charged), " of a budget of ",
+                ByteSize(*account.budget), ".");
   }
-  std::vector<ReplicaReport> held = replicas.Summarize().replicas;
-  std::erase_if(held, [&](const ReplicaReport& replica) {
-    return replica.placement.device != &device || replica.loaded;
-  });
-  if (held.empty()) return text + " Free some memory, or use another device.";
+  return text;
+}
 
-  std::ranges::sort(held, std::greater(), &ReplicaReport::size);
-  const char* separator = " Held: ";
-  for (const ReplicaReport& replica : held | std::views::take(5)) {
-    text += Cat(std::exchange(separator, ", "), Quote(replica.name), " (", ByteSize(replica.size),
-                ", ", Count(replica.lease_count, "reader"), ")");
+std::string WhyItStays(const ReplicaReport& replica) {
+  if (replica.loaded) return "loading";
+  if (replica.holders.empty()) return replica.pinned ? "pinned" : "idle";
+  const auto& [pid, program] = replica.holders.front().reader;
+  const char* lead = replica.lease_count == 1 ? ": " : " such as ";
+  return Cat(Count(replica.lease_count, "reader"),
+             pid ? Cat(lead, Quote(program), ", pid ", pid) : "");
+}
+
+// The largest, and first those that cannot be evicted.
+std::string Holdings(std::vector<ReplicaReport>& held) {
+  constexpr size_t kListed = 5;
+  std::ranges::sort(held, std::greater(), [](const ReplicaReport& replica) {
+    return std::pair(replica.loaded || replica.pinned || replica.lease_count > 0, replica.size);
+  });
+  std::string text;
+  for (const ReplicaReport& replica : held | std::views::take(kListed)) {
+    text += Cat(text.empty() ? " Held: " : ", ", Quote(replica.name), " (", ByteSize(replica.size),
+                ", ", WhyItStays(replica), ")");
   }
-  return text + ". Evict a dataset, or use another device.";
+  return Cat(text, held.size() > kListed ? Cat(" and ", held.size() - kListed, " more") : "", ".");
 }
 
 }  // namespace
 
-Failure CannotLoad(const Error& error, const std::string& name, uint64_t size, const Device& device,
-                   const Replicas& replicas, bool needs_context) {
-  return Reword(error, "cannot load ", Quote(name), " (", ByteSize(size), ") on ", device.id().text,
-                ": ", error.message,
-                error.Is(kOutOfMemory) ? Explain(device, replicas, needs_context) : "");
+Failure Shortage(const std::string& wish, const Error& cause, const Device& device,
+                 const Room::Account& account, std::vector<ReplicaReport> replicas,
+                 const Demand& demand) {
+  std::erase_if(replicas, [&](const ReplicaReport& replica) {
+    return replica.placement.device != &device || replica.waiting || replica.size == 0;
+  });
+  const bool could_wait = !demand.urgency.deadline && !demand.urgency.prefetch;
+  return Reword(
+      cause, "cannot ", wish, " on ", device.id().text,
+      demand.urgency.deadline ? " by the deadline: " : ": ", cause.message, ".", Figures(account),
+      replicas.empty() ? " Free some memory" : Holdings(replicas) + " Release or evict one",
+      could_wait ? ", give a deadline to wait" : "", ", or use another device.");
 }
 
 }  // namespace resident::server

@@ -1,13 +1,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
-#include "server/catalog/replicas.h"
+#include "server/catalog/replica.h"
+#include "server/catalog/room.h"
 
 namespace resident::server {
 
-// The failure of a load. If memory ran out, it says how much is free and who holds the rest.
-Failure CannotLoad(const Error& error, const std::string& name, uint64_t size, const Device& device,
-                   const Replicas& replicas, bool needs_context);
+// "cannot `wish` on the device", with the cause, how much is free, who holds the rest, and what to
+// do about it.
+Failure Shortage(const std::string& wish, const Error& cause, const Device& device,
+                 const Room::Account& account, std::vector<ReplicaReport> replicas,
+                 const Demand& demand);
 
 }  // namespace resident::server

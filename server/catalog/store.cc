@@ -7,8 +7,6 @@
 namespace resident::server {
 
 // These member names are part of the stored format.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Tensor, name, dtype, shape, strides, offset, size)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, tensors, metadata, size)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, device, inode, size, mtime_ns, ctime_ns)
 
 namespace {
@@ -24,7 +22,7 @@ constexpr std::array kSchema = {
          id TEXT PRIMARY KEY,
          digest_algorithm TEXT,
          digest BLOB,  -- NULL until the bytes have been read.
-         layout TEXT NOT NULL))",
+         layout BLOB NOT NULL))",
     R"(CREATE TABLE datasets (
          name TEXT PRIMARY KEY,
          version INTEGER NOT NULL,
@@ -37,7 +35,8 @@ constexpr std::array kSchema = {
          pinned INTEGER NOT NULL,
          automatic INTEGER NOT NULL,
          declared INTEGER NOT NULL,
-         durable INTEGER NOT NULL))",
+         durable INTEGER NOT NULL,
+         priority INTEGER NOT NULL))",
     "CREATE INDEX datasets_by_content ON datasets (content)",
 };
 
@@ -62,17 +61,50 @@ Status Prepare(Database& database) {
   return database.Run(Cat("PRAGMA user_version = ", kFormat).c_str());
 }
 
+// A layout is MessagePack, with a column for each field of its tensors. That takes a fraction of
+// the time that a record for each would.
+std::string EncodeLayout(const Layout& layout) {
+  Json columns;
+  const auto add = [&](const char* name, auto field) {
+    Json& column = columns[name] = Json::array();
+    for (const Tensor& tensor : layout.tensors) column.emplace_back(tensor.*field);
+  };
+  add("name", &Tensor::name);
+  add("dtype", &Tensor::dtype);
+  add("shape", &Tensor::shape);
+  add("strides", &Tensor::strides);
+  add("size", &Tensor::size);
+  columns["metadata"] = layout.metadata;
+  std::string bytes;
+  Json::to_msgpack(columns, bytes);
+  return bytes;
+}
+
+Layout DecodeLayout(const std::string& bytes) {
+  const Json columns = Json::from_msgpack(bytes);
+  Layout layout{.metadata = columns.at("metadata")};
+  for (size_t i = 0; i < columns.at("name").size(); ++i) {
+    const auto field = [&](const char* name) -> const Json& { return columns.at(name).at(i); };
+    layout.Append(
+        {field("name"), field("dtype"), field("shape"), field("strides"), 0, field("size")});
+  }
+  return layout;
+}
+
+std::vector<FileIdentity> DecodeFiles(const std::string& text) { return Json::parse(text); }
+
 template <typename T>
-Result<T> Decode(const Database& database, const std::string& text) {
+Result<T> Decode(const Database& database, T (*decode)(const std::string&),
+                 const std::string& bytes) {
   try {
-    return Json::parse(text).get<T>();
+    return decode(bytes);
   } catch (const Json::exception&) {
     return database.Unusable("a record is damaged. Move the file away to start with no names.");
   }
 }
 
 Result<std::shared_ptr<Content>> DecodeContent(const Database& database, const Row& row) {
-  ASSIGN_OR_RETURN(Layout layout, Decode<Layout>(database, row.Bytes(1)));
+  ASSIGN_OR_RETURN(Layout layout, Decode(database, DecodeLayout, row.Bytes(1)));
   auto content = std::make_shared<Content>(row.Bytes(0), std::move(layout));
   if (row.Bytes(2) == kDigestAlgorithm) content->Confirm(DigestFrom(row.Bytes(3)));
   return content;
@@ -101,7 +133,7 @@ Result<std::vector<Registration>> Store::ReadAll() {
 
   std::vector<Registration> all;
   const auto read = [&](const Row& row) -> Status {
-    ASSIGN_OR_RETURN(auto files, Decode<std::vector<FileIdentity>>(database_, row.Bytes(5)));
+    ASSIGN_OR_RETURN(auto files, Decode(database_, DecodeFiles, row.Bytes(5)));
     all.push_back(
         {.version = std::make_shared<Version>(row.Bytes(0), row.Integer(1), contents[row.Bytes(2)]),
          .sighting = {.source = {row.Bytes(3), static_cast<Format>(row.Integer(4))},
@@ -111,13 +143,14 @@ Result<std::vector<Registration>> Store::ReadAll() {
                      .pinned = row.Integer(8) != 0,
                      .automatic = row.Integer(9) != 0,
                      .declared = row.Integer(10) != 0,
-                     .durable = row.Integer(11) != 0}});
+                     .durable = row.Integer(11) != 0,
+                     .priority = static_cast<int32_t>(row.Integer(12))}});
     return {};
   };
   RETURN_IF_ERROR(
       database_.Run("SELECT name, version, content, path, format, files, settled, handle_kind, "
-                    "pinned, automatic, "
-                    "declared, durable FROM datasets JOIN contents ON content = id",
+                    "pinned, automatic, declared, durable, priority "
+                    "FROM datasets JOIN contents ON content = id",
                     {}, read));
   return all;
 }
@@ -130,29 +163,26 @@ Result<uint64_t> Store::LastVersion(const std::string& name) {
 Status Store::Put(const Registration& registration) {
   const auto& [version, sighting, options] = registration;
   const Content& content = *version->content;
-  const std::string layout = Json(content.layout()).dump();
+  const std::string layout = EncodeLayout(content.layout());
   const std::string files = Json(sighting.files).dump();
 
-  const std::scoped_lock lock(mutex_);
-  return database_.Transaction([&]() -> Status {
+  return Change(version->name, [&]() -> Status {
     RETURN_IF_ERROR(database_.Run("INSERT OR IGNORE INTO contents (id, layout) VALUES (?, ?)",
-                                  {content.id(), layout}));
+                                  {content.id(), Database::Blob{layout}}));
     RETURN_IF_ERROR(WriteDigest(content));
-    RETURN_IF_ERROR(database_.Run(
-        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    return database_.Run(
+        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         {version->name, static_cast<int64_t>(version->number), content.id(), sighting.source.path,
          std::to_underlying(sighting.source.format), files, int64_t{sighting.settled},
          std::to_underlying(options.handle_kind), int64_t{options.pinned},
-         int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable}}));
-    return DropUnnamedContents();
+         int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable},
+         int64_t{options.priority}});
   });
 }
 
 Status Store::Remove(const std::string& name) {
-  const std::scoped_lock lock(mutex_);
-  return database_.Transaction([&] {
-    return database_.Run("UPDATE datasets SET content = NULL WHERE name = ?", {name})
-        .and_then([this] { return DropUnnamedContents(); });
+  return Change(name, [&] {
+    return database_.Run("UPDATE datasets SET content = NULL WHERE name = ?", {name});
   });
 }
 
@@ -170,9 +200,22 @@ Status Store::WriteDigest(const Content& content) {
       {kDigestAlgorithm, blob, content.id()});
 }
 
-Status Store::DropUnnamedContents() {
-  return database_.Run(
-      "DELETE FROM contents WHERE NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)");
+// Changes a name's row, and drops the content that it had if no name has that now.
+Status Store::Change(const std::string& name, const std::function<Status()>& change) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Transaction([&]() -> Status {
+    std::string before;
+    RETURN_IF_ERROR(
+        database_.Run("SELECT content FROM datasets WHERE name = ?", {name}, [&](const Row& row) {
+          before = row.Bytes(0);
+          return Status();
+        }));
+    RETURN_IF_ERROR(change());
+    return database_.Run(
+        "DELETE FROM contents WHERE id = ? AND "
+        "NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)",
+        {before});
+  });
 }
 
 }  // namespace resident::server

@@ -19,6 +19,7 @@ struct DatasetOptions {
   bool automatic = false;
   bool declared = false;
   bool durable = false;
+  int32_t priority = 0;
 
   bool operator==(const DatasetOptions&) const = default;
 };
@@ -56,7 +57,7 @@ class Store {
 
  private:
   Status WriteDigest(const Content& content);
-  Status DropUnnamedContents();
+  Status Change(const std::string& name, const std::function<Status()>& change);
 
   std::mutex mutex_;
   Database database_;

@@ -46,6 +46,12 @@ Result<std::string> ParseDevice(const YamlNode& value) {
   return value.Refuse(Quote(text), " is no device. Use all, cuda:N, a GPU's UUID or cpu.");
 }
 
+Result<int32_t> ParsePriority(const YamlNode& value) {
+  ASSIGN_OR_RETURN(const std::string text, value.AsText("priority"));
+  if (int32_t priority = 0; absl::SimpleAtoi(text, &priority)) return priority;
+  return value.Refuse(Quote(text), " is no priority. Use a whole number, such as 10 or -1.");
+}
+
 Result<std::string> ParsePath(const YamlNode& value, const std::string& directory) {
   ASSIGN_OR_RETURN(const std::string text, value.AsText("source"));
   if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
@@ -72,9 +78,11 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
     ASSIGN_OR_RETURN(declaration.lazy, value.AsBool(name));
   } else if (name == "pin") {
     ASSIGN_OR_RETURN(declaration.pinned, value.AsBool(name));
+  } else if (name == "priority") {
+    ASSIGN_OR_RETURN(declaration.priority, ParsePriority(value));
   } else {
     return key.Refuse("unknown key ", Quote(name),
-                      ". A dataset has source, format, device, handle, lazy and pin.");
+                      ". A dataset has source, format, device, handle, lazy, pin and priority.");
   }
   return {};
 }
@@ -132,7 +140,8 @@ std::string Describe(const Config& config) {
     lines += Cat(name, ": ", Quote(declared.source.path), ", format ", Name(declared.source.format),
                  ", device ", declared.device.empty() ? "default" : Printable(declared.device),
                  ", handle ", Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
-                 declared.pinned ? ", pinned" : "", "\n");
+                 declared.pinned ? ", pinned" : "",
+                 declared.priority ? Cat(", priority ", declared.priority) : "", "\n");
   }
   return lines;
 }

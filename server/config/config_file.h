@@ -18,6 +18,7 @@ struct Declaration {
   HandleKind handle_kind = HandleKind::kUnspecified;
   bool lazy = false;
   bool pinned = false;
+  int32_t priority = 0;
 
   bool operator==(const Declaration&) const = default;
 };

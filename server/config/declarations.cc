@@ -11,15 +11,6 @@ constexpr Duration kLongestPause = std::chrono::seconds(10);
 
 Time Now() { return std::chrono::steady_clock::now(); }
 
-Result<DeviceId> Resolve(const std::string& device, const Devices& devices) {
-  if (!device.starts_with("cuda:")) return DeviceId{device};
-  const size_t gpus = devices.all().size() - 1;
-  if (const size_t ordinal = std::stoul(device.substr(5)); ordinal < gpus) {
-    return devices.all()[ordinal]->id();
-  }
-  return Fail(kDeviceNotFound, "the server has ", Count(gpus, "GPU"), ", and so no ", device, ".");
-}
-
 }  // namespace
 
 Declarations::Declarations(Catalog& catalog, const Config& config, Listener listener,
@@ -141,14 +132,16 @@ Result<std::shared_ptr<const Dataset>> Declarations::Take(Step step, const std::
   }
   // A name that has a version keeps it until the next one is loaded.
   if (step == Step::kAnnounce && (wanted.lazy || catalog_.registry().Find(name))) return nullptr;
-  ASSIGN_OR_RETURN(const DeviceId device, Resolve(wanted.device, catalog_.devices()));
-  return catalog_.Register(
-      {.name = name,
-       .source = wanted.source,
-       .device = device,
-       .options = {.handle_kind = wanted.handle_kind, .pinned = wanted.pinned, .declared = true},
-       .lazy = wanted.lazy || step == Step::kAnnounce},
-      patience);
+  ASSIGN_OR_RETURN(const DeviceId device, catalog_.devices().Resolve(wanted.device));
+  return catalog_.Register({.name = name,
+                            .source = wanted.source,
+                            .device = device,
+                            .options = {.handle_kind = wanted.handle_kind,
+                                        .pinned = wanted.pinned,
+                                        .declared = true,
+                                        .priority = wanted.priority},
+                            .lazy = wanted.lazy || step == Step::kAnnounce},
+                           patience);
 }
 
 // Returns whether the outcome is news.

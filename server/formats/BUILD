@@ -26,8 +26,16 @@ cc_module(
 )
 
 cc_module(
-    name = "safetensors",
+    name = "safetensors_header",
     deps = [":header"],
+)
+
+cc_module(
+    name = "safetensors",
+    deps = [
+        ":header",
+        ":safetensors_header",
+    ],
 )
 
 cc_module(

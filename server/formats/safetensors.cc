@@ -5,6 +5,9 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <tuple>
+
+#include "server/formats/safetensors_header.h"
 
 namespace resident::server {
 namespace {
@@ -25,63 +28,21 @@ bool HasPreamble(std::string_view start) {
          HeaderLength(start) <= kMaxHeaderSize;
 }
 
-Failure Damaged(const File& file, const auto&... problem) {
-  return Fail(kSourceMalformed, Quote(file.path()), " is damaged: ", problem...,
-              ". Download or save it again.");
-}
-
 Result<Json> ParseJson(const std::string& text, const File& file) {
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();  // "[its id] where, and what was expected"
-    return Damaged(file, "its JSON has a ", Printable(cause.substr(cause.find(' ') + 1), 200));
+    return BadJson(file, error);
   }
-}
-
-Result<Tensor> ParseEntry(const std::string& name, const Json& entry, const File& file) {
-  const auto sizes = [&](const char* key) {
-    return entry.contains(key) && entry[key].is_array() &&
-           std::ranges::all_of(entry[key], &Json::is_number_unsigned);
-  };
-  if (!entry.contains("dtype") || !entry["dtype"].is_string() || !sizes("shape") ||
-      !sizes("data_offsets") || entry["data_offsets"].size() != 2) {
-    return Damaged(file, "tensor ", Quote(name), " lacks a proper dtype, shape or data_offsets");
-  }
-  Tensor tensor{.name = name,
-                .dtype = entry["dtype"].get<std::string>(),
-                .shape = entry["shape"].get<std::vector<int64_t>>(),
-                .offset = entry["data_offsets"][0].get<uint64_t>()};
-  ASSIGN_OR_RETURN(tensor.size, SizeOf(tensor, Quote(file.path())));
-  const auto end = entry["data_offsets"][1].get<uint64_t>();
-  if (end < tensor.offset || end - tensor.offset != tensor.size || end > INT64_MAX) {
-    return Damaged(file, "tensor ", Quote(name), " needs ", tensor.size,
-                   " bytes, and is said to lie from ", tensor.offset, " to ", end);
-  }
-  return tensor;
-}
-
-Result<std::map<std::string, std::string>> ParseMetadata(const Json& entries, const File& file) {
-  std::map<std::string, std::string> metadata;
-  for (const auto& [key, value] : entries.items()) {
-    if (!entries.is_object() || !value.is_string()) {
-      return Damaged(file, "its __metadata__ does not map text to text");
-    }
-    const auto& text = value.get_ref<const std::string&>();
-    if (key.size() + text.size() > kMaxMetadataEntrySize) {
-      return Fail(kSourceUnsupported, "the metadata entry ", Quote(key), " in ", Quote(file.path()),
-                  " is larger than ", ByteSize(kMaxMetadataEntrySize), ". Save it as a tensor.");
-    }
-    metadata.emplace(key, text);
-  }
-  return metadata;
 }
 
 // Sorts the tensors, checks that they fill the file from `data_start` on, and counts their offsets
 // from the file's start.
 Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File& file) {
-  std::ranges::stable_sort(
-      tensors, {}, [](const Tensor& tensor) { return std::pair(tensor.offset, tensor.size); });
+  const auto place = [](const Tensor& tensor) {
+    return std::tie(tensor.offset, tensor.size, tensor.name);
+  };
+  if (!std::ranges::is_sorted(tensors, {}, place)) std::ranges::sort(tensors, {}, place);
   uint64_t end = data_start;
   for (Tensor& tensor : tensors) {
     tensor.offset += data_start;
@@ -131,16 +92,8 @@ Result<ParsedFile> ParseSafetensors(File file) {
   const uint64_t data_start = kLengthSize + HeaderLength(start);
   if (data_start > file.size()) return Truncated(file, data_start);
   ASSIGN_OR_RETURN(const std::string text, file.ReadString(kLengthSize, HeaderLength(start)));
-  ASSIGN_OR_RETURN(const Json header, ParseJson(text, file));
-
   ParsedFile parsed{std::move(file)};
-  for (const auto& [name, entry] : header.items()) {
-    if (name == "__metadata__") {
-      ASSIGN_OR_RETURN(parsed.metadata, ParseMetadata(entry, parsed.file));
-    } else {
-      ASSIGN_OR_RETURN(parsed.tensors.emplace_back(), ParseEntry(name, entry, parsed.file));
-    }
-  }
+  RETURN_IF_ERROR(ParseSafetensorsHeader(text, parsed));
   RETURN_IF_ERROR(PlaceInFile(parsed.tensors, data_start, parsed.file));
   return parsed;
 }

@@ -50,21 +50,32 @@ void Inspection::Add(const Extent& extent) {
   }
 }
 
-Status Inspection::Read(uint64_t offset, std::span<std::byte> bytes) const {
+Status Inspection::Cursor::Read(std::span<std::byte> bytes) {
   const auto take = [&](uint64_t size) {
     const std::span<std::byte> taken = bytes.first(std::min<uint64_t>(size, bytes.size()));
     bytes = bytes.subspan(taken.size());
-    offset += taken.size();
+    offset_ += taken.size();
     return taken;
   };
-  auto extent = std::ranges::upper_bound(extents_, offset, {}, &Extent::end);
-  for (; extent != extents_.end() && extent->offset < offset + bytes.size(); ++extent) {
-    if (offset < extent->offset) std::ranges::fill(take(extent->offset - offset), std::byte{0});
-    const uint64_t from = extent->file_offset + (offset - extent->offset);
-    RETURN_IF_ERROR(files_[extent->file].Read(from, take(extent->end() - offset)));
+  auto extent = std::ranges::upper_bound(source_.extents_, offset_, {}, &Extent::end);
+  for (; extent != source_.extents_.end() && extent->offset < offset_ + bytes.size(); ++extent) {
+    if (offset_ < extent->offset) std::ranges::fill(take(extent->offset - offset_), std::byte{0});
+    const File& file = source_.files_[extent->file];
+    const uint64_t from = extent->file_offset + (offset_ - extent->offset);
+    const uint64_t ahead = end_ - offset_;
+    const std::span<std::byte> into = take(extent->end() - offset_);
+    RETURN_IF_ERROR(reading_ == Reading::kDirect ? direct_.Read(file, from, into, ahead)
+                                                 : file.Read(from, into));
   }
-  std::ranges::fill(bytes, std::byte{0});
+  std::ranges::fill(take(bytes.size()), std::byte{0});
   return {};
+}
+
+bool Inspection::IsCached(uint64_t offset) const {
+  const auto extent = std::ranges::upper_bound(extents_, offset, {}, &Extent::end);
+  return extent == extents_.end() ||
+         files_[extent->file].IsCached(extent->file_offset + std::max(offset, extent->offset) -
+                                       extent->offset);
 }
 
 Status Inspection::CheckUnchanged() const {

@@ -5,6 +5,7 @@
 
 #include "server/formats/format.h"
 #include "server/formats/layout.h"
+#include "server/sources/direct_reader.h"
 #include "server/sources/file.h"
 
 namespace resident::server {
@@ -17,6 +18,8 @@ struct Sighting {
 
   bool operator==(const Sighting&) const = default;
 };
+
+enum class Reading { kCached, kDirect };
 
 // A source's open files, presented as the bytes of a replica. Thread-safe.
 class Inspection {
@@ -32,8 +35,26 @@ class Inspection {
   // The files as they were opened, and whether they have settled by now.
   Sighting Sight() const;
 
-  // Fills `bytes` with what a replica holds from `offset` on: tensors, and zeros elsewhere.
-  Status Read(uint64_t offset, std::span<std::byte> bytes) const;
+  // Goes through what a replica holds from `start` to `end`, at most a block: tensors, and zeros
+  // between them. Not thread-safe.
+  class Cursor {
+   public:
+    Cursor(const Inspection& source, uint64_t start, uint64_t end, Reading reading)
+        : source_(source), offset_(start), end_(end), reading_(reading) {}
+
+    // Fills `bytes` with the next ones.
+    Status Read(std::span<std::byte> bytes);
+
+   private:
+    const Inspection& source_;
+    uint64_t offset_;
+    const uint64_t end_;
+    const Reading reading_;
+    DirectReader direct_;
+  };
+
+  // As File::IsCached, for an offset in the replica.
+  bool IsCached(uint64_t offset) const;
 
   // Fails with SOURCE_CHANGED if a file has changed since it was opened.
   Status CheckUnchanged() const;

@@ -3,20 +3,28 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <mutex>
-#include <thread>
+#include <cmath>
+#include <random>
+
+#include "common/owned.h"
+#include "server/system/control_group.h"
 
 namespace resident::server {
 namespace {
 
 constexpr int kMaxThreads = 16;
 
-// A helper costs a thread and pinned buffers, which fewer blocks than this do not repay.
-constexpr uint64_t kBlocksForAHelper = 4;
-
-// A piece is hashed while its read has left it in the core's cache. That is nearly free, unlike
-// hashing a whole block afterwards.
+// A piece is hashed while its read has left it in the core's cache, which is nearly free.
 constexpr uint64_t kPieceSize = 256 << 10;
+
+// The end of a block is still there afterwards. It is hashed while the copy engine takes the block.
+constexpr uint64_t kHashedLate = kBlockSize / 2;
+
+// A look at a cold file's cache costs a read of the disk, so one stands for this many blocks.
+constexpr uint64_t kBlocksInAStretch = 32;
+
+// Up to this size the look would take as long as the read.
+constexpr uint64_t kMaxUnlookedSize = 64 << 10;
 
 // An upload that keeps nothing.
 class Nowhere final : public Upload {
@@ -24,51 +32,48 @@ class Nowhere final : public Upload {
   explicit Nowhere(uint64_t size) : size_(size) {}
 
   uint64_t size() const override { return size_; }
-  Result<std::unique_ptr<Lane>> OpenLane() override { return std::make_unique<Scratch>(); }
+
+  Status Write(uint64_t /*offset*/, uint64_t size, const Writer& writer) override {
+    const auto block = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
+    RETURN_IF_ERROR(writer.fill({block.get(), size}));
+    writer.meanwhile();
+    return {};
+  }
 
  private:
-  class Scratch final : public Lane {
-   public:
-    Result<std::span<std::byte>> Stage(uint64_t /*offset*/, uint64_t size) override {
-      block_.resize(size);
-      return block_;
-    }
-    Status Send() override { return {}; }
-    Status Drain() override { return {}; }
-
-   private:
-    std::vector<std::byte> block_;
-  };
-
   uint64_t size_;
 };
 
 }  // namespace
 
-// One load, which its threads share by each taking the next block.
+// One load. Its blocks can be copied in any order, and at once.
 class Loader::Job {
  public:
-  Job(const Loader& loader, const Inspection& source, Upload& upload, const Digest* expected,
-      std::atomic<uint64_t>& progress)
+  Job(const Loader& loader, const Inspection& source, Upload& upload, Errand& errand,
+      const Options& options)
       : loader_(loader),
         source_(source),
         upload_(upload),
-        expected_(expected),
-        progress_(progress),
-        blocks_(BlocksIn(upload.size())),
+        errand_(errand),
+        expected_(options.expected),
+        keep_cached_(options.will_be_read_again),
+        stretches_((BlocksIn(upload.size()) / kBlocksInAStretch) + 1),
         digest_(BlocksIn(source.layout().size)) {}
 
-  uint64_t blocks() const { return blocks_; }
-
-  void Work() {
-    Status status = CopyBlocks();
-    if (status) return;
-    next_block_ = blocks_;
-    const std::scoped_lock lock(mutex_);
-    if (status_) status_ = std::move(status);
+  // Loads of the same files, as onto several GPUs, then read the disk once between them.
+  void Meet(Job& other) {
+    if (source_.source() == other.source_.source()) keep_cached_ = other.keep_cached_ = true;
   }
 
-  // When every thread has left Work.
+  bool Step(uint64_t block) noexcept {
+    Status status = CopyBlock(block);
+    if (status) return true;
+    const std::scoped_lock lock(mutex_);
+    if (status_) status_ = std::move(status);
+    return false;
+  }
+
+  // After the last step.
   Result<Digest> Finish() {
     RETURN_IF_ERROR(source_.CheckUnchanged());
     RETURN_IF_ERROR(status_);
@@ -76,47 +81,69 @@ class Loader::Job {
   }
 
  private:
-  Status CopyBlocks() {
-    ASSIGN_OR_RETURN(const std::unique_ptr<Lane> lane, upload_.OpenLane());
-    Hasher hasher;
-    for (uint64_t block = next_block_++; block < blocks_; block = next_block_++) {
-      if (loader_.stopped_) return Fail(kServerUnavailable, "the server is stopping. Try again.");
-      RETURN_IF_ERROR(CopyBlock(block, *lane, hasher));
-    }
-    return lane->Drain();
-  }
+  struct Stretch {
+    std::once_flag looked;
+    bool cached = true;
+  };
 
-  Status CopyBlock(uint64_t block, Lane& lane, Hasher& hasher) {
+  Status CopyBlock(uint64_t block) try {
+    if (loader_.stopped_) return Fail(kServerUnavailable, "the server is stopping. Try again.");
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
-    ASSIGN_OR_RETURN(const std::span<std::byte> buffer, lane.Stage(start, size));
-
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
-    for (uint64_t done = 0; done < data_size; done += kPieceSize) {
-      const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
-      RETURN_IF_ERROR(source_.Read(start + done, piece));
-      hasher.Add(piece);
-    }
-    std::ranges::fill(buffer.subspan(data_size), std::byte{0});
-
-    if (block < digest_.size()) {
-      digest_[block] = hasher.Finish();
-      if (expected_ && (block >= expected_->size() || digest_[block] != (*expected_)[block])) {
-        return NoLongerTheSame(source_.source());
+    Inspection::Cursor cursor(source_, start, start + data_size, ReadingFor(block));
+    Hasher hasher;
+    std::span<const std::byte> late;
+    const auto fill = [&](std::span<std::byte> buffer) -> Status {
+      late = buffer.first(data_size);
+      for (uint64_t done = 0; done < data_size; done += kPieceSize) {
+        const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
+        RETURN_IF_ERROR(cursor.Read(piece));
+        if (late.size() <= kHashedLate) continue;
+        hasher.Add(piece);
+        late = late.subspan(piece.size());
       }
-    }
-    progress_ += data_size;
-    return lane.Send();
+      std::ranges::fill(buffer.subspan(data_size), std::byte{0});
+      return {};
+    };
+    RETURN_IF_ERROR(upload_.Write(start, size, {fill, [&] { hasher.Add(late); }}));
+    errand_.loaded += data_size;
+    return block < digest_.size() ? Record(block, hasher.Finish()) : Status();
+  } catch (const std::exception& error) {
+    return Fail(kSystemFailed, "the load failed in the server: ", error.what());
+  }
+
+  Status Record(uint64_t block, const Hash& hash) {
+    digest_[block] = hash;
+    if (!expected_ || (block < expected_->size() && hash == (*expected_)[block])) return {};
+    return NoLongerTheSame(source_.source());
+  }
+
+  // It looks in a stretch's second half, past what the kernel may have read ahead, and each time
+  // elsewhere, since a look brings its page into the cache.
+  Reading ReadingFor(uint64_t block) {
+    if (loader_.reading_) return *loader_.reading_;
+    if (keep_cached_ || source_.layout().size <= kMaxUnlookedSize) return Reading::kCached;
+    Stretch& stretch = stretches_[block / kBlocksInAStretch];
+    std::call_once(stretch.looked, [&] {
+      thread_local std::minstd_rand random(std::random_device{}());
+      const uint64_t start = (block - (block % kBlocksInAStretch)) * kBlockSize;
+      const uint64_t end =
+          std::min(start + (kBlocksInAStretch * kBlockSize), source_.layout().size);
+      if (end <= start) return;
+      stretch.cached = source_.IsCached(end - 1 - (random() % ((end - start + 1) / 2)));
+    });
+    return stretch.cached ? Reading::kCached : Reading::kDirect;
   }
 
   const Loader& loader_;
   const Inspection& source_;
   Upload& upload_;
+  Errand& errand_;
   const Digest* const expected_;
-  std::atomic<uint64_t>& progress_;
-  const uint64_t blocks_;
 
-  std::atomic<uint64_t> next_block_ = 0;
+  std::atomic<bool> keep_cached_;
+  std::vector<Stretch> stretches_;
   Digest digest_;
   std::mutex mutex_;
   Status status_;
@@ -124,35 +151,31 @@ class Loader::Job {
 
 int Loader::DefaultThreads() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxThreads;
-  return std::min(CPU_COUNT(&allowed), kMaxThreads);
+  const int cores =
+      sched_getaffinity(0, sizeof allowed, &allowed) ? kMaxThreads : CPU_COUNT(&allowed);
+  const double quota = ControlGroup().Processors().value_or(kMaxThreads);
+  return std::min({cores, static_cast<int>(std::ceil(quota)), kMaxThreads});
 }
 
-Result<Digest> Loader::Load(const Inspection& source, Upload& upload, const Digest* expected,
-                            std::atomic<uint64_t>& progress) {
-  Job job(*this, source, upload, expected, progress);
-  {
-    std::vector<std::jthread> helpers;
-    while ((helpers.size() + 1) * kBlocksForAHelper < job.blocks() && helpers_.try_acquire()) {
-      try {
-        helpers.emplace_back([&] {
-          job.Work();
-          helpers_.release();
-        });
-      } catch (const std::system_error&) {  // Out of threads, so the load is slower.
-        helpers_.release();
-        break;
-      }
-    }
-    job.Work();
-  }
+Result<Digest> Loader::Load(const Inspection& source, Upload& upload, Errand& errand,
+                            const Options& options) {
+  Job job(*this, source, upload, errand, options);
+  std::unique_lock lock(mutex_);
+  for (Job* other : jobs_) job.Meet(*other);
+  const Owned<std::list<Job*>::iterator> listed(jobs_.insert(jobs_.end(), &job), [this](auto at) {
+    const std::scoped_lock leaving(mutex_);
+    jobs_.erase(at);
+  });
+  lock.unlock();
+  crew_.Run(BlocksIn(upload.size()), errand, [&](uint64_t block) { return job.Step(block); });
   return job.Finish();
 }
 
-Result<Digest> Loader::Scan(const Inspection& source, const Digest* expected) {
+Result<Digest> Loader::Scan(const Inspection& source, const Digest* expected,
+                            const Urgency& urgency) {
   Nowhere nowhere(source.layout().size);
-  std::atomic<uint64_t> progress = 0;
-  return Load(source, nowhere, expected, progress);
+  Errand errand(urgency);
+  return Load(source, nowhere, errand, {.expected = expected, .will_be_read_again = true});
 }
 
 Failure NoLongerTheSame(const Source& source) {

@@ -1,33 +1,42 @@
 #pragma once
 
 #include <atomic>
-#include <memory>
-#include <semaphore>
+#include <list>
+#include <mutex>
+#include <optional>
 
 #include "common/digest.h"
+#include "server/loader/crew.h"
+#include "server/loader/errand.h"
 #include "server/loader/inspection.h"
 #include "server/memory/device.h"
 
 namespace resident::server {
 
-// Moves a source's bytes through several threads, a block at a time, and digests them on the way.
-// Each call works on its caller's thread and on helpers as far as they are free, so a load that
-// hangs can slow another but never stop it. Thread-safe.
+// Moves a source's bytes a block at a time, and digests them on the way. One block stays on the
+// caller's thread, and more go through the crew. Files that are not in the page cache are read past
+// it, unless another load wants them too. Thread-safe.
 class Loader {
  public:
-  // A lone call uses `threads` threads.
-  explicit Loader(int threads) : helpers_(threads - 1) {}
+  // Only a benchmark fixes the `reading`.
+  explicit Loader(int threads, std::optional<Reading> reading = {})
+      : reading_(reading), crew_(threads) {}
 
   // The processors that this process may use, up to the number that fills a PCIe 5 link.
   static int DefaultThreads();
 
-  // Fills `upload`, and adds to `progress` as it goes. Fails with SOURCE_CHANGED if a file changes
-  // meanwhile, or at the first block that differs from `expected`, if that is given.
-  Result<Digest> Load(const Inspection& source, Upload& upload, const Digest* expected,
-                      std::atomic<uint64_t>& progress);
+  struct Options {
+    const Digest* expected = nullptr;
+    bool will_be_read_again = false;
+  };
+
+  // Fills `upload`, and adds to the errand's count as it goes. Fails with SOURCE_CHANGED if a file
+  // changes meanwhile, or at the first block that differs from what is expected.
+  Result<Digest> Load(const Inspection& source, Upload& upload, Errand& errand,
+                      const Options& options);
 
   // The same, with the bytes going nowhere.
-  Result<Digest> Scan(const Inspection& source, const Digest* expected);
+  Result<Digest> Scan(const Inspection& source, const Digest* expected, const Urgency& urgency);
 
   // Makes calls fail soon, those in progress and all later ones.
   void Stop() { stopped_ = true; }
@@ -35,8 +44,11 @@ class Loader {
  private:
   class Job;
 
-  std::counting_semaphore<> helpers_;
+  const std::optional<Reading> reading_;
   std::atomic<bool> stopped_ = false;
+  std::mutex mutex_;
+  std::list<Job*> jobs_;
+  Crew crew_;
 };
 
 // The failure of a source whose bytes are no longer those of the version that it gave.

@@ -18,12 +18,15 @@ class LoaderTest : public testing::Test {
     Digest digest;
   };
 
-  Result<Loaded> Load(const Inspection& source, const Digest* expected = nullptr) {
+  Result<Loaded> Load(const Inspection& source, const Digest* expected = nullptr,
+                      Loader* other = nullptr) {
     ASSIGN_OR_RETURN(const auto memory, host->Allocate(source.layout().size, HandleKind::kHost));
     ASSIGN_OR_RETURN(const auto upload, memory->OpenUpload());
     Loaded loaded;
-    progress = 0;
-    ASSIGN_OR_RETURN(loaded.digest, loader.Load(source, *upload, expected, progress));
+    Errand errand;
+    ASSIGN_OR_RETURN(loaded.digest,
+                     (other ? *other : loader).Load(source, *upload, errand, {expected}));
+    progress = errand.loaded;
     RETURN_IF_ERROR(memory->Read(0, source.layout().size, [&](std::span<const std::byte> piece) {
       loaded.bytes.append(reinterpret_cast<const char*>(piece.data()), piece.size());
       return Status();
@@ -38,7 +41,8 @@ class LoaderTest : public testing::Test {
   const Scratch scratch;
   const std::unique_ptr<Device> host = OpenHost(/*max_segment_size=*/2 * kBlockSize);
   Loader loader{/*threads=*/4};
-  std::atomic<uint64_t> progress;
+  Loader direct{/*threads=*/2, Reading::kDirect};
+  uint64_t progress = 0;
 };
 
 TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
@@ -57,7 +61,10 @@ TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
       expected.resize(RoundUp(expected.size(), 256));
       expected += bytes;
     }
-    EXPECT_TRUE(Must(Load(Inspect(Safetensors(header + "}", data)))).bytes == expected) << round;
+    const Inspection source = Inspect(Safetensors(header + "}", data));
+    const Loaded cached = Must(Load(source));
+    EXPECT_TRUE(cached.bytes == expected) << round;
+    EXPECT_TRUE(Must(Load(source, &cached.digest, &direct)).bytes == expected) << round;
     EXPECT_EQ(progress, expected.size());
   }
 }
@@ -73,7 +80,7 @@ TEST_F(LoaderTest, TheDigestIsXxh3OfEachBlock) {
   }
   const Inspection source = Inspect(bytes);
   EXPECT_EQ(Must(Load(source)).digest, expected);
-  EXPECT_EQ(Must(loader.Scan(source, &expected)), expected);
+  EXPECT_EQ(Must(loader.Scan(source, &expected, {})), expected);
 }
 
 TEST_F(LoaderTest, OneOtherByteFailsAgainstTheDigest) {
@@ -91,6 +98,7 @@ TEST_F(LoaderTest, AFileThatShrinksOrGrowsMeanwhileFails) {
     const Inspection source = Inspect("1234");
     scratch.Write("file", later);
     EXPECT_THAT(Outcome(Load(source)), FailsWith(kSourceChanged, "while it was being read"));
+    EXPECT_THAT(Outcome(Load(source, nullptr, &direct)), FailsWith(kSourceChanged));
   }
 }
 

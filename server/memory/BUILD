@@ -4,6 +4,7 @@ package(default_visibility = [
     "//server:__pkg__",
     "//server/catalog:__pkg__",
     "//server/loader:__pkg__",
+    "//tests/benchmarks:__pkg__",
 ])
 
 cc_module(
@@ -22,6 +23,7 @@ cc_module(
     deps = [
         ":device",
         "//common:host_mapping",
+        "//server/system:control_group",
     ],
 )
 
@@ -42,7 +44,10 @@ cc_module(
 
 cc_module(
     name = "gpu_device",
-    visibility = ["//server:__pkg__"],
+    visibility = [
+        "//server:__pkg__",
+        "//tests/benchmarks:__pkg__",
+    ],
     deps = [
         ":device",
         ":gpu_context",

@@ -24,31 +24,21 @@ struct Segment {
   std::string ipc_handle;
 };
 
-// One thread's way into an Upload, for that thread alone.
-class Lane {
- public:
-  virtual ~Lane() = default;
-
-  // A buffer for `size` bytes, at most a block, that belong at `offset`.
-  virtual Result<std::span<std::byte>> Stage(uint64_t offset, uint64_t size) = 0;
-
-  // Starts the staged bytes on their way.
-  virtual Status Send() = 0;
-
-  // Waits until all that was sent has arrived.
-  virtual Status Drain() = 0;
-};
-
-// The server's write access to a Memory, which must outlive it.
+// The server's write access to a Memory, which must outlive it. Thread-safe.
 class Upload {
  public:
+  struct Writer {
+    std::function<Status(std::span<std::byte>)> fill;
+    std::function<void()> meanwhile;  // May read those bytes while they are on their way.
+  };
+
   virtual ~Upload() = default;
 
   // The bytes to write, which are those asked for and padding.
   virtual uint64_t size() const = 0;
 
-  // Thread-safe.
-  virtual Result<std::unique_ptr<Lane>> OpenLane() = 0;
+  // Writes at most a block. It has arrived when this returns.
+  virtual Status Write(uint64_t offset, uint64_t size, const Writer& writer) = 0;
 };
 
 // A replica's memory, which is freed with it unless a client has it mapped. The server fills it
@@ -76,6 +66,13 @@ struct Capacity {
   uint64_t free = 0;
 };
 
+// What a device takes beyond the bytes that are asked for.
+struct Overhead {
+  uint64_t granularity = 1;  // Allocations are multiples of it.
+  uint64_t slack = 0;        // One may fail although this much more is free.
+  uint64_t context = 0;      // An estimate of the server's, which an Upload needs.
+};
+
 // A GPU or the host. It must outlive its memory. Thread-safe.
 class Device {
  public:
@@ -85,11 +82,17 @@ class Device {
   virtual const std::string& model() const = 0;
   virtual bool has_context() const = 0;
 
+  virtual Overhead overhead() const = 0;
+
   // Asks the system, which knows of other processes too. Nothing if it will not say.
   virtual std::optional<Capacity> capacity() const = 0;
 
-  // `kind` must be one that this device has. Only CUDA_IPC memory needs a context.
+  // `kind` must be one that this device has. Only CUDA_IPC memory needs a context. The host
+  // never refuses: its kernel kills a process once too much is written, so ask capacity() first.
   virtual Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) = 0;
+
+  // What an allocation of `size` takes.
+  uint64_t Footprint(uint64_t size) const;
 
   bool is_host() const { return id() == HostId(); }
 };

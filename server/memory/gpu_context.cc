@@ -1,62 +1,19 @@
 #include "server/memory/gpu_context.h"
 
-#include <array>
-
 namespace resident::server {
 
-// Enough for one load at full speed. Pinning is slow, so these are kept between loads.
-constexpr size_t kMaxSpareStagings = 16;
+// Enough for the crew and as many callers. Pinning is slow, so these are kept between loads.
+constexpr size_t kMaxSpareStagings = 32;
 
-// Two pinned blocks and a stream: one block is filled while the copy engine takes the other.
+// A block takes the copy engine about this long when it has no queue.
+constexpr std::chrono::microseconds kSpinTime{60};
+constexpr std::chrono::microseconds kNap{30};
+
+// One block a thread, and not two that alternate: it then stays in the core's cache, and the other
+// threads keep the link busy.
 struct GpuContext::Staging {
-  Owned<void*> blocks;
+  Owned<void*> block;
   Owned<CUstream> stream;
-  std::array<Owned<CUevent>, 2> sent;
-};
-
-class GpuContext::PinnedLane final : public Lane {
- public:
-  PinnedLane(GpuContext& context, Owned<CUcontext> entered, std::unique_ptr<Staging> staging,
-             CUdeviceptr start)
-      : context_(context),
-        driver_(context.gpu_.driver),
-        entered_(std::move(entered)),
-        staging_(std::move(staging)),
-        start_(start) {}
-
-  // After a failed load, copies may still be on their way to memory that is about to be freed.
-  ~PinnedLane() override {
-    if (Drain()) context_.Return(std::move(staging_));
-  }
-
-  Result<std::span<std::byte>> Stage(uint64_t offset, uint64_t size) override {
-    turn_ = 1 - turn_;
-    RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventSynchronize, staging_->sent[turn_].get()));
-    offset_ = offset;
-    staged_ = {static_cast<std::byte*>(staging_->blocks.get()) + (turn_ * kBlockSize), size};
-    return staged_;
-  }
-
-  Status Send() override {
-    CUstream stream = staging_->stream.get();
-    RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, start_ + offset_, staged_.data(),
-                                staged_.size(), stream));
-    return CALL_DRIVER(driver_, cuEventRecord, staging_->sent[turn_].get(), stream);
-  }
-
-  Status Drain() override {
-    return CALL_DRIVER(driver_, cuStreamSynchronize, staging_->stream.get());
-  }
-
- private:
-  GpuContext& context_;
-  const Driver& driver_;
-  const Owned<CUcontext> entered_;
-  std::unique_ptr<Staging> staging_;
-  const CUdeviceptr start_;
-  size_t turn_ = 0;
-  uint64_t offset_ = 0;
-  std::span<std::byte> staged_;
 };
 
 GpuContext::GpuContext(const Gpu& gpu, std::chrono::nanoseconds timeout)
@@ -81,10 +38,29 @@ Result<Owned<CUcontext>> GpuContext::Use() {
   });
 }
 
-Result<std::unique_ptr<Lane>> GpuContext::OpenLane(CUdeviceptr start) {
-  ASSIGN_OR_RETURN(Owned<CUcontext> entered, gpu_.Enter(context_.get()));
+Status GpuContext::Write(CUdeviceptr address, uint64_t size, const Upload::Writer& writer) {
+  pinned_blocks_.acquire();
+  const Owned<int> counted(1, [this](int count) { pinned_blocks_.release(count); });
+  ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
   ASSIGN_OR_RETURN(std::unique_ptr<Staging> staging, TakeStaging());
-  return std::make_unique<PinnedLane>(*this, std::move(entered), std::move(staging), start);
+  auto* block = static_cast<std::byte*>(staging->block.get());
+  CUstream stream = staging->stream.get();
+  RETURN_IF_ERROR(writer.fill({block, size}));
+  RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemcpyHtoDAsync, address, block, size, stream));
+  writer.meanwhile();
+  RETURN_IF_ERROR(Await(stream));
+  Return(std::move(staging));
+  return {};
+}
+
+// The driver's own waits either spin throughout, or wake too late to keep the link busy.
+Status GpuContext::Await(CUstream stream) const {
+  const auto spin_until = std::chrono::steady_clock::now() + kSpinTime;
+  for (;;) {
+    const CUresult result = gpu_.driver.cuStreamQuery(stream);
+    if (result != CUDA_ERROR_NOT_READY) return gpu_.driver.Check(result, "cuStreamQuery");
+    if (std::chrono::steady_clock::now() > spin_until) std::this_thread::sleep_for(kNap);
+  }
 }
 
 Result<std::unique_ptr<GpuContext::Staging>> GpuContext::TakeStaging() {
@@ -95,17 +71,12 @@ Result<std::unique_ptr<GpuContext::Staging>> GpuContext::TakeStaging() {
   }
   const Driver& driver = gpu_.driver;
   auto staging = std::make_unique<Staging>();
-  void* blocks = nullptr;
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostAlloc, &blocks, 2 * kBlockSize, 0));
-  staging->blocks = {blocks, driver.cuMemFreeHost};
+  void* block = nullptr;
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostAlloc, &block, kBlockSize, 0));
+  staging->block = {block, driver.cuMemFreeHost};
   CUstream stream = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
   staging->stream = {stream, driver.cuStreamDestroy};
-  for (Owned<CUevent>& sent : staging->sent) {
-    CUevent event = nullptr;
-    RETURN_IF_ERROR(CALL_DRIVER(driver, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
-    sent = {event, driver.cuEventDestroy};
-  }
   return staging;
 }
 

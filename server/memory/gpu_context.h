@@ -5,6 +5,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <semaphore>
 #include <thread>
 #include <vector>
 
@@ -24,23 +25,26 @@ class GpuContext {
   // The context, which exists for at least as long as the result does.
   Result<Owned<CUcontext>> Use();
 
-  // A lane to the memory at `start`. The caller must keep a Use for as long as the lane.
-  Result<std::unique_ptr<Lane>> OpenLane(CUdeviceptr start);
+  // As Upload::Write, through a pinned block. The caller must have a Use.
+  Status Write(CUdeviceptr address, uint64_t size, const Upload::Writer& writer);
 
   bool exists() const { return exists_; }
 
  private:
   struct Staging;
-  class PinnedLane;
 
   Result<std::unique_ptr<Staging>> TakeStaging();
   void Return(std::unique_ptr<Staging> staging);
+  Status Await(CUstream stream) const;
   void DropWhenIdle(const std::stop_token& stop);
   void Drop();
 
   const Gpu& gpu_;
   const std::chrono::nanoseconds timeout_;
   std::atomic<bool> exists_ = false;
+
+  // Each thread that writes has a pinned block, and past this many they take turns.
+  std::counting_semaphore<> pinned_blocks_{64};
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -9,6 +9,9 @@
 namespace resident::server {
 namespace {
 
+constexpr uint64_t kSlack = 16 << 20;
+constexpr uint64_t kContextSize = 528 << 20;  // On an H100. Smaller GPUs take less.
+
 class GpuUpload final : public Upload {
  public:
   GpuUpload(GpuContext& context, Owned<CUcontext> use, Owned<CUdeviceptr> mapping, uint64_t size)
@@ -16,7 +19,9 @@ class GpuUpload final : public Upload {
 
   uint64_t size() const override { return size_; }
 
-  Result<std::unique_ptr<Lane>> OpenLane() override { return context_.OpenLane(mapping_.get()); }
+  Status Write(uint64_t offset, uint64_t size, const Writer& writer) override {
+    return context_.Write(mapping_.get() + offset, size, writer);
+  }
 
  private:
   GpuContext& context_;
@@ -69,8 +74,7 @@ class VmmMemory final : public GpuMemory {
  public:
   using GpuMemory::GpuMemory;
 
-  Status Allocate(uint64_t size, uint64_t max_segment_size) {
-    ASSIGN_OR_RETURN(const uint64_t granularity, gpu_.Granularity());
+  Status Allocate(uint64_t size, uint64_t granularity, uint64_t max_segment_size) {
     for (const uint64_t part : SegmentSizes(size, granularity, max_segment_size)) {
       ASSIGN_OR_RETURN(allocations_.emplace_back(), gpu_.Create(part, /*exportable=*/true));
       int descriptor = -1;
@@ -123,8 +127,9 @@ class IpcMemory final : public GpuMemory {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(Gpu gpu, const Nvml& nvml, const GpuOptions& options)
+  GpuDevice(Gpu gpu, uint64_t granularity, const Nvml& nvml, const GpuOptions& options)
       : gpu_(std::move(gpu)),
+        granularity_(granularity),
         nvml_(nvml),
         max_segment_size_(options.max_segment_size),
         context_(gpu_, options.context_timeout) {}
@@ -132,6 +137,7 @@ class GpuDevice final : public Device {
   const DeviceId& id() const override { return gpu_.id; }
   const std::string& model() const override { return gpu_.model; }
   bool has_context() const override { return context_.exists(); }
+  Overhead overhead() const override { return {granularity_, kSlack, kContextSize}; }
   std::optional<Capacity> capacity() const override { return nvml_.CapacityOf(gpu_.id); }
 
   Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) override {
@@ -141,12 +147,13 @@ class GpuDevice final : public Device {
       return memory;
     }
     auto memory = std::make_unique<VmmMemory>(gpu_, context_);
-    RETURN_IF_ERROR(memory->Allocate(size, max_segment_size_));
+    RETURN_IF_ERROR(memory->Allocate(size, granularity_, max_segment_size_));
     return memory;
   }
 
  private:
   const Gpu gpu_;
+  const uint64_t granularity_;
   const Nvml nvml_;
   const uint64_t max_segment_size_;
   GpuContext context_;
@@ -160,7 +167,8 @@ Result<std::vector<std::unique_ptr<Device>>> OpenGpus(const GpuOptions& options)
   std::vector<std::unique_ptr<Device>> devices;
   devices.reserve(gpus.size());
   for (Gpu& gpu : gpus) {
-    devices.push_back(std::make_unique<GpuDevice>(std::move(gpu), nvml, options));
+    ASSIGN_OR_RETURN(const uint64_t granularity, gpu.Granularity());
+    devices.push_back(std::make_unique<GpuDevice>(std::move(gpu), granularity, nvml, options));
   }
   return devices;
 }

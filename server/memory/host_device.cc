@@ -2,13 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <limits>
+#include <mutex>
+#include <set>
 
 #include "common/host_mapping.h"
+#include "server/system/control_group.h"
 
 namespace resident::server {
 namespace {
@@ -19,20 +23,48 @@ Result<Owned<std::byte*>> Map(std::span<const Segment> segments, bool writable) 
   return MapHostSegments(fds, writable);
 }
 
-// Stages bytes in their final place, so there is nothing to send.
-class HostLane final : public Lane {
+// The pages that memory in the making will take. The kernel counts each only once it is written.
+class Unwritten {
  public:
-  explicit HostLane(std::byte* start) : start_(start) {}
-
-  Result<std::span<std::byte>> Stage(uint64_t offset, uint64_t size) override {
-    return std::span(start_ + offset, size);
+  void Add(const std::vector<Segment>& segments) {
+    const std::scoped_lock lock(mutex_);
+    unsealed_.insert(&segments);
   }
-  Status Send() override { return {}; }
-  Status Drain() override { return {}; }
+
+  void Remove(const std::vector<Segment>& segments) {
+    const std::scoped_lock lock(mutex_);
+    unsealed_.erase(&segments);
+  }
+
+  uint64_t bytes() const {
+    const std::scoped_lock lock(mutex_);
+    uint64_t bytes = 0;
+    for (const std::vector<Segment>* segments : unsealed_) {
+      for (const Segment& segment : *segments) {
+        struct stat status{};
+        fstat(segment.descriptor.get(), &status);
+        bytes += segment.size - std::min<uint64_t>(segment.size, status.st_blocks * S_BLKSIZE);
+      }
+    }
+    return bytes;
+  }
 
  private:
-  std::byte* start_;
+  mutable std::mutex mutex_;
+  std::set<const std::vector<Segment>*> unsealed_;
 };
+
+std::optional<Capacity> MachinesCapacity() {
+  Capacity capacity;
+  std::ifstream meminfo("/proc/meminfo");
+  std::string key;
+  for (uint64_t kib = 0; meminfo >> key >> kib;) {
+    if (key == "MemTotal:") capacity.total = kib << 10;
+    if (key == "MemAvailable:") return Capacity{capacity.total, kib << 10};
+    meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return std::nullopt;
+}
 
 class HostUpload final : public Upload {
  public:
@@ -41,8 +73,8 @@ class HostUpload final : public Upload {
 
   uint64_t size() const override { return size_; }
 
-  Result<std::unique_ptr<Lane>> OpenLane() override {
-    return std::make_unique<HostLane>(mapping_.get());
+  Status Write(uint64_t offset, uint64_t size, const Writer& writer) override {
+    return writer.fill({mapping_.get() + offset, size}).transform(writer.meanwhile);
   }
 
  private:
@@ -52,8 +84,11 @@ class HostUpload final : public Upload {
 
 class HostMemory final : public Memory {
  public:
-  HostMemory(std::vector<Segment> segments, uint64_t size)
-      : segments_(std::move(segments)), size_(size) {}
+  HostMemory(std::vector<Segment> segments, uint64_t size, Unwritten& unwritten)
+      : segments_(std::move(segments)), size_(size), unwritten_(unwritten) {
+    unwritten_.Add(segments_);
+  }
+  ~HostMemory() override { unwritten_.Remove(segments_); }
 
   std::span<const Segment> segments() const override { return segments_; }
 
@@ -69,6 +104,7 @@ class HostMemory final : public Memory {
       if (errno != EBUSY) return SystemFailure("seal");
       return Fail(kReplicaInUse, "the memory is still mapped for writing. Unmap it first.");
     }
+    unwritten_.Remove(segments_);
     return {};
   }
 
@@ -81,8 +117,9 @@ class HostMemory final : public Memory {
   }
 
  private:
-  std::vector<Segment> segments_;
-  uint64_t size_;
+  const std::vector<Segment> segments_;
+  const uint64_t size_;
+  Unwritten& unwritten_;
 };
 
 class HostDevice final : public Device {
@@ -92,24 +129,20 @@ class HostDevice final : public Device {
   const DeviceId& id() const override { return id_; }
   const std::string& model() const override { return model_; }
   bool has_context() const override { return false; }
+  Overhead overhead() const override { return {static_cast<uint64_t>(getpagesize())}; }
 
   std::optional<Capacity> capacity() const override {
-    Capacity capacity;
-    std::ifstream meminfo("/proc/meminfo");
-    std::string key;
-    for (uint64_t kib = 0; meminfo >> key >> kib;) {
-      if (key == "MemTotal:") capacity.total = kib << 10;
-      if (key == "MemAvailable:") return Capacity{capacity.total, kib << 10};
-      meminfo.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
-    }
-    return std::nullopt;
+    return MachinesCapacity().transform([this](Capacity capacity) {
+      if (const auto group = group_.memory()) {
+        capacity = {std::min(capacity.total, group->limit),
+                    std::min(capacity.free, group->available)};
+      }
+      capacity.free -= std::min(capacity.free, unwritten_.bytes());
+      return capacity;
+    });
   }
 
   Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind /*kind*/) override {
-    // The kernel would not refuse. It would kill a process when the pages are touched.
-    if (const auto room = capacity(); room && size > room->free) {
-      return Fail(kOutOfMemory, "the host has too little memory");
-    }
     std::vector<Segment> segments;
     for (const uint64_t part : SegmentSizes(size, getpagesize(), max_segment_size_)) {
       Fd memfd(memfd_create("resident", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -118,13 +151,15 @@ class HostDevice final : public Device {
       }
       segments.push_back({.size = part, .descriptor = std::move(memfd)});
     }
-    return std::make_unique<HostMemory>(std::move(segments), size);
+    return std::make_unique<HostMemory>(std::move(segments), size, unwritten_);
   }
 
  private:
   const DeviceId id_ = HostId();
   const std::string model_ = "host memory";
   const uint64_t max_segment_size_;
+  const ControlGroup group_;
+  Unwritten unwritten_;
 };
 
 }  // namespace

@@ -28,14 +28,24 @@ cc_module(
 )
 
 cc_module(
+    name = "streams",
+    deps = [
+        ":messages",
+        "//proto:service",
+    ],
+)
+
+cc_module(
     name = "grpc_server",
     deps = [
         ":call_listener",
         ":messages",
         ":pages",
+        ":streams",
         "//common:socket_path",
         "//proto:health_descriptor",
         "//proto:service",
+        "//server/catalog:prefetcher",
         "//server/telemetry:log",
         "@env//:grpc++_reflection",
     ],

@@ -7,71 +7,30 @@
 #include <climits>
 
 #include "resident/v1/residency.grpc.pb.h"
+#include "server/catalog/prefetcher.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/pages.h"
+#include "server/rpc/streams.h"
 #include "server/telemetry/log.h"
 
 namespace resident::server {
 namespace {
 
-grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status) {
-  if (status) return grpc::Status::OK;
-  const auto& [code, reason, message] = status.error();
-  // Clients drop trailers past 8 KiB, and each byte may take three there.
-  const std::string text = Printable(message, 2000);
-  context.AddTrailingMetadata(kReasonTrailer, reason);
-  return {static_cast<grpc::StatusCode>(code), text};
-}
-
 Patience PatienceOf(grpc::ServerContext* context) {
   return [context] { return !context->IsCancelled(); };
 }
 
-// One Hold. It needs no thread, and owns itself until gRPC is done with it.
-class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
- public:
-  static HoldCall* Start(grpc::CallbackServerContext& context, Replicas& replicas,
-                         const LeaseId& lease) {
-    auto call = std::make_shared<HoldCall>();
-    call->self_ = call;
-    call->lifeline_ = replicas.OpenLifeline([weak = std::weak_ptr(call)] {
-      if (const auto alive = weak.lock()) alive->End();
-    });
-    if (const Status tied = replicas.Tie(lease, call->lifeline_.get())) {
-      call->StartWrite(&call->response_);
-    } else {
-      call->ended_ = true;
-      call->Finish(ToGrpc(context, tied));
-    }
-    return call.get();
-  }
-
-  void OnWriteDone(bool /*ok*/) override { Step(); }
-  void OnCancel() override { End(); }
-  void OnDone() override { const auto last = std::move(self_); }
-
- private:
-  void End() {
-    if (!ended_.exchange(true)) Step();
-  }
-
-  // The call finishes when its response is written and it has ended, in either order.
-  void Step() {
-    if (--steps_left_ == 0) Finish(grpc::Status::OK);
-  }
-
-  const v1::HoldResponse response_;
-  std::atomic<bool> ended_ = false;
-  std::atomic<int> steps_left_ = 2;
-  Replicas::Lifeline lifeline_;
-  std::shared_ptr<HoldCall> self_;
-};
-
-// Every call but Hold has a thread to itself, and may block.
-class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residency::Service> {
+// Every call but these two has a thread to itself, and may block.
+class Service final : public v1::Residency::WithCallbackMethod_Hold<
+                          v1::Residency::WithCallbackMethod_Watch<v1::Residency::Service>> {
  public:
   Service(const GrpcServer::Subject& subject, std::string handle_socket)
-      : subject_(subject), catalog_(subject.catalog), handle_socket_(std::move(handle_socket)) {}
+      : subject_(subject),
+        catalog_(subject.catalog),
+        handle_socket_(std::move(handle_socket)),
+        prefetcher_(catalog_, [](const Error& error) {
+          LogFailure("prefetch_failed", "a prefetch failed: ", error, {});
+        }) {}
 
   grpc::Status Register(grpc::ServerContext* context, const v1::RegisterRequest* request,
                         v1::RegisterResponse* response) override {
@@ -104,11 +63,23 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
     });
   }
 
+  grpc::Status Prefetch(grpc::ServerContext* context, const v1::PrefetchRequest* request,
+                        v1::PrefetchResponse* response) override {
+    return Answer(context, __func__, [&]() -> Status {
+      ASSIGN_OR_RETURN(const AcquireCommand command, FromMessage(*request));
+      if (request->no_wait()) return prefetcher_.Add(command);
+      ASSIGN_OR_RETURN(const auto dataset, catalog_.Prefetch(command, PatienceOf(context)));
+      *response->mutable_dataset() = ToMessage(*dataset, catalog_.replicas());
+      return {};
+    });
+  }
+
   grpc::Status Allocate(grpc::ServerContext* context, const v1::AllocateRequest* request,
                         v1::AllocateResponse* response) override {
     return Answer(context, __func__, [&]() -> Status {
       ASSIGN_OR_RETURN(const Grant grant,
-                       catalog_.drafts().Allocate({request->lease_id()}, FromMessage(*request)));
+                       catalog_.drafts().Allocate({request->lease_id()}, FromMessage(*request),
+                                                  PatienceOf(context)));
       *response->mutable_acquired() =
           ToAcquireResponse(grant, handle_socket_, /*with_digest=*/false);
       return {};
@@ -128,7 +99,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
 
   grpc::ServerWriteReactor<v1::HoldResponse>* Hold(grpc::CallbackServerContext* context,
                                                    const v1::HoldRequest* request) override {
-    return HoldCall::Start(*context, catalog_.replicas(), {request->lease_id()});
+    return StartHold(*context, catalog_.replicas(), {request->lease_id()});
   }
 
   grpc::Status Renew(grpc::ServerContext* context, const v1::RenewRequest* request,
@@ -166,7 +137,11 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
     return Answer(context, __func__, [&]() -> Status {
       ASSIGN_OR_RETURN(const Placement placement,
                        catalog_.devices().Place({request->device()}, {}));
-      response->set_freed_bytes(catalog_.replicas().Reclaim(*placement.device, request->bytes()));
+      ASSIGN_OR_RETURN(
+          const uint64_t freed,
+          catalog_.admission().Reclaim(*placement.device, Plausible(request->bytes()),
+                                       {FromMessage(request->hints()), PatienceOf(context)}));
+      response->set_freed_bytes(freed);
       return {};
     });
   }
@@ -187,16 +162,9 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
     });
   }
 
-  grpc::Status Watch(grpc::ServerContext* context, const v1::WatchRequest* request,
-                     grpc::ServerWriter<v1::WatchResponse>* writer) override {
-    for (uint64_t known = UINT64_MAX;;) {
-      auto dataset = catalog_.registry().AwaitChange(request->name(), known, PatienceOf(context));
-      if (!dataset) return ToGrpc(*context, Failure(dataset.error()));
-      v1::WatchResponse response;
-      if (*dataset) *response.mutable_dataset() = ToMessage(**dataset, catalog_.replicas());
-      known = response.dataset().version();
-      if (!writer->Write(response)) return grpc::Status::CANCELLED;
-    }
+  grpc::ServerWriteReactor<v1::WatchResponse>* Watch(grpc::CallbackServerContext* /*context*/,
+                                                     const v1::WatchRequest* request) override {
+    return StartWatch(catalog_, request->name());
   }
 
   grpc::Status ListTensors(grpc::ServerContext* context, const v1::ListTensorsRequest* request,
@@ -222,8 +190,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
 
   grpc::Status GetStatus(grpc::ServerContext* /*context*/, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
-    *response = ToMessage(catalog_.devices(), catalog_.replicas().Summarize(),
-                          subject_.configuration.standing());
+    *response = ToMessage(catalog_, subject_.configuration.standing());
     return grpc::Status::OK;
   }
 
@@ -244,6 +211,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<v1::Residenc
   const GrpcServer::Subject subject_;
   Catalog& catalog_;
   const std::string handle_socket_;
+  Prefetcher prefetcher_;
 };
 
 struct RunningServer final : GrpcServer {

@@ -107,8 +107,10 @@ Result<HandleServer::Reply> HandleServer::Redeem(const Ticket& ticket, const Lif
 Result<HandleServer::Reply> HandleServer::Acquire(const std::string& serialized,
                                                   const LifelineId& lifeline) {
   v1::AcquireRequest request;
-  if (!request.ParseFromString(serialized) || request.has_source()) {
-    return Fail(kInvalidArgument, "the handle socket takes an AcquireRequest with a name.");
+  if (!request.ParseFromString(serialized) || request.has_source() ||
+      request.hints().private_bytes() > 0) {
+    return Fail(kInvalidArgument,
+                "the handle socket takes an AcquireRequest with a name and no private_bytes.");
   }
   ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(request));
   command.terms.lifeline = lifeline;

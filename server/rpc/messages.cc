@@ -37,14 +37,18 @@ void AddReplicas(const Version& version, const Replicas& replicas, v1::Dataset& 
   }
 }
 
-v1::Device ToMessage(const Device& device, const std::vector<ReplicaReport>& replicas) {
+v1::Device ToMessage(const Device& device, const Room::Account& account,
+                     const std::vector<ReplicaReport>& replicas) {
   v1::Device message;
   message.set_id(device.id().text);
   message.set_model(device.model());
   message.set_has_context(device.has_context());
-  const Capacity capacity = device.capacity().value_or(Capacity());
+  const Capacity capacity = account.capacity.value_or(Capacity());
   message.set_total_bytes(capacity.total);
   message.set_free_bytes(capacity.free);
+  message.set_budget_bytes(account.budget.value_or(0));
+  message.set_promised_bytes(account.promised);
+  message.set_waiting_count(account.waiting);
   const Usage usage = UsageOf(device, replicas);
   message.set_resident_bytes(usage.resident);
   message.set_saved_bytes(usage.saved);
@@ -75,10 +79,15 @@ Result<HandleKind> FromMessage(v1::HandleKind kind) {
 }
 
 Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
+  const Hints hints = FromMessage(request.hints());
+  if (hints.private_bytes > 0) {
+    return Fail(kInvalidArgument, "private_bytes goes with Acquire or Reclaim.");
+  }
   RegisterCommand command{.name = request.name(),
                           .device = {request.device()},
-                          .options = {.pinned = request.pinned()},
-                          .lazy = request.lazy()};
+                          .options = {.pinned = request.pinned(), .priority = hints.priority},
+                          .lazy = request.lazy(),
+                          .deadline = hints.deadline};
   ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
   ASSIGN_OR_RETURN(command.options.handle_kind, FromMessage(request.handle_kind()));
   return command;
@@ -86,7 +95,7 @@ Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
 
 Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
   if (request.name().empty() != request.has_source()) {
-    return Fail(kInvalidArgument, "Acquire needs either a name or a source.");
+    return Fail(kInvalidArgument, "the request needs either a name or a source.");
   }
   if (std::max(request.request_id().size(), request.reader().program().size()) > kMaxLabelSize) {
     return Fail(kInvalidArgument, "request_id and reader.program may have at most ", kMaxLabelSize,
@@ -114,13 +123,29 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                                    .reader = {request.reader().pid(), request.reader().program()}},
                          .may_wait = !request.no_wait(),
                          .publish = request.publish(),
-                         .durable = request.durable()};
+                         .durable = request.durable(),
+                         .hints = FromMessage(request.hints())};
   if (!request.lifeline().empty()) command.terms.lifeline = {request.lifeline()};
   if (request.has_source()) {
     ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
   }
   ASSIGN_OR_RETURN(command.kind, FromMessage(request.handle_kind()));
   return command;
+}
+
+Result<AcquireCommand> FromMessage(const v1::PrefetchRequest& request) {
+  v1::AcquireRequest acquire;
+  acquire.set_name(request.name());
+  if (request.has_source()) *acquire.mutable_source() = request.source();
+  acquire.set_device(request.device());
+  acquire.set_handle_kind(request.handle_kind());
+  acquire.mutable_hints()->set_priority(request.priority());
+  return FromMessage(acquire);
+}
+
+Hints FromMessage(const v1::Hints& hints) {
+  return {hints.priority(), FromMilliseconds(hints.deadline_ms()),
+          Plausible(hints.private_bytes())};
 }
 
 std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
@@ -149,6 +174,8 @@ ReadCommand FromMessage(const v1::ReadRequest& request) {
   if (request.has_tensor()) command.tensor = request.tensor();
   return command;
 }
+
+uint64_t Plausible(uint64_t bytes) { return std::min(bytes, uint64_t{1} << 53); }
 
 std::optional<Duration> FromMilliseconds(uint32_t milliseconds) {
   if (milliseconds == 0) return std::nullopt;
@@ -192,6 +219,7 @@ v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
   message.set_pinned(dataset.options.pinned);
   message.set_automatic(dataset.options.automatic);
   message.set_durable(dataset.options.durable);
+  message.set_priority(dataset.options.priority);
   message.set_declared(dataset.options.declared);
 
   AddReplicas(current, replicas, message);
@@ -203,8 +231,8 @@ v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
   return message;
 }
 
-v1::GetStatusResponse ToMessage(const Devices& devices, const Replicas::Summary& summary,
-                                const Configuration::Standing& standing) {
+v1::GetStatusResponse ToMessage(const Catalog& catalog, const Configuration::Standing& standing) {
+  const Replicas::Summary summary = catalog.replicas().Summarize();
   v1::GetStatusResponse status;
   status.set_release(kRelease);
   status.set_pid(getpid());
@@ -212,8 +240,9 @@ v1::GetStatusResponse ToMessage(const Devices& devices, const Replicas::Summary&
   status.set_load_count(summary.load_count);
   status.set_ready(standing.ready);
   if (!standing.path.empty()) *status.mutable_configuration() = ToMessage(standing);
-  for (const auto& device : devices.all()) {
-    *status.add_devices() = ToMessage(*device, summary.replicas);
+  for (const auto& device : catalog.devices().all()) {
+    *status.add_devices() =
+        ToMessage(*device, catalog.admission().AccountOf(*device), summary.replicas);
   }
   for (const ReplicaReport& replica : summary.replicas) {
     if (!replica.loaded) continue;
@@ -221,6 +250,7 @@ v1::GetStatusResponse ToMessage(const Devices& devices, const Replicas::Summary&
     load.set_name(replica.name);
     load.set_device(replica.placement.device->id().text);
     load.set_key(replica.key);
+    load.set_waiting(replica.waiting);
     load.set_size(replica.size);
     load.set_loaded_bytes(*replica.loaded);
   }

@@ -10,9 +10,9 @@ namespace resident::server {
 namespace {
 
 // What a page still has room for. It takes one entry past the limit on bytes.
-class Room {
+class PageRoom {
  public:
-  explicit Room(size_t page_size) : entries_(page_size ? page_size : SIZE_MAX) {}
+  explicit PageRoom(size_t page_size) : entries_(page_size ? page_size : SIZE_MAX) {}
 
   bool full() const { return entries_ == 0 || bytes_ >= (1 << 20); }
 
@@ -51,7 +51,7 @@ Result<TensorToken> TokenOf(const v1::ListTensorsRequest& request) {
 v1::ListTensorsResponse TensorPage(const Version& version, size_t first, size_t page_size) {
   const Layout& layout = version.content->layout();
   v1::ListTensorsResponse page;
-  Room room(page_size);
+  PageRoom room(page_size);
   for (size_t entry = first; entry < layout.tensors.size() + layout.metadata.size(); ++entry) {
     if (room.full()) {
       page.set_next_page_token(TokenAt(version, entry));
@@ -72,7 +72,7 @@ v1::ListTensorsResponse TensorPage(const Version& version, size_t first, size_t 
 
 v1::ListDatasetsResponse ListDatasets(Catalog& catalog, const v1::ListDatasetsRequest& request) {
   v1::ListDatasetsResponse page;
-  Room room(request.page_size());
+  PageRoom room(request.page_size());
   std::string last = request.page_token();
   while (const std::shared_ptr<const Dataset> dataset = catalog.registry().After(last)) {
     if (room.full()) {

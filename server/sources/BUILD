@@ -13,3 +13,12 @@ cc_module(
         "//common:fd",
     ],
 )
+
+cc_module(
+    name = "direct_reader",
+    deps = [
+        ":file",
+        "//common:digest",
+        "//common:owned",
+    ],
+)

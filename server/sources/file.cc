@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -77,6 +78,18 @@ Result<std::string> File::ReadString(uint64_t offset, uint64_t size) const {
   std::string bytes(std::min(size, this->size() - std::min(offset, this->size())), 0);
   RETURN_IF_ERROR(Read(offset, std::as_writable_bytes(std::span(bytes))));
   return bytes;
+}
+
+// Not by mincore, which lies about a file that this process may not write.
+bool File::IsCached(uint64_t offset) const {
+  char byte = 0;
+  const iovec into{&byte, 1};
+  return preadv2(fd_.get(), &into, 1, static_cast<off_t>(offset), RWF_NOWAIT) >= 0 ||
+         errno != EAGAIN;
+}
+
+Fd File::OpenDirect() const {
+  return Fd(open(Cat("/proc/self/fd/", fd_.get()).c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
 }
 
 Status File::CheckUnchanged() const {

@@ -42,6 +42,13 @@ class File {
   // Up to `size` bytes, and fewer where the file ends.
   Result<std::string> ReadString(uint64_t offset, uint64_t size) const;
 
+  // Whether the byte at `offset` can be had without the disk. True where the file system does not
+  // tell, as tmpfs, overlayfs and NFS do not.
+  bool IsCached(uint64_t offset) const;
+
+  // The same file with O_DIRECT, or no descriptor.
+  Fd OpenDirect() const;
+
   // Fails with SOURCE_CHANGED if the identity is no longer what it was.
   Status CheckUnchanged() const;
 

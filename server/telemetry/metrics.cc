@@ -66,7 +66,11 @@ class Gauges final : public prometheus::Collectable {
           labels, usage.saved);
       add("resident_leases", "Leases that are held.", labels, usage.leases);
       add("resident_loads_in_progress", "Replicas that are loading.", labels, usage.loads);
-      const std::optional<Capacity> capacity = device->capacity();
+      const auto [capacity, budget, charged, promised, waiting] =
+          catalog_.admission().AccountOf(*device);
+      add("resident_promised_bytes", "Free memory that is kept for callers.", labels, promised);
+      add("resident_waiting_requests", "Requests that wait for room.", labels, waiting);
+      if (budget) add("resident_budget_bytes", "The most that replicas may take.", labels, *budget);
       if (!capacity) continue;
       add("resident_device_size_bytes", "The device's memory.", labels, capacity->total);
       add("resident_device_free_bytes", "What no process uses of it.", labels, capacity->free);

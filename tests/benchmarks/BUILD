@@ -13,6 +13,15 @@ cuda_program(
     deps = [],
 )
 
+cc_binary(
+    name = "time_ways",
+    srcs = ["time_ways.cc"],
+    deps = [
+        "//server/loader",
+        "//server/memory:gpu_device",
+    ],
+)
+
 filegroup(
     name = "programs",
     srcs = select({
@@ -20,6 +29,7 @@ filegroup(
         "//conditions:default": [
             ":matvec",
             ":time_acquire",
+            ":time_ways",
         ],
     }),
 )

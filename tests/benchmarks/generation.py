@@ -2,9 +2,8 @@
 
 from statistics import median
 
-from models import save_llama
-
 from harness import MIB, Reader, together
+from models import save_llama
 
 GIB = 1 << 30
 TOKENS = 24

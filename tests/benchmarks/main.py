@@ -3,17 +3,31 @@
 import argparse
 import contextlib
 import os
+import subprocess
+from pathlib import Path
 
 import generation
+import hints
 import interposer
+import loading
 import models
+import scale
 import speed
-
 from harness import Machine, Server
+from report import Report
 
-BENCHMARKS = {
+# These are held against targets, and go into the JSON.
+TARGETED = {
+    "load": loading.load,
+    "ways": loading.ways,
+    "idle": speed.idle,
+    "urgent": hints.urgent,
+    "room": hints.room,
+    "views": speed.views,
+    "scale": scale.scale,
+}
+OTHERS = {
     "acquire": speed.acquire,
-    "load": speed.load,
     "footprint": speed.footprint,
     "llama": models.llama,
     "generate": generation.generate,
@@ -23,29 +37,44 @@ BENCHMARKS = {
 }
 
 
+def run(name, report):
+    with contextlib.closing(Machine("host" if name == "scale" else "gpu")) as machine:
+        # With a short timeout it comes to rest sooner.
+        server = Server(machine, "--context-timeout=3s", stderr=subprocess.DEVNULL)
+        where = f"{server.status().devices[0].model}, {len(os.sched_getaffinity(0))} cores"
+        report.machine = report.machine or where
+        print(f"\n== {name}: {where} ==")
+        if name in TARGETED:
+            TARGETED[name](machine, server, report)
+        elif name in OTHERS:
+            OTHERS[name](machine, server)
+        else:
+            models.share(machine, server, os.path.abspath(name))
+        server.stop()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "what",
         nargs="*",
-        default=[name for name in BENCHMARKS if name != "overhead"],  # kang has it.
-        help=f"{', '.join(BENCHMARKS)} (default: all), or the path of a checkpoint",
+        default=list(TARGETED),
+        help=f"{', '.join(TARGETED)} (the default), {', '.join(OTHERS)}, or a checkpoint's path",
     )
-    chosen = parser.parse_args().what
-    for name in chosen:
-        if name not in BENCHMARKS and not os.path.exists(name):
+    parser.add_argument(
+        "--output", type=Path, default=".", help="where to write benchmarks.json and loading.svg"
+    )
+    given = parser.parse_args()
+    for name in given.what:
+        if name not in TARGETED | OTHERS and not os.path.exists(name):
             parser.error(f"{name} is neither a benchmark nor a checkpoint")
 
-    for name in chosen:
-        with contextlib.closing(Machine("gpu")) as machine:
-            server = Server(machine, "--context-timeout=3s")  # To come to rest sooner.
-            model = server.status().devices[0].model
-            print(f"\n== {name}: {model}, {len(os.sched_getaffinity(0))} cores ==")
-            if name in BENCHMARKS:
-                BENCHMARKS[name](machine, server)
-            else:
-                models.share(machine, server, os.path.abspath(name))
-            server.stop()
+    report = Report()
+    try:
+        for name in given.what:
+            run(name, report)
+    finally:
+        report.finish(given.output)
 
 
 if __name__ == "__main__":

@@ -1,40 +1,18 @@
-"""Acquiring, loading, and what the server costs."""
+"""Acquiring, and what the server costs."""
 
-import os
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-import numpy
-
-from harness import HOME, MIB, Reader, wait_until
-
-GIB = 1024 * MIB
-
-
-def random_file(machine, size):
-    """In the page cache, and already written back."""
-    path = machine.directory / f"{size}.bin"
-    block = numpy.random.default_rng(0).integers(0, 1 << 63, 64 * MIB // 8)
-    with path.open("wb") as file:
-        for number in range(size // block.nbytes):
-            file.write((block + number).data)
-        os.fsync(file.fileno())
-    return path
-
-
-def seconds_of(step):
-    start = time.perf_counter()
-    step()
-    return time.perf_counter() - start
+from harness import HOME, MIB, Reader, pb, together, wait_until
+from workload import GIB, alternating, checkpoint, cpu_seconds, random_file
 
 
 def acquire(machine, server):
     print("Medians in ms. Each cut is that of the column before it, against copy.")
     print(f"{'MiB':>6}{'copy':>9}{'paired':>9}{'cut':>9}{'repeated':>10}{'cut':>9}{'first':>8}")
     for size in (256 * MIB, 512 * MIB, GIB):
-        path = random_file(machine, size)
+        path = random_file(machine.directory, size)
         server.register("data", path)
         times = defaultdict(list)
         for trials in (31, 0, 0, 0, 0):
@@ -50,62 +28,62 @@ def acquire(machine, server):
         )
 
 
-def read_plainly(path):
-    """On every core into small buffers, with no GPU. It shows when the host is the limit."""
-    size, threads, block = path.stat().st_size, len(os.sched_getaffinity(0)), 2 * MIB
-
-    def read(first):
-        buffer = bytearray(block)
-        for offset in range(first * block, size, threads * block):
-            os.preadv(file.fileno(), [buffer], offset)
-
-    with path.open("rb") as file, ThreadPoolExecutor(threads) as pool:
-        list(pool.map(read, range(threads)))
-
-
-def load(machine, server):
-    size = 8 * GIB
-    path = random_file(machine, size)
-    copier = Reader(machine)
-    copier(
+def views(machine, server, report):
+    path = checkpoint(machine.directory, GIB, 256)
+    server.register("data", path)
+    sender, receiver = Reader(machine), Reader(machine)
+    together(
+        [sender, receiver],
         """
-        import time, torch
-        pinned = torch.ones(size, dtype=torch.uint8, pin_memory=True)
-        target = pinned.cuda()
-        def copy():
+        import time, torch, torch.multiprocessing, resident.torch
+        from multiprocessing.reduction import ForkingPickler
+        torch.ones(1, device="cuda")
+        def timed(get):
             start = time.perf_counter()
-            target.copy_(pinned, non_blocking=True)
-            torch.cuda.synchronize()
-            return time.perf_counter() - start""",
-        size=size,
+            tensors = get()
+            seconds = time.perf_counter() - start
+            assert len(tensors) == 256 and all(tensor.is_cuda for tensor in tensors.values())
+            return seconds""",
     )
+    sender("import safetensors.torch; own = safetensors.torch.load_file(path, 0)", path=str(path))
 
-    def register():
-        seconds = seconds_of(lambda: server.register("data", path))
-        server.call("Unregister", name="data")
-        return seconds
-
-    register()
-    trials = [
-        (copier("copy()"), seconds_of(lambda: read_plainly(path)), register()) for _ in range(9)
-    ]
-    copies, reads, loads = zip(*trials, strict=True)
-    server.used_memory()  # Waits until the server is at rest.
-    rows = {
-        "pinned copy": median(copies),
-        "plain read": median(reads),
-        "Register": median(loads),
-        "Register after rest": register(),
-    }
-    for label, seconds in rows.items():
-        print(
-            f"{label:22}{seconds * 1000:7.0f} ms{size / seconds / 1e9:7.1f} GB/s"
-            f"{median(copies) / seconds:7.0%}"
+    def receive():
+        sent = sender("bytes(ForkingPickler.dumps(own)).hex()")
+        return receiver(
+            "m = bytes.fromhex(sent); timed(lambda: ForkingPickler.loads(m))", sent=sent
         )
+
+    steps = {
+        "torch.multiprocessing": receive,
+        "Resident": lambda: receiver("timed(lambda: resident.open('data').torch())"),
+    }
+    rows = [
+        {"way": way, "ms": median(times) * 1000, "the first, ms": times[0] * 1000}
+        for way, times in alternating(21, **steps).items()
+    ]
+    report.table("Torch views of 256 tensors", rows)
+    ratio = rows[1]["ms"] / rows[0]["ms"]
+    report.target("The time to 256 views, of torch.multiprocessing's", ratio, at_most=0.2)
+
+
+def idle(machine, server, report):
+    server.register("data", random_file(machine.directory, GIB))
+    Reader(machine)("data = resident.open('data')")
+    watch = server.stub.Watch(pb.WatchRequest(name="data"))
+    next(watch)
+    server.used_memory()  # Waits until the server is at rest.
+    before, seconds = cpu_seconds(server.process), 10
+    time.sleep(seconds)
+    used = cpu_seconds(server.process) - before
+    watch.cancel()
+    report.table(
+        "An idle server with a reader and a Watch", [{"s": seconds, "CPU ms": used * 1000}]
+    )
+    report.target("An idle server's share of one core", used / seconds, at_most=0.001)
 
 
 def footprint(machine, server):
-    server.register("data", random_file(machine, GIB))
+    server.register("data", random_file(machine.directory, GIB))
     at_rest = server.used_memory()
 
     delays = []

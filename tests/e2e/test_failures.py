@@ -71,7 +71,7 @@ def test_a_dataset_larger_than_the_device(machine, server, blob, reader):
     huge = machine.write("huge", b"")
     os.truncate(huge, server.status().devices[0].total_bytes + 1024 * MIB)
     # As cuda-ipc it is one allocation, which a GPU refuses without first being filled.
-    held = r'Held: "blob" \(9.0 MiB, 1 reader\)'
+    held = r'Held: "blob" \(9.0 MiB, 1 reader: "python.*", pid \d+\)'
     with pytest.raises(RemoteError, match=f"RESOURCE_EXHAUSTED OUT_OF_MEMORY.*are free.*{held}"):
         server.register("huge", huge, handle_kind=pb.HANDLE_KIND_CUDA_IPC if machine.has_gpu else 0)
     assert names(server) == ["blob"]
@@ -128,10 +128,8 @@ def test_a_load_during_a_save_is_refused(machine, server, reader):
         "cuMemSetAccess",
         "cuMemHostAlloc",
         "cuStreamCreate",
-        "cuEventCreate",
         "cuMemcpyHtoDAsync",
-        "cuEventRecord",
-        "cuStreamSynchronize",
+        "cuStreamQuery",
         "cuMemAlloc",
         "cuIpcGetMemHandle",
     ],

@@ -15,10 +15,21 @@ from typing import TYPE_CHECKING
 from resident import _native
 from resident._create import get_or_create, publish
 from resident._dataset import Dataset
-from resident._open import open, prefetch, remove
+from resident._hints import Hints
+from resident._open import open, prefetch, reclaim, remove
 from resident._tensor import Tensor
 
-__all__ = ["Dataset", "Tensor", "get_or_create", "open", "prefetch", "publish", "remove"]
+__all__ = [
+    "Dataset",
+    "Hints",
+    "Tensor",
+    "get_or_create",
+    "open",
+    "prefetch",
+    "publish",
+    "reclaim",
+    "remove",
+]
 __version__ = _native.library_release()
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from resident._arrays import Array, as_array, is_array
 from resident._builder import Builder
 from resident._dataset import Dataset
 from resident._draft import Draft
+from resident._hints import Hints
 from resident._lease import Socket
 
 
@@ -18,6 +19,7 @@ def get_or_create(
     *,
     device: object = None,
     durable: bool = False,
+    hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Dataset:
@@ -32,11 +34,11 @@ def get_or_create(
             which is called "data". Give it its inputs by `functools.partial` or a lambda.
         key: Any value that changes whenever the data would. By default it is a fingerprint of the
             builder's code, of your own code that it uses, and of the values that those refer to.
-        device: Where the data goes, wherever `build` made it. As for `open`, like the last two.
+        device: Where the data goes, wherever `build` made it. As for `open`, like the last three.
         durable: Also keep it on the server's disk, so that it survives eviction and restart.
     """
     builder = Builder(build, key)
-    with Draft(name, f"arrays {builder.key}", device, durable, timeout, socket) as draft:
+    with Draft(name, f"arrays {builder.key}", device, durable, hints, timeout, socket) as draft:
         if not draft.lease.is_loader:
             return Dataset(draft.lease)
         arrays = _arrays_in(builder.run())
@@ -51,6 +53,7 @@ def publish(
     metadata: Mapping[str, str] | None = None,
     device: object = None,
     durable: bool = False,
+    hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Dataset:
@@ -67,7 +70,7 @@ def publish(
     arrays, entries = _arrays_in(tensors), dict(metadata or {})
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):
         raise TypeError("metadata must have strings for its keys and values")
-    with Draft(name, None, device, durable, timeout, socket) as draft:
+    with Draft(name, None, device, durable, hints, timeout, socket) as draft:
         draft.allocate(arrays)
         return draft.complete(arrays, entries)
 

@@ -44,7 +44,9 @@ class Dataset(Mapping[str, Tensor]):
 
     def torch(self) -> dict[str, torch.Tensor]:
         """Views of every tensor. See `Tensor.torch`."""
-        return {name: tensor.torch() for name, tensor in self._open().items()}
+        from resident.torch._guard import view_of
+
+        return {name: view_of(tensor) for name, tensor in self._open().items()}
 
     def cupy(self) -> dict[str, cupy.ndarray]:
         """Views of every tensor. See `Tensor.cupy`."""

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from resident import _native
 from resident._arrays import Array
 from resident._dataset import Dataset
+from resident._hints import Hints
 from resident._lease import DURABLE, PUBLISH, Lease, Socket, acquire, socket_path
 from resident._progress import Progress
 
@@ -28,6 +29,7 @@ class Draft:
         key: str | None,
         device: object,
         durable: bool,
+        hints: Hints | None,
         timeout: float | None,
         socket: Socket,
     ) -> None:
@@ -35,7 +37,7 @@ class Draft:
         flags = (PUBLISH if key is None else 0) | (DURABLE if durable else 0)
         self._name = name
         self.lease = acquire(
-            socket_path(socket), name, device, key=key, flags=flags, timeout=timeout
+            socket_path(socket), name, device, key=key, flags=flags, hints=hints, timeout=timeout
         )
 
     def __enter__(self) -> Draft:

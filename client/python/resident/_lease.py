@@ -8,6 +8,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from resident import _native
+from resident._hints import Hints, encode
 from resident._progress import Progress
 
 Socket = str | os.PathLike[str] | None
@@ -68,13 +69,19 @@ def acquire(
     version: int = 0,
     key: str | None = None,
     flags: int = 0,
+    hints: Hints | None = None,
     timeout: float | None = None,
 ) -> Lease:
-    device_name = b"" if device is None else str(device).encode()
-    what = (os.fsencode(source), device_name, format, handle_kind, version, key, flags)
+    what = (os.fsencode(source), device_argument(device), format, handle_kind, version, key, flags)
     with Progress(source) as progress:
-        handle = _native.acquire(socket, *what, milliseconds(timeout), progress.on_wait)
+        handle = _native.acquire(
+            socket, *what, encode(hints), milliseconds(timeout), progress.on_wait
+        )
     return Lease(handle, socket)
+
+
+def device_argument(device: object) -> bytes:
+    return b"" if device is None else str(device).encode()
 
 
 def socket_path(given: Socket) -> bytes:

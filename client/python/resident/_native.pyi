@@ -9,6 +9,9 @@ class Handle: ...
 _TensorFields = tuple[str, str, tuple[int, ...], tuple[int, ...], int, int]
 _Metadata = tuple[tuple[str, str], ...]
 
+# priority, deadline in milliseconds, bytes
+_Hints = tuple[int, int, int]
+
 # Only for the main thread: another may not ask for the GIL while the interpreter exits.
 _OnWait = Callable[[int, int], object] | None
 
@@ -21,6 +24,7 @@ def acquire(
     version: int,
     key: str | None,
     flags: int,
+    hints: _Hints,
     timeout_ms: int,
     on_wait: _OnWait,
     /,
@@ -47,4 +51,7 @@ def seal(handle: Handle, metadata: _Metadata, on_wait: _OnWait, /) -> None: ...
 def watch(socket: bytes, name: str, version: int, timeout_ms: int, on_wait: _OnWait, /) -> int: ...
 def current_version(socket: bytes, name: str, /) -> int: ...
 def unregister(socket: bytes, name: str, /) -> None: ...
+def reclaim(
+    socket: bytes, device: bytes, hints: _Hints, promise: bool, on_wait: _OnWait, /
+) -> int: ...
 def library_release() -> str: ...

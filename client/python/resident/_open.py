@@ -1,11 +1,13 @@
-"""Datasets that the server loads."""
+"""Datasets that the server loads, and the room for them."""
 
 import os
 from typing import Literal
 
 from resident import _errors, _lease, _native
 from resident._dataset import Dataset
+from resident._hints import Hints, encode
 from resident._lease import Socket
+from resident._progress import Progress
 
 Format = Literal["auto", "raw", "npy", "safetensors"]
 Handle = Literal["cuda-vmm", "cuda-ipc", "host"]
@@ -21,6 +23,7 @@ def open(
     version: int | None = None,
     format: Format | None = None,
     handle: Handle | None = None,
+    hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Dataset:
@@ -35,6 +38,7 @@ def open(
         version: An earlier version that is still resident. By default the current one.
         format: For a path. By default its extension or first bytes decide, and else it is raw.
         handle: By default the kind that the dataset was registered with.
+        hints: Its priority, how long it waits for room, and what this process needs besides.
         timeout: Seconds to wait for a load, which goes on afterwards. By default no limit.
         socket: The server's. By default $RESIDENT_SOCKET, or else a server of the user's own,
             which is started if need be.
@@ -52,6 +56,7 @@ def open(
         _choose("handle", handle, _HANDLES),
         format=_choose("format", format, _FORMATS),
         version=version or 0,
+        hints=hints,
         timeout=timeout,
     )
     return Dataset(lease)
@@ -63,12 +68,15 @@ def prefetch(
     device: object = None,
     format: Format | None = None,
     handle: Handle | None = None,
+    priority: int = 0,
+    wait: bool = True,
     socket: Socket = None,
 ) -> None:
-    """Returns once the server has loaded what `open` would map, with the same errors.
+    """Has the server load what `open` would map, with the same errors.
 
     It does not touch CUDA, so it is safe before a fork, as under `gunicorn --preload`. The default
-    device is the first GPU. The data stays until it has had no reader for the idle timeout.
+    device is the first GPU. The load gives way to others, and evicts nothing of a higher
+    `priority`. Without `wait` it goes on after the call.
     """
     import json
     import subprocess
@@ -79,6 +87,7 @@ def prefetch(
     _choose("handle", handle, _HANDLES)
     given = {"socket": socket, "device": device, "format": format, "handle": handle}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
+    flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
     # Only the driver can tell which GPU is meant, so another process asks it.
     command = [str(path_of("resident")), "prefetch", "--json", *flags, "--", _as_typed(source)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -88,6 +97,29 @@ def prefetch(
             if done.stdout
             else RuntimeError(done.stderr.strip())
         )
+
+
+def reclaim(
+    nbytes: int,
+    *,
+    device: object = None,
+    promise: bool = False,
+    priority: int = 0,
+    deadline: float | None = None,
+    socket: Socket = None,
+) -> int:
+    """Has idle datasets evicted until `nbytes` are free, and returns the bytes that they had.
+
+    With `promise` the room is kept for this process, as for `Hints.private_bytes`. The other
+    arguments are as for `open` and `Hints`.
+
+    Raises:
+        MemoryError: That would not make enough room, so nothing was evicted.
+    """
+    hints = encode(Hints(priority=priority, deadline=deadline, private_bytes=nbytes))
+    where = _lease.socket_path(socket), _lease.device_argument(device)
+    with Progress("room") as progress:
+        return _native.reclaim(*where, hints, promise, progress.on_wait)
 
 
 def remove(name: str, *, socket: Socket = None) -> None:

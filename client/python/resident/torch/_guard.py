@@ -116,10 +116,12 @@ def view_of(block: Tensor) -> torch.Tensor:
 
 
 def unguarded(block: Tensor) -> torch.Tensor:
+    # Given the block itself, torch would first look up a stream for it to ignore.
+    capsule = block.__dlpack__()
     if torch.is_inference_mode_enabled():  # Autograd could not save it.
         with torch.inference_mode(False):
-            return torch.from_dlpack(block)
-    return torch.from_dlpack(block)
+            return torch.from_dlpack(capsule)
+    return torch.from_dlpack(capsule)
 
 
 def strided(

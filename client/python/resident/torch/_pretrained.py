@@ -13,6 +13,7 @@ import torch
 from resident._dataset import Dataset
 from resident._draft import Draft
 from resident._fingerprint import fingerprint
+from resident._hints import Hints
 from resident._lease import Socket
 from resident._origins import state_of_directory
 from resident.torch._share import Recipe, default_device
@@ -30,6 +31,7 @@ def from_pretrained(
     private: Sequence[str] = (),
     device: object = None,
     durable: bool = False,
+    hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
     **options: Any,
@@ -62,7 +64,7 @@ def from_pretrained(
     )
     recipe = Recipe(name, key, key, load, private)
     device = default_device(mapped if device is None else device)
-    with Draft(name, recipe.full_key, device, durable, timeout, socket) as draft:
+    with Draft(name, recipe.full_key, device, durable, hints, timeout, socket) as draft:
         if not draft.lease.is_loader:
             return recipe.attach(Dataset(draft.lease), skeleton=lambda: load(device_map="meta"))
 

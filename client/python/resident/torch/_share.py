@@ -14,6 +14,7 @@ from resident._builder import Builder
 from resident._dataset import Dataset
 from resident._draft import Draft
 from resident._fingerprint import fingerprint
+from resident._hints import Hints
 from resident._lease import Socket
 from resident.torch import _manifest, _structure
 from resident.torch._manifest import MANIFEST, STRUCTURE, Manifest
@@ -35,13 +36,14 @@ def share(
     private: Sequence[str] = (),
     device: object = None,
     durable: bool = False,
+    hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Module:
     """Returns what `build` does, with its parameters and constant buffers in shared memory.
 
     One process calls `build`. The others get the module without loading or allocating its weights.
-    Shared parameters are read-only and need no gradient. `key` and the last four arguments are as
+    Shared parameters are read-only and need no gradient. `key` and the last five arguments are as
     for `resident.get_or_create`.
 
     Args:
@@ -60,7 +62,9 @@ def share(
     """
     builder = Builder(build, key)
     recipe = Recipe(name, builder.key, builder.outline, builder.run, private)
-    with Draft(name, recipe.full_key, default_device(device), durable, timeout, socket) as draft:
+    with Draft(
+        name, recipe.full_key, default_device(device), durable, hints, timeout, socket
+    ) as draft:
         if draft.lease.is_loader:
             return recipe.publish(draft)
         dataset = Dataset(draft.lease)

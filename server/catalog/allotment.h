@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+
+#include "server/catalog/room.h"
+#include "server/memory/device.h"
+
+namespace resident::server {
+
+// A replica's memory, which is charged to its device's room until it has been freed.
+class Allotment final : public Memory {
+ public:
+  Allotment(std::unique_ptr<Charge> charge, std::unique_ptr<Memory> memory)
+      : charge_(std::move(charge)), memory_(std::move(memory)) {
+    charge_->Allocated();
+  }
+  ~Allotment() override { Retire(); }
+
+  // It is no replica's any more, so nothing else need be evicted for its bytes.
+  void Retire() const { charge_->AboutToBeFreed(); }
+
+  std::span<const Segment> segments() const override { return memory_->segments(); }
+  Result<std::unique_ptr<Upload>> OpenUpload() const override { return memory_->OpenUpload(); }
+  Status Seal() const override { return memory_->Seal(); }
+  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
+    return memory_->Read(offset, size, sink);
+  }
+
+ private:
+  const std::unique_ptr<Charge> charge_;
+  const std::unique_ptr<Memory> memory_;
+};
+
+}  // namespace resident::server

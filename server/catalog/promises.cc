@@ -1,0 +1,34 @@
+#include "server/catalog/promises.h"
+
+#include <algorithm>
+
+namespace resident::server {
+
+Promises::Id Promises::Make(uint64_t bytes, Time expiry, Foreign foreign) {
+  open_[++last_id_] = {bytes, expiry};
+  owed_ += bytes;
+  foreign_ = foreign.most;
+  return last_id_;
+}
+
+void Promises::Revoke(Id id) {
+  open_.erase(id);
+  Balance();
+}
+
+void Promises::Observe(Foreign foreign, Time now) {
+  if (foreign.least > foreign_) owed_ -= std::min(owed_, foreign.least - foreign_);
+  foreign_ = std::clamp(foreign_, foreign.least, foreign.most);
+  std::erase_if(open_, [&](const auto& entry) { return entry.second.expiry <= now; });
+  Balance();
+}
+
+// No promise is owed more than all are, and all are owed no more than the sum of each.
+void Promises::Balance() {
+  uint64_t sum = 0;
+  for (auto& [id, promise] : open_) sum += promise.at_most = std::min(promise.at_most, owed_);
+  owed_ = std::min(owed_, sum);
+  if (owed_ == 0) open_.clear();
+}
+
+}  // namespace resident::server

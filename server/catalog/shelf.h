@@ -1,0 +1,44 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "server/catalog/replica.h"
+
+namespace resident::server {
+
+// How a claim on a content keeps its replicas when they have no reader.
+struct Keeping {
+  bool pinned = false;  // They go only on request.
+  int32_t priority = 0;
+  std::vector<Placement> preloaded;  // Those in these places do not even then.
+
+  bool operator==(const Keeping&) const = default;
+};
+
+// A content's replicas, and the claims on them, of which the strongest counts.
+struct Shelf {
+  bool IsPreloaded(const Replica& replica) const;
+  bool IsPinned(const Replica& replica) const;  // Or preloaded.
+
+  std::vector<Keeping> claims;
+  std::vector<std::shared_ptr<Replica>> replicas;
+};
+
+using Shelves = std::map<const Content*, Shelf>;
+
+// Bytes that are to be freed on a device.
+struct Shortfall {
+  const Device* device;
+  uint64_t bytes;
+  int32_t ceiling;  // The highest priority that may go for them.
+  uint64_t* freed;  // Counts what does.
+};
+
+// The replicas to evict: of those that are neither leased, loading nor pinned, the lowest priority
+// and then the least recently used first. None if all of them would not be enough.
+std::vector<std::shared_ptr<Replica>> VictimsFor(const Shortfall& shortfall,
+                                                 const Shelves& shelves);
+
+}  // namespace resident::server

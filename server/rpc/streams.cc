@@ -1,0 +1,129 @@
+#include "server/rpc/streams.h"
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+
+#include "server/rpc/messages.h"
+
+namespace resident::server {
+namespace {
+
+class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
+ public:
+  static HoldCall* Start(grpc::CallbackServerContext& context, Replicas& replicas,
+                         const LeaseId& lease) {
+    auto call = std::make_shared<HoldCall>();
+    call->self_ = call;
+    call->lifeline_ = replicas.OpenLifeline([weak = std::weak_ptr(call)] {
+      if (const auto alive = weak.lock()) alive->End();
+    });
+    if (const Status tied = replicas.Tie(lease, call->lifeline_.get())) {
+      call->StartWrite(&call->response_);
+    } else {
+      call->ended_ = true;
+      call->Finish(ToGrpc(context, tied));
+    }
+    return call.get();
+  }
+
+  void OnWriteDone(bool /*ok*/) override { Step(); }
+  void OnCancel() override { End(); }
+  void OnDone() override { const auto last = std::move(self_); }
+
+ private:
+  void End() {
+    if (!ended_.exchange(true)) Step();
+  }
+
+  // The call finishes when its response is written and it has ended, in either order.
+  void Step() {
+    if (--steps_left_ == 0) Finish(grpc::Status::OK);
+  }
+
+  const v1::HoldResponse response_;
+  std::atomic<bool> ended_ = false;
+  std::atomic<int> steps_left_ = 2;
+  Replicas::Lifeline lifeline_;
+  std::shared_ptr<HoldCall> self_;
+};
+
+class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
+ public:
+  static WatchCall* Start(Catalog& catalog, const std::string& name) {
+    auto call = std::make_shared<WatchCall>(catalog, name);
+    call->self_ = call;
+    call->subscription_ = catalog.registry().Subscribe(name, [weak = std::weak_ptr(call)] {
+      if (const auto alive = weak.lock()) alive->Advance(std::unique_lock(alive->mutex_));
+    });
+    call->Advance(std::unique_lock(call->mutex_));
+    return call.get();
+  }
+
+  WatchCall(const Catalog& catalog, std::string name) : catalog_(catalog), name_(std::move(name)) {}
+
+  void OnWriteDone(bool ok) override {
+    std::unique_lock lock(mutex_);
+    busy_ = false;
+    cancelled_ |= !ok;
+    Advance(std::move(lock));
+  }
+
+  void OnCancel() override {
+    std::unique_lock lock(mutex_);
+    cancelled_ = true;
+    Advance(std::move(lock));
+  }
+
+  void OnDone() override {
+    subscription_ = {};
+    const auto last = std::move(self_);
+  }
+
+ private:
+  void Advance(std::unique_lock<std::mutex> lock) {
+    if (busy_) return;
+    const auto dataset = catalog_.registry().Find(name_).value_or(nullptr);
+    const uint64_t version = dataset ? dataset->version->number : 0;
+    const bool finish = cancelled_;
+    if (std::exchange(told_, version) == version && !finish) return;
+    busy_ = true;
+    lock.unlock();
+    if (finish) return Finish(grpc::Status::CANCELLED);
+    response_.Clear();
+    if (dataset) *response_.mutable_dataset() = ToMessage(*dataset, catalog_.replicas());
+    StartWrite(&response_);
+  }
+
+  const Catalog& catalog_;
+  const std::string name_;
+  std::mutex mutex_;
+  bool busy_ = false;  // It is writing, or has finished.
+  bool cancelled_ = false;
+  uint64_t told_ = UINT64_MAX;
+  v1::WatchResponse response_;
+  Registry::Subscription subscription_;
+  std::shared_ptr<WatchCall> self_;
+};
+
+}  // namespace
+
+grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status) {
+  if (status) return grpc::Status::OK;
+  const auto& [code, reason, message] = status.error();
+  // Clients drop trailers past 8 KiB, and each byte may take three there.
+  const std::string text = Printable(message, 2000);
+  context.AddTrailingMetadata(kReasonTrailer, reason);
+  return {static_cast<grpc::StatusCode>(code), text};
+}
+
+grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContext& context,
+                                                      Replicas& replicas, const LeaseId& lease) {
+  return HoldCall::Start(context, replicas, lease);
+}
+
+grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(Catalog& catalog, const std::string& name) {
+  return WatchCall::Start(catalog, name);
+}
+
+}  // namespace resident::server
