@@ -14,11 +14,9 @@ namespace {
 
 constexpr int kMaxThreads = 16;
 
-// A piece is hashed while its read has left it in the core's cache, which is nearly free.
+// A piece is hashed while its read has left it in the core's cache, and the copy engine is busy
+// with earlier blocks. That costs less than hashing any of a block afterwards.
 constexpr uint64_t kPieceSize = 256 << 10;
-
-// The end of a block is still there afterwards. It is hashed while the copy engine takes the block.
-constexpr uint64_t kHashedLate = kBlockSize / 2;
 
 // A look at a cold file's cache costs a read of the disk, so one stands for this many blocks.
 constexpr uint64_t kBlocksInAStretch = 32;
@@ -33,11 +31,9 @@ class Nowhere final : public Upload {
 
   uint64_t size() const override { return size_; }
 
-  Status Write(uint64_t /*offset*/, uint64_t size, const Writer& writer) override {
+  Status Write(uint64_t /*offset*/, uint64_t size, const Fill& fill) override {
     const auto block = std::make_unique_for_overwrite<std::byte[]>(size);  // NOLINT(*-c-arrays)
-    RETURN_IF_ERROR(writer.fill({block.get(), size}));
-    writer.meanwhile();
-    return {};
+    return fill({block.get(), size});
   }
 
  private:
@@ -77,6 +73,7 @@ class Loader::Job {
   Result<Digest> Finish() {
     RETURN_IF_ERROR(source_.CheckUnchanged());
     RETURN_IF_ERROR(status_);
+    RETURN_IF_ERROR(upload_.Drain());
     return std::move(digest_);
   }
 
@@ -93,20 +90,16 @@ class Loader::Job {
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
     Inspection::Cursor cursor(source_, start, start + data_size, ReadingFor(block));
     Hasher hasher;
-    std::span<const std::byte> late;
     const auto fill = [&](std::span<std::byte> buffer) -> Status {
-      late = buffer.first(data_size);
       for (uint64_t done = 0; done < data_size; done += kPieceSize) {
         const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
         RETURN_IF_ERROR(cursor.Read(piece));
-        if (late.size() <= kHashedLate) continue;
         hasher.Add(piece);
-        late = late.subspan(piece.size());
       }
       std::ranges::fill(buffer.subspan(data_size), std::byte{0});
       return {};
     };
-    RETURN_IF_ERROR(upload_.Write(start, size, {fill, [&] { hasher.Add(late); }}));
+    RETURN_IF_ERROR(upload_.Write(start, size, fill));
     errand_.loaded += data_size;
     return block < digest_.size() ? Record(block, hasher.Finish()) : Status();
   } catch (const std::exception& error) {

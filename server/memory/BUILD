@@ -34,10 +34,19 @@ cc_module(
 )
 
 cc_module(
-    name = "gpu_context",
+    name = "conveyor",
     visibility = ["//visibility:private"],
     deps = [
         ":device",
+        "//common:gpu",
+    ],
+)
+
+cc_module(
+    name = "gpu_context",
+    visibility = ["//visibility:private"],
+    deps = [
+        ":conveyor",
         "//common:gpu",
     ],
 )

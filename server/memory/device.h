@@ -27,18 +27,18 @@ struct Segment {
 // The server's write access to a Memory, which must outlive it. Thread-safe.
 class Upload {
  public:
-  struct Writer {
-    std::function<Status(std::span<std::byte>)> fill;
-    std::function<void()> meanwhile;  // May read those bytes while they are on their way.
-  };
+  using Fill = std::function<Status(std::span<std::byte>)>;
 
   virtual ~Upload() = default;
 
   // The bytes to write, which are those asked for and padding.
   virtual uint64_t size() const = 0;
 
-  // Writes at most a block. It has arrived when this returns.
-  virtual Status Write(uint64_t offset, uint64_t size, const Writer& writer) = 0;
+  // Has `fill` write at most a block, and starts that on its way.
+  virtual Status Write(uint64_t offset, uint64_t size, const Fill& fill) = 0;
+
+  // Waits until all that was written has arrived.
+  virtual Status Drain() { return {}; }
 };
 
 // A replica's memory, which is freed with it unless a client has it mapped. The server fills it

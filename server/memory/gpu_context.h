@@ -5,12 +5,10 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <semaphore>
 #include <thread>
-#include <vector>
 
 #include "common/gpu.h"
-#include "server/memory/device.h"
+#include "server/memory/conveyor.h"
 
 namespace resident::server {
 
@@ -25,17 +23,12 @@ class GpuContext {
   // The context, which exists for at least as long as the result does.
   Result<Owned<CUcontext>> Use();
 
-  // As Upload::Write, through a pinned block. The caller must have a Use.
-  Status Write(CUdeviceptr address, uint64_t size, const Upload::Writer& writer);
+  // The caller must have a Use for as long as it keeps this.
+  Result<Conveyor*> conveyor();
 
   bool exists() const { return exists_; }
 
  private:
-  struct Staging;
-
-  Result<std::unique_ptr<Staging>> TakeStaging();
-  void Return(std::unique_ptr<Staging> staging);
-  Status Await(CUstream stream) const;
   void DropWhenIdle(const std::stop_token& stop);
   void Drop();
 
@@ -43,13 +36,10 @@ class GpuContext {
   const std::chrono::nanoseconds timeout_;
   std::atomic<bool> exists_ = false;
 
-  // Each thread that writes has a pinned block, and past this many they take turns.
-  std::counting_semaphore<> pinned_blocks_{64};
-
   std::mutex mutex_;
   std::condition_variable_any changed_;
   Owned<CUcontext> context_;
-  std::vector<std::unique_ptr<Staging>> spare_;
+  std::unique_ptr<Conveyor> conveyor_;
   int users_ = 0;
 
   std::jthread dropper_;

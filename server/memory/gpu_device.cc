@@ -14,17 +14,36 @@ constexpr uint64_t kContextSize = 528 << 20;  // On an H100. Smaller GPUs take l
 
 class GpuUpload final : public Upload {
  public:
-  GpuUpload(GpuContext& context, Owned<CUcontext> use, Owned<CUdeviceptr> mapping, uint64_t size)
-      : context_(context), use_(std::move(use)), mapping_(std::move(mapping)), size_(size) {}
+  GpuUpload(const Gpu& gpu, Conveyor& conveyor, Owned<CUcontext> use, Owned<CUdeviceptr> mapping,
+            uint64_t size)
+      : gpu_(gpu),
+        conveyor_(conveyor),
+        use_(std::move(use)),
+        mapping_(std::move(mapping)),
+        size_(size) {}
+
+  // After a failed load, copies may still be on their way to memory that is about to be freed.
+  ~GpuUpload() override {
+    if (!drained_) std::ignore = Drain();
+  }
 
   uint64_t size() const override { return size_; }
 
-  Status Write(uint64_t offset, uint64_t size, const Writer& writer) override {
-    return context_.Write(mapping_.get() + offset, size, writer);
+  Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
+    drained_ = false;
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    return conveyor_.Write(mapping_.get() + offset, size, fill);
+  }
+
+  Status Drain() override {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    return conveyor_.Drain().transform([this] { drained_ = true; });
   }
 
  private:
-  GpuContext& context_;
+  const Gpu& gpu_;
+  Conveyor& conveyor_;
+  std::atomic<bool> drained_ = true;
   const Owned<CUcontext> use_;
   const Owned<CUdeviceptr> mapping_;
   const uint64_t size_;
@@ -42,7 +61,8 @@ class GpuMemory : public Memory {
   Result<std::unique_ptr<Upload>> OpenUpload() const final {
     ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
     ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/true));
-    return std::make_unique<GpuUpload>(context_, std::move(use), std::move(mapping),
+    ASSIGN_OR_RETURN(Conveyor* const conveyor, context_.conveyor());
+    return std::make_unique<GpuUpload>(gpu_, *conveyor, std::move(use), std::move(mapping),
                                        TotalSize(segments_));
   }
 

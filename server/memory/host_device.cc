@@ -73,8 +73,8 @@ class HostUpload final : public Upload {
 
   uint64_t size() const override { return size_; }
 
-  Status Write(uint64_t offset, uint64_t size, const Writer& writer) override {
-    return writer.fill({mapping_.get() + offset, size}).transform(writer.meanwhile);
+  Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
+    return fill({mapping_.get() + offset, size});
   }
 
  private:

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "common/digest.h"
+#include "common/owned.h"
 
 namespace resident::server {
 namespace {
@@ -32,18 +33,19 @@ Status DirectReader::Read(const File& file, uint64_t offset, std::span<std::byte
   if (!has() && !refused_) Fill(file, offset, ahead);
   refused_ = !has();
   if (refused_) return file.Read(offset, bytes);  // If the fault is the file's, this names it.
-  std::copy_n(buffer_.get() + (offset - start_), bytes.size(), bytes.data());
+  std::copy_n(buffer_ + (offset - start_), bytes.size(), bytes.data());
   return {};
 }
 
 void DirectReader::Fill(const File& file, uint64_t offset, uint64_t ahead) {
-  if (!buffer_.get()) buffer_ = NewWindow();
+  thread_local const Owned<std::byte*> window = NewWindow();
+  buffer_ = window.get();
   file_ = &file;
   start_ = offset - (offset % kSectorSize);
   const Fd direct = file.OpenDirect();
-  const ssize_t count = TEMP_FAILURE_RETRY(pread(direct.get(), buffer_.get(),
-                                                 RoundUp(offset + ahead, kSectorSize) - start_,
-                                                 static_cast<off_t>(start_)));
+  const ssize_t count =
+      TEMP_FAILURE_RETRY(pread(direct.get(), buffer_, RoundUp(offset + ahead, kSectorSize) - start_,
+                               static_cast<off_t>(start_)));
   end_ = start_ + std::max<ssize_t>(count, 0);
 }
 

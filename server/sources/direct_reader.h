@@ -4,14 +4,14 @@
 #include <cstdint>
 #include <span>
 
-#include "common/owned.h"
 #include "server/sources/file.h"
 
 namespace resident::server {
 
 // Reads past the page cache, which for a file that is not in it spares the processor and the
 // cache's other contents. Such reads must be aligned and should be large, so they fill a window
-// that any number of small ones are served from. Not thread-safe.
+// that any number of small ones are served from. That is the thread's, which can therefore use one
+// reader at a time.
 class DirectReader {
  public:
   // As File::Read, which it falls back on where the file system refuses. `ahead` is how many bytes
@@ -21,7 +21,7 @@ class DirectReader {
  private:
   void Fill(const File& file, uint64_t offset, uint64_t ahead);
 
-  Owned<std::byte*> buffer_;
+  std::byte* buffer_ = nullptr;
   const File* file_ = nullptr;
   uint64_t start_ = 0;
   uint64_t end_ = 0;

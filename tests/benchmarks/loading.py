@@ -111,12 +111,14 @@ def load(machine, server, report):
         in_tmpfs, small = checkpoint(tmpfs, SIZE, 256), checkpoint(tmpfs, SIZE, 50_000)
         _from_memory(server, user, peers, report, on_disk, "the page cache")
         _from_memory(server, user, peers, report, in_tmpfs, "tmpfs", small)
+    for peer in peers.values():
+        peer.kill()  # What they still have mapped would stay in the cache.
     _from_disk(server, report, on_disk)
 
 
 def _from_memory(server, user, peers, report, path, place, small=None):
     def timed(reader, code):
-        return reader("timed(code, path)", code=code, path=str(path))
+        return reader("timed(way, path)", way=code, path=str(path))
 
     loads = Loads(server)
     steps = {

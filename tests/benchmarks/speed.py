@@ -48,22 +48,28 @@ def views(machine, server, report):
     sender("import safetensors.torch; own = safetensors.torch.load_file(path, 0)", path=str(path))
 
     def receive():
-        sent = sender("bytes(ForkingPickler.dumps(own)).hex()")
-        return receiver(
-            "m = bytes.fromhex(sent); timed(lambda: ForkingPickler.loads(m))", sent=sent
+        exporting, sent = sender(
+            """
+            start = time.perf_counter()
+            message = ForkingPickler.dumps(own)
+            time.perf_counter() - start, bytes(message).hex()"""
         )
+        code = "message = bytes.fromhex(sent); timed(lambda: ForkingPickler.loads(message))"
+        return exporting, receiver(code, sent=sent)
 
-    steps = {
-        "torch.multiprocessing": receive,
-        "Resident": lambda: receiver("timed(lambda: resident.open('data').torch())"),
+    found = alternating(
+        21, theirs=receive, ours=lambda: receiver("timed(lambda: resident.open('data').torch())")
+    )
+    ours = median(found["ours"])
+    times = {
+        "Resident, with the server's work": ours,
+        "torch.multiprocessing, with the sender's work": median(map(sum, found["theirs"])),
+        "torch.multiprocessing, the receiver's alone": median(pair[1] for pair in found["theirs"]),
     }
-    rows = [
-        {"way": way, "ms": median(times) * 1000, "the first, ms": times[0] * 1000}
-        for way, times in alternating(21, **steps).items()
-    ]
+    rows = [{"way": way, "ms": took * 1000, "ratio": ours / took} for way, took in times.items()]
     report.table("Torch views of 256 tensors", rows)
-    ratio = rows[1]["ms"] / rows[0]["ms"]
-    report.target("The time to 256 views, of torch.multiprocessing's", ratio, at_most=0.2)
+    for row in rows[1:]:
+        report.target(f"The time to 256 views, of {row['way']}", row["ratio"], at_most=0.2)
 
 
 def idle(machine, server, report):

@@ -31,6 +31,21 @@ auto Throws(const std::string& reason) {
 
 TEST(Api, TheHeaderIsC) { EXPECT_EQ(SizeFromC(Write("./c", "12345").c_str()), 5); }
 
+TEST(Api, HintsReachTheServer) {
+  const resident::Client client;
+  client.Register("h", Write("h", "bytes"), {.device = "cpu", .lazy = 1, .priority = 3});
+  const resident_acquire_options at_once{.device = "cpu", .flags = RESIDENT_ACQUIRE_NO_WAIT};
+  EXPECT_THAT([&] { return client.Acquire("h", at_once); }, Throws("REPLICA_ABSENT"));
+  client.Prefetch("h", {.device = "cpu"});
+  EXPECT_EQ(client.Acquire("h", at_once).info().size, 5);
+
+  const resident_acquire_options greedy{.device = "cpu", .private_bytes = UINT64_MAX};
+  EXPECT_THAT([&] { return client.Acquire("h", greedy); }, Throws("OUT_OF_MEMORY"));
+  EXPECT_THAT([&] { client.Prefetch("h", greedy); }, Throws("INVALID_ARGUMENT"));
+  EXPECT_THAT([&] { client.Reclaim(UINT64_MAX, {.device = "cpu"}); }, Throws("OUT_OF_MEMORY"));
+  client.Unregister("h");
+}
+
 TEST(Api, ADatasetDescribesItselfAndOutlivesItsClientAndName) {
   const std::string header =
       R"({"__metadata__":{"k":"a\u0000b"},"w":{"dtype":"I8","shape":[2,3],"data_offsets":[0,6]}})";

@@ -92,7 +92,7 @@ def test_doctor_and_stop(machine, server, resident):
 @pytest.mark.backends("stand-in")
 def test_a_terminal_shows_progress(machine, server, make_blob):
     screen, terminal = pty.openpty()
-    with machine.fault(server.process, "cuStreamQuery", "hang"):
+    with machine.fault(server.process, "cuMemcpyHtoDAsync", "hang"):
         command = ["resident", "register", "blob", make_blob("blob.bin").path]
         process = machine.start(command, stderr=terminal)
         wait_until(lambda: b".] 0 B of 9.0 MiB" in os.read(screen, 4096))

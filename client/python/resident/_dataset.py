@@ -38,15 +38,13 @@ class Dataset(Mapping[str, Tensor]):
         self.metadata: dict[str, str] = dict(lease.metadata)
         self._identity = lease.identity
         self._lease: Lease | None = lease
-        self._tensors = {
-            fields[0]: Tensor(*fields, lease, i) for i, fields in enumerate(lease.tensors)
-        }
+        self._tensors = {fields[0]: Tensor(lease, i) for i, fields in enumerate(lease.tensors)}
 
     def torch(self) -> dict[str, torch.Tensor]:
         """Views of every tensor. See `Tensor.torch`."""
-        from resident.torch._guard import view_of
+        from resident.torch._guard import views_of
 
-        return {name: view_of(tensor) for name, tensor in self._open().items()}
+        return dict(zip(self, views_of(self._open().values()), strict=True))
 
     def cupy(self) -> dict[str, cupy.ndarray]:
         """Views of every tensor. See `Tensor.cupy`."""

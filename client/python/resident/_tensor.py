@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -23,28 +22,46 @@ def device_name(ordinal: int) -> str:
     return "cpu" if ordinal < 0 else f"cuda:{ordinal}"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
     """Read-only shared memory with a shape and a dtype. Get one from a `Dataset`.
 
     It, and every view made from it, keeps the dataset mapped. A write to a view faults in the
     process that makes it, so clone what you mean to change. Views of F4 and F6 tensors are flat
     arrays of their packed bytes.
-
-    Attributes:
-        dtype: As in safetensors: "F32", "BF16", "U8" and so on.
-        strides: In elements.
-        address: Of its first element, on its device.
     """
 
-    name: str
-    dtype: str
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    address: int
-    nbytes: int
-    _lease: Lease
-    _index: int
+    __slots__ = ("__weakref__", "_index", "_lease")
+
+    def __init__(self, lease: Lease, index: int) -> None:
+        self._lease = lease
+        self._index = index
+
+    @property
+    def name(self) -> str:
+        return self._lease.tensors[self._index][0]
+
+    @property
+    def dtype(self) -> str:
+        """As in safetensors: "F32", "BF16", "U8" and so on."""
+        return self._lease.tensors[self._index][1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._lease.tensors[self._index][2]
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In elements."""
+        return self._lease.tensors[self._index][3]
+
+    @property
+    def address(self) -> int:
+        """Of its first element, on its device."""
+        return self._lease.tensors[self._index][4]
+
+    @property
+    def nbytes(self) -> int:
+        return self._lease.tensors[self._index][5]
 
     @property
     def device(self) -> str:
@@ -53,9 +70,9 @@ class Tensor:
 
     def torch(self) -> torch.Tensor:
         """A view of the same memory, whose in-place methods raise RuntimeError."""
-        from resident.torch._guard import view_of
+        from resident.torch._guard import views_of
 
-        return view_of(self)
+        return views_of([self])[0]
 
     def cupy(self) -> cupy.ndarray:
         """A view of the same memory, which must be on a GPU."""
@@ -101,12 +118,9 @@ class Tensor:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        if copy or dl_device not in (None, self.__dlpack_device__()):
+        if copy or (dl_device is not None and dl_device != self.__dlpack_device__()):
             raise BufferError(f"{self!r} gives only views on its own device. Copy such a view.")
-        code, bits, _, _ = DTYPES.get(self.dtype, BYTES)
-        packed = self.dtype not in DTYPES
-        versioned = max_version is not None and max_version[0] >= 1
-        return _native.to_dlpack(self._lease.handle, self._index, code, bits, packed, versioned)
+        return self._capsule(max_version is not None and max_version[0] >= 1)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -125,7 +139,13 @@ class Tensor:
         return self.numpy().__array__(dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _tensor_at, (self._lease, self._index)
+        return Tensor, (self._lease, self._index)
+
+    def _capsule(self, versioned: bool) -> object:
+        lease, index = self._lease, self._index
+        dtype = DTYPES.get(lease.tensors[index][1])
+        code, bits, _, _ = dtype or BYTES
+        return _native.to_dlpack(lease.handle, index, code, bits, dtype is None, versioned)
 
     def _has_numpy_dtype(self) -> bool:
         return not DTYPES.get(self.dtype, BYTES).ml_dtypes_name
@@ -140,7 +160,3 @@ class Tensor:
             "shape": (self.nbytes,) if packed else self.shape,
             "strides": None if packed else tuple(step * bits // 8 for step in self.strides),
         }
-
-
-def _tensor_at(lease: Lease, index: int) -> Tensor:
-    return Tensor(*lease.tensors[index], lease, index)

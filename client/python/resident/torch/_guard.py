@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -45,6 +45,8 @@ class Memory:
     Attributes:
         copy_on_write: A write gives this process its own copy, as a module's buffers need.
     """
+
+    __slots__ = ("_views", "block", "copy_on_write")
 
     def __init__(self, block: Tensor, copy_on_write: bool = False) -> None:
         self.block = block
@@ -110,9 +112,16 @@ class SharedTensor(torch.Tensor, metaclass=_PassesForTensor):
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, SharedTensor)
 
 
-def view_of(block: Tensor) -> torch.Tensor:
-    memory = Memory(block)
-    return memory.adopt(memory.map())
+def views_of(blocks: Iterable[Tensor]) -> list[torch.Tensor]:
+    """Memory.map and adopt for each, written out: this loop is half of the time to open a model."""
+    views = []
+    with torch.inference_mode(False):
+        for block in blocks:
+            view = torch._C._from_dlpack(block._capsule(False))
+            view.untyped_storage()._resident = Memory(block)
+            view.__class__ = SharedTensor
+            views.append(view)
+    return views
 
 
 def unguarded(block: Tensor) -> torch.Tensor:

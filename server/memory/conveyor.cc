@@ -1,0 +1,87 @@
+#include "server/memory/conveyor.h"
+
+#include <chrono>
+#include <thread>
+
+namespace resident::server {
+namespace {
+
+// One for each copy worker, and a few in the link's queue. With fewer the link runs dry, and more
+// no longer fit the processor's cache, so that the host's memory becomes the limit.
+constexpr size_t kEnoughBlocks = 22;
+
+// A block takes the copy engine about this long.
+constexpr std::chrono::microseconds kSpinTime{60};
+constexpr std::chrono::microseconds kNap{30};
+
+}  // namespace
+
+Result<std::unique_ptr<Conveyor>> Conveyor::Open(const Driver& driver) {
+  CUstream stream = nullptr;
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING));
+  return std::make_unique<Conveyor>(driver, Owned<CUstream>(stream, driver.cuStreamDestroy));
+}
+
+Status Conveyor::Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill) {
+  writers_.acquire();
+  Staging staging;
+  const Owned<Staging*> returned(&staging, [this](Staging* used) {
+    const std::scoped_lock lock(mutex_);
+    if (used->block.get()) sent_.push_back(std::move(*used));
+    --filling_;
+    writers_.release();
+  });
+  ASSIGN_OR_RETURN(staging, Take());
+  auto* block = static_cast<std::byte*>(staging.block.get());
+  RETURN_IF_ERROR(fill({block, size}));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, block, size, stream_.get()));
+  return CALL_DRIVER(driver_, cuEventRecord, staging.sent.get(), stream_.get());
+}
+
+Status Conveyor::Drain() {
+  ASSIGN_OR_RETURN(const Owned<CUevent> end, NewEvent());
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventRecord, end.get(), stream_.get()));
+  return Await(end.get());
+}
+
+// The oldest block, unless that is still on its way and there may be another.
+Result<Conveyor::Staging> Conveyor::Take() {
+  std::unique_lock lock(mutex_);
+  const bool enough = sent_.size() + filling_++ >= kEnoughBlocks;
+  if (sent_.empty() ||
+      (!enough && driver_.cuEventQuery(sent_.front().sent.get()) != CUDA_SUCCESS)) {
+    lock.unlock();
+    return Pin();
+  }
+  Staging oldest = std::move(sent_.front());
+  sent_.pop_front();
+  lock.unlock();
+  RETURN_IF_ERROR(Await(oldest.sent.get()));
+  return oldest;
+}
+
+Result<Conveyor::Staging> Conveyor::Pin() const {
+  void* block = nullptr;
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &block, kBlockSize, 0));
+  Staging staging{.block = {block, driver_.cuMemFreeHost}};
+  ASSIGN_OR_RETURN(staging.sent, NewEvent());
+  return staging;
+}
+
+Result<Owned<CUevent>> Conveyor::NewEvent() const {
+  CUevent event = nullptr;
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
+  return Owned<CUevent>(event, driver_.cuEventDestroy);
+}
+
+// The driver's own waits either spin throughout, or are slower.
+Status Conveyor::Await(CUevent event) const {
+  const auto spin_until = std::chrono::steady_clock::now() + kSpinTime;
+  for (;;) {
+    const CUresult result = driver_.cuEventQuery(event);
+    if (result != CUDA_ERROR_NOT_READY) return driver_.Check(result, "cuEventQuery");
+    if (std::chrono::steady_clock::now() > spin_until) std::this_thread::sleep_for(kNap);
+  }
+}
+
+}  // namespace resident::server
