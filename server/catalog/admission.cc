@@ -38,7 +38,14 @@ Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, 
                     .reserved = Unpledged(demand),
                     .margin = overhead.slack + (makes_context ? overhead.context : 0),
                     .margin_is_sure = refused};
-    ASSIGN_OR_RETURN(Room::Share share, rooms_.at(&device).Take(need, errand, demand, evict));
+    const auto explain = [&](Error error) {
+      if (makes_context && error.Is(kOutOfMemory) && !error.message.contains("budget")) {
+        error.message += ". Loading also needs about 0.5 GiB for a CUDA context";
+      }
+      return error;
+    };
+    ASSIGN_OR_RETURN(Room::Share share,
+                     rooms_.at(&device).Take(need, errand, demand, evict).transform_error(explain));
     Result<std::unique_ptr<Memory>> memory = AllocateOn(placement, size, upload);
     if (memory) {
       if (share.pledge) demand.pledge = std::move(share.pledge);
@@ -53,10 +60,7 @@ Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, 
     // Where there is no figure, as under MIG, nothing may be free.
     if (!refused && (!capacity || capacity->free >= wanted)) evict(capacity ? kAllowance : wanted);
     if (freed > 0) continue;
-    if (!demand.MayWaitForRoom()) {
-      return Reword(memory.error(), memory.error().message,
-                    makes_context ? ". Loading also needs about 0.5 GiB for a CUDA context" : "");
-    }
+    if (!demand.MayWaitForRoom()) return Failure(explain(memory.error()));
     RETURN_IF_ERROR(Check(demand.patience));
     errand.set_obstacle(memory.error());
     std::this_thread::sleep_for(std::chrono::milliseconds(100));

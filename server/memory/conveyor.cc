@@ -32,17 +32,14 @@ Status Conveyor::Write(CUdeviceptr address, uint64_t size, const Upload::Fill& f
     writers_.release();
   });
   ASSIGN_OR_RETURN(staging, Take());
+  RETURN_IF_ERROR(Await(staging.sent.get()));
   auto* block = static_cast<std::byte*>(staging.block.get());
   RETURN_IF_ERROR(fill({block, size}));
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, block, size, stream_.get()));
   return CALL_DRIVER(driver_, cuEventRecord, staging.sent.get(), stream_.get());
 }
 
-Status Conveyor::Drain() {
-  ASSIGN_OR_RETURN(const Owned<CUevent> end, NewEvent());
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventRecord, end.get(), stream_.get()));
-  return Await(end.get());
-}
+Status Conveyor::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, stream_.get()); }
 
 // The oldest block, unless that is still on its way and there may be another.
 Result<Conveyor::Staging> Conveyor::Take() {
@@ -55,8 +52,6 @@ Result<Conveyor::Staging> Conveyor::Take() {
   }
   Staging oldest = std::move(sent_.front());
   sent_.pop_front();
-  lock.unlock();
-  RETURN_IF_ERROR(Await(oldest.sent.get()));
   return oldest;
 }
 
@@ -64,14 +59,10 @@ Result<Conveyor::Staging> Conveyor::Pin() const {
   void* block = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &block, kBlockSize, 0));
   Staging staging{.block = {block, driver_.cuMemFreeHost}};
-  ASSIGN_OR_RETURN(staging.sent, NewEvent());
-  return staging;
-}
-
-Result<Owned<CUevent>> Conveyor::NewEvent() const {
   CUevent event = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
-  return Owned<CUevent>(event, driver_.cuEventDestroy);
+  staging.sent = {event, driver_.cuEventDestroy};
+  return staging;
 }
 
 // The driver's own waits either spin throughout, or are slower.

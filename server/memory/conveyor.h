@@ -34,7 +34,6 @@ class Conveyor {
 
   Result<Staging> Take();
   Result<Staging> Pin() const;
-  Result<Owned<CUevent>> NewEvent() const;
   Status Await(CUevent event) const;
 
   const Driver& driver_;

@@ -87,7 +87,7 @@ def test_a_gpu_that_another_process_has_filled(machine, server, reader, size):
     memory = server.used_memory()
     path = machine.write("file", b"")
     os.truncate(path, size)
-    with pytest.raises(RemoteError, match=r"OUT_OF_MEMORY.*are free.*CUDA context.*Free some"):
+    with pytest.raises(RemoteError, match=r"OUT_OF_MEMORY.*CUDA context.*are free.*Free some"):
         server.register("file", path)
     assert names(server) == []
     assert server.used_memory() <= memory + 16 * MIB
@@ -132,6 +132,7 @@ def test_a_load_during_a_save_is_refused(machine, server, reader):
         "cuEventCreate",
         "cuEventRecord",
         "cuEventQuery",
+        "cuStreamSynchronize",
         "cuMemAlloc",
         "cuIpcGetMemHandle",
     ],
