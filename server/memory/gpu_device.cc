@@ -24,7 +24,9 @@ class GpuUpload final : public Upload {
 
   // After a failed load, copies may still be on their way to memory that is about to be freed.
   ~GpuUpload() override {
-    if (!drained_) std::ignore = Drain();
+    if (drained_) return;
+    const Result<Owned<CUcontext>> entered = gpu_.Enter(use_.get());
+    gpu_.driver.cuCtxSynchronize();
   }
 
   uint64_t size() const override { return size_; }
