@@ -79,7 +79,8 @@ def test_a_misaligned_file_larger_than_the_staging_buffers(
 def test_padding_to_the_end_of_the_allocation_is_zero(machine, server, reader):
     reader("data = resident.open(path)['data']", path=machine.write("one", b"x"))
     size = 2 * MIB if machine.has_gpu else 4096
-    whole = "bytes_of(__import__('dataclasses').replace(data, nbytes=size))"
+    reader("from types import SimpleNamespace")
+    whole = "bytes_of(SimpleNamespace(device=data.device, address=data.address, nbytes=size))"
     assert reader(f"{whole} == b'x' + bytes(size - 1)", size=size)
 
 
