@@ -21,8 +21,8 @@ constexpr uint64_t kPieceSize = 256 << 10;
 // A look at a cold file's cache costs a read of the disk, so one stands for this many blocks.
 constexpr uint64_t kBlocksInAStretch = 32;
 
-// Up to this size the look would take as long as the read.
-constexpr uint64_t kMaxUnlookedSize = 64 << 10;
+// For one page the look would take as long as the read.
+constexpr uint64_t kMaxUnlookedSize = 4 << 10;
 
 // An upload that keeps nothing.
 class Nowhere final : public Upload {
