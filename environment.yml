@@ -28,6 +28,9 @@ dependencies:
   - dlpack=1.3
   - yaml=0.2.5
   - prometheus-cpp=1.3.0
+  - libcurl=8.21.0=hcf29cc6_1 # The last build without ICU.
+  - libzip=1.12.1
+  - zlib=1.3.2
   # Tests
   - gtest=1.17.0
   - gmock=1.17.0
@@ -48,3 +51,6 @@ dependencies:
   - mypy=1.20.0
   - types-protobuf=6.32.1.20260221
   - shellcheck=0.11.0
+  - pip=26.2.1
+  - pip:
+      - gguf==0.19.0 # For the tests. conda-forge's lacks the newer tensor types.

@@ -98,4 +98,8 @@ cc_library(name = "yaml", linkopts = ["-lyaml"])
 
 cc_library(name = "prometheus", linkopts = ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"])
 
+cc_library(name = "curl", linkopts = ["-lcurl"])
+
+cc_library(name = "zip", linkopts = ["-lzip", "-lz"])
+
 cc_library(name = "sqlite", linkopts = ["-lsqlite3"])

@@ -77,10 +77,19 @@ cc_module(
 )
 
 cc_module(
+    name = "source",
+    deps = [
+        ":arena",
+        "//common:access",
+    ],
+)
+
+cc_module(
     name = "requests",
     deps = [
         ":api",
         ":client",
+        ":source",
         ":target",
         "//common:digest",
     ],

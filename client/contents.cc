@@ -17,12 +17,13 @@ std::vector<int64_t> RowMajorStrides(std::span<const int64_t> shape) {
 
 Status Contents::Read(Session& session, const resident_v1_AcquireResponse* response,
                       const std::byte* start, Deadline deadline) {
+  std::map<std::string, std::string> metadata;  // A long value comes in pieces.
   const auto add_page = [&](const auto* page, auto get_tensors, auto next_entry) {
     for (const resident_v1_Tensor* tensor : Repeated(get_tensors, page)) AddTensor(tensor, start);
     upb_StringView key;
     upb_StringView value;
     for (size_t at = kUpb_Map_Begin; next_entry(page, &key, &value, &at);)
-      AddMetadata(View(key), View(value));
+      metadata[std::string(View(key))] += View(value);
   };
   const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
   add_page(response, resident_v1_AcquireResponse_tensors,
@@ -38,6 +39,7 @@ Status Contents::Read(Session& session, const resident_v1_AcquireResponse* respo
              resident_v1_ListTensorsResponse_metadata_next);
     token = resident_v1_ListTensorsResponse_next_page_token(page);
   }
+  for (const auto& [key, value] : metadata) AddMetadata(key, value);
   return {};
 }
 

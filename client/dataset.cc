@@ -6,6 +6,7 @@
 #include "client/requests.h"
 #include "client/waiting.h"
 #include "common/digest.h"
+#include "common/url.h"
 
 namespace resident::client {
 
@@ -27,10 +28,10 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
     auto dataset = Try(client, source, options, after(stall - (stall / 2)));
     if (dataset || !dataset.error().Is(kDeadlineExceeded)) return dataset;
     if (DeadlineIn({}) >= deadline) {
-      return Fail(kDeadlineExceeded, Quote(source), " was not there after ", options.timeout_ms,
-                  " ms. It is still being ", Offers(options) ? "built" : "loaded",
-                  options.deadline_ms ? " or waits for room" : "",
-                  ", or the server does not answer.");
+      return Fail(
+          kDeadlineExceeded, Quote(WithoutSecrets(source)), " was not there after ",
+          options.timeout_ms, " ms. It is still being ", Offers(options) ? "built" : "loaded",
+          options.deadline_ms ? " or waits for room" : "", ", or the server does not answer.");
     }
     ASSIGN_OR_RETURN(const LoadProgress now, progress(after(stall)));
     if (std::exchange(seen, now.loaded) != now.loaded) stalled = after(stall);

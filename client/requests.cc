@@ -11,14 +11,6 @@
 namespace resident::client {
 namespace {
 
-Result<resident_v1_Source*> NewSource(Arena& arena, std::string_view path, int32_t format) {
-  ASSIGN_OR_RETURN(const std::string absolute, SourcePath(path));
-  auto* source = arena.New(resident_v1_Source_new);
-  resident_v1_Source_set_path(source, arena.Copy(absolute));
-  resident_v1_Source_set_format(source, format);
-  return source;
-}
-
 Result<const resident_v1_Dataset*> GetDataset(Arena& arena, Session& session, std::string_view name,
                                               Deadline deadline) {
   auto* request = arena.New(resident_v1_GetDatasetRequest_new);
@@ -43,16 +35,18 @@ resident_summary SummaryOf(const resident_v1_Dataset* dataset) {
 
 // The files that `source` stands for, or null if it is a name.
 Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std::string& source,
-                                       int32_t format, Deadline deadline) {
-  if (source.contains('/')) return NewSource(arena, source, format);
+                                       const Interpretation& how, Deadline deadline) {
+  if (source.contains('/')) return NewSource(arena, source, how);
   struct stat local{};
   if (stat(source.c_str(), &local) != 0) return nullptr;
   const Result<const resident_v1_Dataset*> dataset = GetDataset(arena, session, source, deadline);
-  if (!dataset && dataset.error().Is(kDatasetNotFound)) return NewSource(arena, source, format);
+  if (!dataset && dataset.error().Is(kDatasetNotFound)) return NewSource(arena, source, how);
   RETURN_IF_ERROR(dataset);
 
   const resident_v1_Source* registered = resident_v1_Dataset_source(*dataset);
-  const std::string path(registered ? View(resident_v1_Source_path(registered)) : "");
+  const std::string path = registered ? Cat(View(resident_v1_Source_path(registered)),
+                                            View(resident_v1_Source_url(registered)))
+                                      : "";
   struct stat named{};
   if (stat(path.c_str(), &named) != 0 || named.st_dev != local.st_dev ||
       named.st_ino != local.st_ino) {
@@ -61,7 +55,7 @@ Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std
                 ", and another file in the working directory. Write ", Quote("./" + source),
                 " for the file, or rename one of them.");
   }
-  return format ? NewSource(arena, source, format) : nullptr;
+  return how.is_given() ? NewSource(arena, source, how) : nullptr;
 }
 
 // The first of the server's devices, which is the host only if it has no GPU.
@@ -81,19 +75,6 @@ Deadline DeadlineAfter(uint64_t timeout_ms) {
   return DeadlineIn(std::chrono::milliseconds(timeout_ms));
 }
 
-Status CheckText(std::string_view what, std::string_view text) {
-  if (!text.empty() && IsUtf8(text)) return {};
-  return Fail(kInvalidArgument, "the ", what, " must be text in UTF-8, not ", Quote(text), ".");
-}
-
-Result<std::string> SourcePath(std::string_view path) {
-  RETURN_IF_ERROR(CheckText("path", path));
-  if (path.contains("://")) return std::string(path);  // For the server to judge.
-  ASSIGN_OR_RETURN(std::string absolute, AbsolutePath(path));
-  RETURN_IF_ERROR(CheckText("path", absolute));
-  return absolute;
-}
-
 Result<uint64_t> Register(Client& client, std::string_view name, std::string_view path,
                           const resident_register_options& options) {
   RETURN_IF_ERROR(CheckText("name", name));
@@ -103,7 +84,7 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
     device = target.id().text;
   }
   Arena arena;
-  ASSIGN_OR_RETURN(auto* source, NewSource(arena, path, options.format));
+  ASSIGN_OR_RETURN(auto* source, NewSource(arena, path, Interpretation::Of(options)));
   auto* request = arena.New(resident_v1_RegisterRequest_new);
   resident_v1_RegisterRequest_set_name(request, arena.Copy(name));
   resident_v1_RegisterRequest_set_source(request, source);
@@ -243,12 +224,14 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
                                                       Deadline deadline) {
   RETURN_IF_ERROR(CheckText("name or path", source));
   if (options.key) RETURN_IF_ERROR(CheckText("key", options.key));
-  ASSIGN_OR_RETURN(auto* files, Offers(options) ? nullptr
-                                                : FilesMeant(arena, session, std::string(source),
-                                                             options.format, deadline));
-  if (!files && options.format) {
-    return Fail(kInvalidArgument, "a format is for a file, and there is none called ",
-                Quote(source), ". A registered name has the format that it was registered with.");
+  const auto how = Interpretation::Of(options);
+  ASSIGN_OR_RETURN(
+      auto* files,
+      Offers(options) ? nullptr : FilesMeant(arena, session, std::string(source), how, deadline));
+  if (!files && how.is_given()) {
+    return Fail(kInvalidArgument,
+                "a format, dtype, shape or offset is for a file, and there is none called ",
+                Quote(source), ". A name has those that it was registered with.");
   }
   auto* reader = arena.New(resident_v1_Reader_new);
   resident_v1_Reader_set_pid(reader, getpid());

@@ -6,6 +6,7 @@
 
 #include "client/arena.h"
 #include "client/client.h"
+#include "client/source.h"
 #include "client/target.h"
 #include "resident.h"
 
@@ -13,12 +14,6 @@ namespace resident::client {
 
 // No deadline for zero.
 Deadline DeadlineAfter(uint64_t timeout_ms);
-
-// Fails for text that a request cannot carry. `what` says what it is, for the message.
-Status CheckText(std::string_view what, std::string_view text);
-
-// The path that the server is to open for a `path` as the user typed it.
-Result<std::string> SourcePath(std::string_view path);
 
 // Returns the version.
 Result<uint64_t> Register(Client& client, std::string_view name, std::string_view path,

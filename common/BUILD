@@ -31,6 +31,26 @@ cc_library(
 )
 
 cc_library(
+    name = "format",
+    hdrs = ["format.h"],
+)
+
+cc_module(
+    name = "url",
+    deps = [":text"],
+)
+
+cc_module(
+    name = "access",
+    deps = [
+        ":fd",
+        ":quantity",
+        ":socket_path",
+        ":url",
+    ],
+)
+
+cc_library(
     name = "device_id",
     hdrs = ["device_id.h"],
     deps = [":id"],

@@ -43,11 +43,16 @@ void Hasher::Add(std::span<const std::byte> bytes) {
   }
 }
 
-Hash Hasher::Finish() {
+Hash Hasher::Peek() const {
   XXH128_canonical_t canonical;
   XXH128_canonicalFromHash(&canonical, XXH3_128bits_digest(&state_->xxh3));
-  XXH3_128bits_reset(&state_->xxh3);
   return std::bit_cast<Hash>(canonical);
+}
+
+Hash Hasher::Finish() {
+  const Hash hash = Peek();
+  XXH3_128bits_reset(&state_->xxh3);
+  return hash;
 }
 
 }  // namespace resident

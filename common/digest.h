@@ -40,7 +40,8 @@ class Hasher {
 
   void Add(std::span<const std::byte> bytes);
 
-  // The hash of all that was added since the last call.
+  // The hash of all that was added since the last Finish.
+  Hash Peek() const;
   Hash Finish();
 
  private:

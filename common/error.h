@@ -52,6 +52,7 @@ inline constexpr Reason kSourceChanged{Code::kFailedPrecondition, "SOURCE_CHANGE
 inline constexpr Reason kSourceDenied{Code::kPermissionDenied, "SOURCE_DENIED"};
 inline constexpr Reason kSourceMalformed{Code::kInvalidArgument, "SOURCE_MALFORMED"};
 inline constexpr Reason kSourceNotFound{Code::kNotFound, "SOURCE_NOT_FOUND"};
+inline constexpr Reason kSourceUnavailable{Code::kUnavailable, "SOURCE_UNAVAILABLE"};
 inline constexpr Reason kSourceUnreadable{Code::kFailedPrecondition, "SOURCE_UNREADABLE"};
 inline constexpr Reason kSourceUnsupported{Code::kInvalidArgument, "SOURCE_UNSUPPORTED"};
 inline constexpr Reason kStateFailed{Code::kInternal, "STATE_FAILED"};

@@ -1,4 +1,4 @@
-"""Writes the container image: the bundle and the glibc that it was built against, and no more.
+"""Writes the container image: the bundle, the glibc that it was built against, and TLS's roots.
 
 The archive is an OCI layout that also has Docker's manifest, so any engine loads it.
 """
@@ -90,6 +90,12 @@ def file_system(bundle: Path, environment: Path) -> bytes:
     tar.link("lib64", "usr/lib64")
     (sysroot,) = environment.glob("conda-meta/sysroot_linux-64-*.json")
     tar.file("usr/share/licenses/glibc", license_of(json.loads(sysroot.read_text())).encode())
+    (authorities,) = environment.glob("conda-meta/ca-certificates-*.json")
+    tar.file("etc/ssl/certs/ca-certificates.crt", (environment / "ssl/cacert.pem").read_bytes())
+    tar.file(
+        "usr/share/licenses/ca-certificates",
+        license_of(json.loads(authorities.read_text())).encode(),
+    )
     for path_name, text in FILES.items():
         tar.file(path_name, text.encode())
     for mount_point in ("dev", "etc/ld.so.conf.d", "mnt", "proc", "sys"):

@@ -21,7 +21,7 @@ INHERITED = [
     "SSL_CERT_FILE",
 ]
 
-PLAIN = "not frameworks and not root and not tools"
+PLAIN = "not frameworks and not services and not root and not tools"
 
 # Name, backend, pytest marks, environment, tags. "manual" keeps a suite out of //...
 SUITES = [
@@ -54,7 +54,7 @@ SUITES = [
     (
         "frameworks",
         "host",
-        "frameworks",
+        "frameworks or services",
         PREFIX + "-frameworks",
         [
             "manual",

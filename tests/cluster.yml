@@ -17,3 +17,6 @@ dependencies:
   - pytest=9.0.3
   - cuda-bindings=13.2.0
   - safetensors=0.8.0
+  - pip=26.2.1
+  - pip:
+      - gguf==0.19.0

@@ -4,8 +4,12 @@ channels: [conda-forge, nodefaults]
 dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1 # PyPI's comes with gigabytes of CUDA.
+  - nginx=1.31.1
+  - seaweedfs=4.18
+  - curl=8.21.0
   - pip=26.2.1
   - pip:
+      - gguf==0.19.0
       - grpcio==1.78.0
       - gunicorn==25.3.0
       - jax==0.10.2

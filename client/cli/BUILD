@@ -89,6 +89,8 @@ cc_binary(
         ":install",
         ":ready",
         ":run",
+        "//common:format",
         "//common:release",
+        "@env//:absl",
     ],
 )

@@ -29,8 +29,6 @@ std::string Summary(const v1::Dataset& dataset) {
 }  // namespace
 
 Status Register(Server& server, v1::RegisterRequest request, bool json) {
-  ASSIGN_OR_RETURN(*request.mutable_source()->mutable_path(),
-                   client::SourcePath(request.source().path()));
   ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
   std::jthread progress = ShowProgress(server, request.name());
   ASSIGN_OR_RETURN(const auto response, server.Call<v1::RegisterResponse>("Register", request));

@@ -1,4 +1,4 @@
-// The commands that change something. Their requests hold paths and devices as they were typed.
+// The commands that change something. Their requests hold devices as they were typed.
 #pragma once
 
 #include "client/cli/server.h"

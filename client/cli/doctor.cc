@@ -10,9 +10,9 @@
 #include "client/cli/inspect.h"
 #include "client/cli/output.h"
 #include "client/cli/ready.h"
-#include "client/requests.h"
 #include "client/target.h"
 #include "common/unix_socket.h"
+#include "common/url.h"
 
 namespace resident::cli {
 namespace {
@@ -127,14 +127,14 @@ Status Validate(Server& server, const std::string& path) {
   v1::RegisterRequest request;
   request.set_name(RandomToken());
   request.set_validate_only(true);
-  ASSIGN_OR_RETURN(*request.mutable_source()->mutable_path(), client::SourcePath(path));
+  ASSIGN_OR_RETURN(*request.mutable_source(), SourceAt(path));
   RETURN_IF_ERROR(server.AskRunning<v1::RegisterResponse>("Register", request));
   return {};
 }
 
 Finding CheckPath(Server& server, const std::string& path) {
   const Status status = Validate(server, path);
-  if (status) return {true, "path", Cat("the server can load ", Quote(path))};
+  if (status) return {true, "path", Cat("the server can load ", Quote(WithoutSecrets(path)))};
   if (!status.error().Is(kSourceNotFound) || !Exists(path)) {
     return {false, "path", status.error().message};
   }

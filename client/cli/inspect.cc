@@ -12,6 +12,15 @@
 namespace resident::cli {
 namespace {
 
+void Join(v1::ListDatasetsResponse& all, const v1::ListDatasetsResponse& page) {
+  all.MergeFrom(page);
+}
+
+void Join(v1::ListTensorsResponse& all, const v1::ListTensorsResponse& page) {
+  all.mutable_tensors()->MergeFrom(page.tensors());
+  for (const auto& [key, piece] : page.metadata()) (*all.mutable_metadata())[key] += piece;
+}
+
 // Asks for every page, and joins them into one.
 template <typename Response>
 Result<Response> CallPaged(Server& server, std::string_view method, auto request) {
@@ -19,7 +28,7 @@ Result<Response> CallPaged(Server& server, std::string_view method, auto request
   do {
     ASSIGN_OR_RETURN(const Response page, server.Call<Response>(method, request));
     request.set_page_token(page.next_page_token());
-    all.MergeFrom(page);
+    Join(all, page);
   } while (!request.page_token().empty());
   return all;
 }
@@ -56,9 +65,10 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
   std::vector<Row> rows = {
       {"Name", dataset.name()},
       {"Version", Cat(dataset.version())},
-      {"Source", dataset.has_source() ? dataset.source().path()
+      {"Source", dataset.has_source() ? dataset.source().path() + dataset.source().url()
                                       : Cat("a client", dataset.durable() ? ", kept on disk" : "")},
       {"Size", ByteSize(dataset.size())}};
+  if (!dataset.commit().empty()) rows.push_back({"Commit", dataset.commit()});
   if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
   for (const v1::Replica& replica : dataset.replicas()) {

@@ -4,12 +4,15 @@
 #include <iostream>
 #include <map>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/change.h"
 #include "client/cli/doctor.h"
 #include "client/cli/inspect.h"
 #include "client/cli/install.h"
 #include "client/cli/ready.h"
 #include "client/cli/run.h"
+#include "common/format.h"
 #include "common/quantity.h"
 #include "common/release.h"
 
@@ -27,6 +30,9 @@ struct Arguments {
   std::optional<std::string> tensor;
   std::string device;
   std::string format = "auto";
+  std::string dtype;
+  std::string shape;
+  std::string offset = "0";
   std::string handle;
   std::string size;
   std::string deadline;
@@ -40,11 +46,6 @@ struct Arguments {
   bool json = false;
   RunOptions run;
 };
-
-const std::map<std::string, v1::Format> kFormats = {{"auto", v1::FORMAT_UNSPECIFIED},
-                                                    {"raw", v1::FORMAT_RAW},
-                                                    {"npy", v1::FORMAT_NPY},
-                                                    {"safetensors", v1::FORMAT_SAFETENSORS}};
 
 const std::map<std::string, v1::HandleKind> kHandles = {{"cuda-vmm", v1::HANDLE_KIND_CUDA_VMM},
                                                         {"cuda-ipc", v1::HANDLE_KIND_CUDA_IPC},
@@ -60,11 +61,34 @@ Result<uint32_t> DeadlineOf(const Arguments& given) {
   return time.count();
 }
 
+// "1000,128", "1000x128", or as Python prints one.
+Result<std::vector<int64_t>> ParseShape(const std::string& text) {
+  std::vector<int64_t> shape;
+  for (const std::string_view length :
+       absl::StrSplit(text, absl::ByAnyChar(",x ()[]"), absl::SkipEmpty())) {
+    if (absl::SimpleAtoi(length, &shape.emplace_back())) continue;
+    return Fail(kInvalidArgument, Quote(text),
+                " is no shape. Write one such as 1000,128 or -1,128.");
+  }
+  return shape;
+}
+
+// The result refers to `given` and to `shape`.
+Result<client::Interpretation> InterpretationOf(const Arguments& given,
+                                                std::vector<int64_t>& shape) {
+  ASSIGN_OR_RETURN(shape, ParseShape(given.shape));
+  ASSIGN_OR_RETURN(const uint64_t offset, given.offset == "0" ? 0 : ParseSize(given.offset));
+  const auto format =
+      static_cast<int32_t>(std::ranges::find(kFormatNames, given.format) - kFormatNames.begin());
+  return client::Interpretation{format, given.dtype, shape, offset};
+}
+
 Status RunRegister(Server& server, const Arguments& given) {
   v1::RegisterRequest request;
   request.set_name(given.name);
-  request.mutable_source()->set_path(given.source);
-  request.mutable_source()->set_format(kFormats.at(given.format));
+  std::vector<int64_t> shape;
+  ASSIGN_OR_RETURN(const client::Interpretation how, InterpretationOf(given, shape));
+  ASSIGN_OR_RETURN(*request.mutable_source(), SourceAt(given.source, how));
   request.set_device(given.device);
   request.set_handle_kind(KindOf(given));
   request.set_lazy(given.lazy);
@@ -76,12 +100,18 @@ Status RunRegister(Server& server, const Arguments& given) {
 }
 
 Status RunPrefetch(Server& server, const Arguments& given) {
+  std::vector<int64_t> shape;
+  ASSIGN_OR_RETURN(const client::Interpretation how, InterpretationOf(given, shape));
   return Prefetch(server, given.source,
                   {.device = given.device.c_str(),
-                   .format = kFormats.at(given.format),
+                   .format = how.format,
                    .handle_kind = KindOf(given),
                    .flags = given.no_wait ? uint64_t{RESIDENT_ACQUIRE_NO_WAIT} : 0,
-                   .priority = given.priority},
+                   .priority = given.priority,
+                   .dtype = given.dtype.c_str(),
+                   .shape = shape.data(),
+                   .rank = shape.size(),
+                   .offset = how.offset},
                   given.json);
 }
 
@@ -162,8 +192,9 @@ class CommandLine {
 
   void AddDatasetCommands() {
     CLI::App* add =
-        AddNamed("register", "Name a file or a model's directory, and load it", RunRegister);
-    add->add_option("SOURCE", given_.source, "A safetensors, npy or raw file, or a directory")
+        AddNamed("register", "Name a file, a model's directory or a URL, and load it", RunRegister);
+    add->add_option("SOURCE", given_.source,
+                    "A path, or https://, http://, s3://BUCKET/KEY or hf://OWNER/MODEL[@REVISION]")
         ->required();
     WithDevice(add, ", or all. Default: the server's only GPU");
     add->add_flag("--lazy", given_.lazy, "Load it only when it is first acquired");
@@ -196,7 +227,7 @@ class CommandLine {
 
   void AddHintCommands() {
     CLI::App* prefetch =
-        Add("prefetch", "Load a name or a file, for readers that come later", RunPrefetch);
+        Add("prefetch", "Load a name, a file or a URL, for readers that come later", RunPrefetch);
     prefetch->add_option("SOURCE", given_.source, "As a reader would give it")->required();
     WithDevice(prefetch, ". Default: as for a reader");
     WithFormat(prefetch);
@@ -283,7 +314,14 @@ class CommandLine {
 
   void WithFormat(CLI::App* command) {
     command->add_option("--format", given_.format, "Default: by its extension or first bytes")
-        ->check(CLI::IsMember(kFormats));
+        ->transform(CLI::IsMember(
+            std::vector<std::string>(kFormatNames.begin(), kFormatNames.end()), CLI::ignore_case));
+    command->add_option("--dtype", given_.dtype,
+                        "Of raw bytes, such as F32 or float32. Default: U8");
+    command->add_option("--shape", given_.shape, "Of raw bytes, such as 1000,128 or -1,128")
+        ->type_name("N,...");
+    command->add_option("--offset", given_.offset, "Where in the file raw bytes begin")
+        ->type_name("SIZE");
   }
 
   void WithHandle(CLI::App* command, const std::string& help) {

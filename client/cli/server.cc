@@ -11,6 +11,12 @@ std::filesystem::path InBundle(const std::string& path) {
          path;
 }
 
+Result<v1::Source> SourceAt(const std::string& location, const client::Interpretation& how) {
+  client::Arena arena;
+  ASSIGN_OR_RETURN(const auto* source, client::NewSource(arena, location, how));
+  return Server::Parse<v1::Source>(arena.Serialize(resident_v1_Source_serialize, source));
+}
+
 Server::Server(SocketPath socket) : client_(std::move(socket), InBundle("bin/residentd")) {}
 
 Result<v1::GetStatusResponse> Server::GetStatus() {

@@ -5,12 +5,16 @@
 #include <string_view>
 
 #include "client/client.h"
+#include "client/source.h"
 #include "resident/v1/residency.pb.h"
 
 namespace resident::cli {
 
 // A file of the bundle that this program is in.
 std::filesystem::path InBundle(const std::string& path);
+
+// As client::NewSource.
+Result<v1::Source> SourceAt(const std::string& location, const client::Interpretation& how = {});
 
 // The server, called with the contract's C++ messages. Thread-safe.
 class Server {

@@ -72,7 +72,17 @@ typedef enum resident_format {
   RESIDENT_FORMAT_AUTO = 0, /* By the extension, or else the first bytes. Otherwise raw. */
   RESIDENT_FORMAT_RAW = 1,
   RESIDENT_FORMAT_NPY = 2,
-  RESIDENT_FORMAT_SAFETENSORS = 3
+  RESIDENT_FORMAT_SAFETENSORS = 3,
+  RESIDENT_FORMAT_GGUF = 4,
+  RESIDENT_FORMAT_NPZ = 5,
+  RESIDENT_FORMAT_FBIN = 6,
+  RESIDENT_FORMAT_IBIN = 7,
+  RESIDENT_FORMAT_U8BIN = 8,
+  RESIDENT_FORMAT_I8BIN = 9,
+  RESIDENT_FORMAT_FVECS = 10,
+  RESIDENT_FORMAT_IVECS = 11,
+  RESIDENT_FORMAT_BVECS = 12,
+  RESIDENT_FORMAT_F16BIN = 13
 } resident_format;
 
 typedef enum resident_handle_kind {
@@ -96,11 +106,15 @@ typedef struct resident_register_options {
   uint64_t timeout_ms; /* Zero: no limit. The load goes on after a timeout. */
   int32_t priority; /* As in resident_acquire_options, like the next. It becomes the dataset's. */
   uint32_t deadline_ms;
+  const char* dtype; /* These four are as in resident_acquire_options. */
+  const int64_t* shape;
+  size_t rank;
+  uint64_t offset;
 } resident_register_options;
 
-/* Names the file or model directory `path`, and loads it. Repeating the call changes nothing, and a
- * changed file becomes a new version. The options replace the earlier ones.
- * `version` may be NULL. */
+/* Names a file, a model's directory or a URL, and loads it. Repeating the call changes nothing, and
+ * a changed file becomes a new version. The options replace the earlier ones. A URL goes to the
+ * server with the credentials in this process's environment. `version` may be NULL. */
 resident_error* resident_register(resident_client* client, const char* name, const char* path,
                                   const resident_register_options* options, uint64_t* version);
 
@@ -178,18 +192,23 @@ typedef struct resident_acquire_options {
   int32_t priority;       /* Higher is loaded sooner and evicted later. Zero: the dataset's. */
   uint32_t deadline_ms;   /* How long to wait for room. Zero: fail with OUT_OF_MEMORY at once. */
   uint64_t private_bytes; /* To be freed and kept for this process's own allocations. */
+  /* These four describe raw bytes, as RawArray in residency.proto does. */
+  const char* dtype;    /* NULL: "U8". */
+  const int64_t* shape; /* One length may be -1, for as many as there are. */
+  size_t rank;          /* Zero: one axis, to the end of the file. */
+  uint64_t offset;
 } resident_acquire_options;
 
-/* Maps a dataset, after the server has loaded it if it had to. A `source` with a "/" is a path. Any
- * other is a registered name or a file in the working directory, and an error if those are two
- * different things. The lease lasts until the release, or until the process dies. */
+/* Maps a dataset, after the server has loaded it if it had to. A `source` with a "/" is a path or a
+ * URL. Any other is a registered name or a file in the working directory, and an error if those are
+ * two different things. The lease lasts until the release, or until the process dies. */
 resident_error* resident_acquire(resident_client* client, const char* source,
                                  const resident_acquire_options* options,
                                  resident_dataset** dataset);
 
 /* Has the server load what that acquire would map, as a hint that gives way to other loads. It
- * takes `device`, `format`, `handle_kind`, `timeout_ms`, `on_wait` and `priority`. With
- * RESIDENT_ACQUIRE_NO_WAIT it returns before the load. */
+ * takes `device`, `format`, the description of raw bytes, `handle_kind`, `timeout_ms`, `on_wait`
+ * and `priority`. With RESIDENT_ACQUIRE_NO_WAIT it returns before the load. */
 resident_error* resident_prefetch(resident_client* client, const char* source,
                                   const resident_acquire_options* options);
 
@@ -227,8 +246,8 @@ typedef struct resident_dataset_info {
 
 typedef struct resident_tensor {
   size_t struct_size;
-  const char* name;  /* "data" for a raw or npy file. */
-  const char* dtype; /* As in safetensors: "F32", "BF16", "U8" and so on. */
+  const char* name;  /* "data" for a file's one unnamed array. */
+  const char* dtype; /* As in safetensors or GGUF: "F32", "BF16", "U8", "Q4_K" and so on. */
   size_t rank;
   const int64_t* shape;
   const int64_t* strides; /* In elements. */

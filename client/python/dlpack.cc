@@ -1,9 +1,10 @@
 // DLPack tensors that hold a reference to their lease.
 #include <dlpack/dlpack.h>
 
-#include <array>
 #include <new>
+#include <span>
 #include <type_traits>
+#include <vector>
 
 #include "client/python/native.h"
 
@@ -34,26 +35,25 @@ struct Export {
 
   Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set before use.
   PyObject* lease = nullptr;
-  std::array<int64_t, 2> packed{};  // The shape and stride of a tensor that is exported as bytes.
+  std::vector<int64_t> packed;  // The shape and then the strides of a tensor that goes as bytes.
 };
 
 template <typename Managed>
 PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice device,
-                     DLDataType type, bool packed) {
-  auto* exported = new (std::nothrow) Export<Managed>{.lease = lease};
-  if (!exported) return PyErr_NoMemory();
+                     DLDataType type, std::span<const int64_t> packed) try {
+  auto* exported = new Export<Managed>{.lease = lease, .packed = {packed.begin(), packed.end()}};
   Py_INCREF(lease);
-  exported->packed = {static_cast<int64_t>(tensor.size), 1};
+  const size_t rank = packed.empty() ? tensor.rank : packed.size() / 2;
   Managed& managed = exported->managed;
   managed.manager_ctx = exported;
   managed.deleter = Export<Managed>::Delete;
   managed.dl_tensor = {
       .data = const_cast<void*>(tensor.data),
       .device = device,
-      .ndim = packed ? 1 : static_cast<int32_t>(tensor.rank),
+      .ndim = static_cast<int32_t>(rank),
       .dtype = type,
-      .shape = packed ? exported->packed.data() : const_cast<int64_t*>(tensor.shape),
-      .strides = packed ? &exported->packed[1] : const_cast<int64_t*>(tensor.strides)};
+      .shape = packed.empty() ? const_cast<int64_t*>(tensor.shape) : exported->packed.data(),
+      .strides = packed.empty() ? const_cast<int64_t*>(tensor.strides) : &exported->packed[rank]};
   if constexpr (kVersioned<Managed>) {
     managed.version = {.major = 1, .minor = 1};
     managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
@@ -62,6 +62,8 @@ PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice de
       PyCapsule_New(&managed, kCapsule<Managed>, Export<Managed>::DeleteIfUnconsumed);
   if (!capsule) Export<Managed>::Delete(&managed);
   return capsule;
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
 }
 
 }  // namespace
@@ -70,12 +72,14 @@ PyObject* ToDlpack(PyObject* /*module*/, PyObject* arguments) {
   PyObject* lease = nullptr;
   Py_ssize_t index = 0;
   DLDataType type{.lanes = 1};
-  int packed = 0;
+  const char* bytes = nullptr;
+  Py_ssize_t size = 0;
   int versioned = 0;
-  if (!PyArg_ParseTuple(arguments, "Onbbpp", &lease, &index, &type.code, &type.bits, &packed,
+  if (!PyArg_ParseTuple(arguments, "Onbby#p", &lease, &index, &type.code, &type.bits, &bytes, &size,
                         &versioned)) {
     return nullptr;
   }
+  const std::span packed(reinterpret_cast<const int64_t*>(bytes), size / sizeof(int64_t));
   const resident_dataset* dataset = DatasetOf(lease);
   const resident_tensor* tensor = resident_get_tensor(dataset, index);
   if (!tensor) return PyErr_Format(PyExc_IndexError, "the lease has no tensor %zd", index);

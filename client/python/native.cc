@@ -43,12 +43,17 @@ PyObject* Acquire(PyObject* /*module*/, PyObject* arguments) {
   const char* source = nullptr;
   PyObject* on_wait = nullptr;
   resident_acquire_options options{.struct_size = sizeof options};
-  if (!PyArg_ParseTuple(arguments, "yyyiiKzK(iIK)KO", &socket, &source, &options.device,
-                        &options.format, &options.handle_kind, &options.version, &options.key,
+  const char* packed_shape = nullptr;
+  Py_ssize_t packed_size = 0;
+  if (!PyArg_ParseTuple(arguments, "yyy(isy#K)iKzK(iIK)KO", &socket, &source, &options.device,
+                        &options.format, &options.dtype, &packed_shape, &packed_size,
+                        &options.offset, &options.handle_kind, &options.version, &options.key,
                         &options.flags, &options.priority, &options.deadline_ms,
                         &options.private_bytes, &options.timeout_ms, &on_wait)) {
     return nullptr;
   }
+  options.shape = reinterpret_cast<const int64_t*>(packed_shape);  // A bytes object is aligned.
+  options.rank = packed_size / sizeof(int64_t);
   options.on_wait = OnWait(on_wait);
   options.context = on_wait;
   resident_dataset* dataset = nullptr;

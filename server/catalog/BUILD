@@ -37,7 +37,7 @@ cc_module(
     deps = [
         "//common:digest",
         "//common:error",
-        "//server/formats:format",
+        "//server/loader:source",
     ],
 )
 

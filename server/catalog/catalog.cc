@@ -74,7 +74,11 @@ Status Catalog::Validate(const RegisterCommand& command) const {
   RegisterCommand lazy = command;
   lazy.lazy = true;
   RETURN_IF_ERROR(Plan(lazy));
-  RETURN_IF_ERROR(Inspection::Of(command.source));
+  return CheckSource(command.source);
+}
+
+Status Catalog::CheckSource(const Source& source) const {
+  RETURN_IF_ERROR(loader_.Inspect(source));
   return {};
 }
 
@@ -226,7 +230,7 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 // takes with it the replicas that no name wants.
 Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
                                          const std::vector<Placement>& placements, Demand& demand) {
-  ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(command.source));
+  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(command.source));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
   });
@@ -262,7 +266,7 @@ Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
   if (dataset.options.durable) return Restore(shipment);
   const Content& content = shipment.content;
   if (dataset.has_no_source()) return NotThere(dataset, replicas_.Report(content));
-  ASSIGN_OR_RETURN(const Inspection inspection, Inspection::Of(dataset.sighting.source));
+  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(dataset.sighting.source));
   // With a digest to go by, files that were only touched or copied still load.
   if (inspection.layout() != content.layout() ||
       (!content.digest() && inspection.Sight().files != dataset.sighting.files)) {

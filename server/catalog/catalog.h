@@ -70,6 +70,9 @@ class Catalog {
   // Register's `validate_only`.
   Status Validate(const RegisterCommand& command) const;
 
+  // Opens it and reads its headers.
+  Status CheckSource(const Source& source) const;
+
   // Removes the name if it is a declared one.
   Status Withdraw(const std::string& name);
 

@@ -7,7 +7,7 @@
 namespace resident::server {
 namespace {
 
-constexpr size_t kMaxNameSize = 128;
+constexpr size_t kMaxDatasetNameSize = 128;
 
 bool IsAllowed(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
@@ -17,20 +17,20 @@ bool IsAllowed(char c) {
 }  // namespace
 
 Status CheckName(const std::string& name) {
-  if (!name.empty() && name.size() <= kMaxNameSize && std::ranges::all_of(name, IsAllowed)) {
+  if (!name.empty() && name.size() <= kMaxDatasetNameSize && std::ranges::all_of(name, IsAllowed)) {
     return {};
   }
-  return Fail(kInvalidArgument, Quote(name), " cannot be a dataset's name. Use 1 to ", kMaxNameSize,
-              R"( letters, digits, "_", "-" and ".".)");
+  return Fail(kInvalidArgument, Quote(name), " cannot be a dataset's name. Use 1 to ",
+              kMaxDatasetNameSize, R"( letters, digits, "_", "-" and ".".)");
 }
 
 std::string AutomaticName(const Source& source) {
-  std::string_view path = source.path;
+  std::string_view path = source.location.shown;
   while (path.ends_with('/')) path.remove_suffix(1);
   std::string stem(path.substr(path.rfind('/') + 1, 64));
   std::ranges::replace_if(stem, [](char c) { return !IsAllowed(c); }, '_');
 
-  return Cat(stem, "-", Fingerprint(Cat(std::to_underlying(source.format), path)).substr(0, 12));
+  return Cat(stem, "-", Fingerprint(source.location.Key() + source.Interpretation()).substr(0, 12));
 }
 
 std::string KeyedName(const std::string& name, std::string_view key) {

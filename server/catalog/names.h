@@ -3,7 +3,7 @@
 #include <string>
 
 #include "common/error.h"
-#include "server/formats/format.h"
+#include "server/loader/source.h"
 
 namespace resident::server {
 

@@ -13,7 +13,7 @@ Status Prefetcher::Add(const AcquireCommand& command) {
   AcquireCommand queued = command;
   HandleKind usual = {};
   if (command.source) {
-    RETURN_IF_ERROR(Inspection::Of(*command.source));
+    RETURN_IF_ERROR(catalog_.CheckSource(*command.source));
   } else {
     ASSIGN_OR_RETURN(const auto dataset, catalog_.registry().Find(command.name));
     usual = dataset->options.handle_kind;

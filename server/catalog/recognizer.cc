@@ -7,8 +7,8 @@ namespace {
 
 // The same for the same files by any path, whatever they hold.
 std::string KeyOf(const Sighting& sighting) {
-  std::string key = Cat(std::to_underlying(sighting.source.format));
-  for (const FileIdentity& file : sighting.files) key += Cat(" ", file.device, ":", file.inode);
+  std::string key = sighting.source.Interpretation();
+  for (const FileIdentity& file : sighting.files) key += Cat(" ", file.place);
   return key;
 }
 

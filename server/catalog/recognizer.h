@@ -23,7 +23,8 @@ class Recognizer {
 
   explicit Recognizer(Loader& loader) : loader_(loader) {}
 
-  // The candidates are what the same inodes held when last seen, and `previous`, if not null.
+  // The candidates are what the same inodes or URLs held when last seen, and `previous`, if not
+  // null.
   Result<Recognized> Recognize(const Inspection& inspection, std::shared_ptr<Content> previous,
                                const Demand& demand);
 

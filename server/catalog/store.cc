@@ -7,7 +7,8 @@
 namespace resident::server {
 
 // These member names are part of the stored format.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, device, inode, size, mtime_ns, ctime_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, place, state)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RawArray, dtype, shape, offset)
 
 namespace {
 
@@ -27,10 +28,7 @@ constexpr std::array kSchema = {
          name TEXT PRIMARY KEY,
          version INTEGER NOT NULL,
          content TEXT,  -- NULL once unregistered. The row stays, so that no version is reused.
-         path TEXT NOT NULL,
-         format INTEGER NOT NULL,
-         files TEXT NOT NULL,
-         settled INTEGER NOT NULL,
+         sighting BLOB NOT NULL,
          handle_kind INTEGER NOT NULL,
          pinned INTEGER NOT NULL,
          automatic INTEGER NOT NULL,
@@ -91,14 +89,44 @@ Layout DecodeLayout(const std::string& bytes) {
   return layout;
 }
 
-std::vector<FileIdentity> DecodeFiles(const std::string& text) { return Json::parse(text); }
+// MessagePack too, since a path need not be UTF-8. Credentials, queries and proxies are left out.
+std::string EncodeSighting(const Sighting& sighting) {
+  const auto& [location, format, raw] = sighting.source;
+  const Json fields = {{"location", location.shown},
+                       {"commit", location.commit},
+                       {"endpoint", WithoutSecrets(location.access.endpoint)},
+                       {"region", location.access.region},
+                       {"cache", location.access.cache},
+                       {"offline", location.access.offline},
+                       {"ca_file", location.access.ca_file},
+                       {"format", format},
+                       {"raw", raw},
+                       {"files", sighting.files},
+                       {"settled", sighting.settled}};
+  std::string bytes;
+  Json::to_msgpack(fields, bytes);
+  return bytes;
+}
+
+Sighting DecodeSighting(const std::string& bytes) {
+  const Json fields = Json::from_msgpack(bytes);
+  Location location(fields.at("location").get<std::string>(), {.endpoint = fields.at("endpoint"),
+                                                               .region = fields.at("region"),
+                                                               .cache = fields.at("cache"),
+                                                               .offline = fields.at("offline"),
+                                                               .ca_file = fields.at("ca_file")});
+  location.commit = fields.at("commit");
+  return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
+          fields.at("files"),
+          fields.at("settled")};
+}
 
 template <typename T>
 Result<T> Decode(const Database& database, T (*decode)(const std::string&),
                  const std::string& bytes) {
   try {
     return decode(bytes);
-  } catch (const Json::exception&) {
+  } catch (const std::exception&) {
     return database.Unusable("a record is damaged. Move the file away to start with no names.");
   }
 }
@@ -133,22 +161,20 @@ Result<std::vector<Registration>> Store::ReadAll() {
 
   std::vector<Registration> all;
   const auto read = [&](const Row& row) -> Status {
-    ASSIGN_OR_RETURN(auto files, Decode(database_, DecodeFiles, row.Bytes(5)));
+    ASSIGN_OR_RETURN(Sighting sighting, Decode(database_, DecodeSighting, row.Bytes(3)));
     all.push_back(
         {.version = std::make_shared<Version>(row.Bytes(0), row.Integer(1), contents[row.Bytes(2)]),
-         .sighting = {.source = {row.Bytes(3), static_cast<Format>(row.Integer(4))},
-                      .files = std::move(files),
-                      .settled = row.Integer(6) != 0},
-         .options = {.handle_kind = static_cast<HandleKind>(row.Integer(7)),
-                     .pinned = row.Integer(8) != 0,
-                     .automatic = row.Integer(9) != 0,
-                     .declared = row.Integer(10) != 0,
-                     .durable = row.Integer(11) != 0,
-                     .priority = static_cast<int32_t>(row.Integer(12))}});
+         .sighting = std::move(sighting),
+         .options = {.handle_kind = static_cast<HandleKind>(row.Integer(4)),
+                     .pinned = row.Integer(5) != 0,
+                     .automatic = row.Integer(6) != 0,
+                     .declared = row.Integer(7) != 0,
+                     .durable = row.Integer(8) != 0,
+                     .priority = static_cast<int32_t>(row.Integer(9))}});
     return {};
   };
   RETURN_IF_ERROR(
-      database_.Run("SELECT name, version, content, path, format, files, settled, handle_kind, "
+      database_.Run("SELECT name, version, content, sighting, handle_kind, "
                     "pinned, automatic, declared, durable, priority "
                     "FROM datasets JOIN contents ON content = id",
                     {}, read));
@@ -164,16 +190,15 @@ Status Store::Put(const Registration& registration) {
   const auto& [version, sighting, options] = registration;
   const Content& content = *version->content;
   const std::string layout = EncodeLayout(content.layout());
-  const std::string files = Json(sighting.files).dump();
+  const std::string seen = EncodeSighting(sighting);
 
   return Change(version->name, [&]() -> Status {
     RETURN_IF_ERROR(database_.Run("INSERT OR IGNORE INTO contents (id, layout) VALUES (?, ?)",
                                   {content.id(), Database::Blob{layout}}));
     RETURN_IF_ERROR(WriteDigest(content));
     return database_.Run(
-        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        {version->name, static_cast<int64_t>(version->number), content.id(), sighting.source.path,
-         std::to_underlying(sighting.source.format), files, int64_t{sighting.settled},
+        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        {version->name, static_cast<int64_t>(version->number), content.id(), Database::Blob{seen},
          std::to_underlying(options.handle_kind), int64_t{options.pinned},
          int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable},
          int64_t{options.priority}});

@@ -31,12 +31,12 @@ struct Registration {
   DatasetOptions options;
 
   // A client loaded it, so the server can load it again only if it is durable.
-  bool has_no_source() const { return sighting.source.path.empty(); }
+  bool has_no_source() const { return sighting.source.location.shown.empty(); }
 
   bool operator==(const Registration&) const = default;
 };
 
-// The catalog on disk. A change is durable when its call returns. Thread-safe.
+// The catalog on disk, without secrets. A change is durable when its call returns. Thread-safe.
 class Store {
  public:
   // Opens or creates the catalog in `directory`, and keeps other servers out of it.

@@ -16,8 +16,8 @@ cc_module(
         ":yaml",
         "//common:handle_kind",
         "//server/catalog:names",
-        "//server/formats:format",
-        "//server/sources:file",
+        "//server/loader:source",
+        "//server/sources:local",
     ],
 )
 

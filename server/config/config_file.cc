@@ -7,9 +7,10 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "server/catalog/names.h"
 #include "server/config/yaml.h"
-#include "server/sources/file.h"
+#include "server/sources/local.h"
 
 namespace resident::server {
 namespace {
@@ -17,8 +18,6 @@ namespace {
 constexpr uint64_t kMaxFileSize = 1 << 20;  // As for a ConfigMap.
 constexpr size_t kMaxDatasets = 1000;
 
-constexpr std::array kFormats = {Format::kUnspecified, Format::kRaw, Format::kNpy,
-                                 Format::kSafetensors};
 constexpr std::array kHandles = {HandleKind::kCudaVmm, HandleKind::kCudaIpc, HandleKind::kHost};
 
 template <typename Choice, size_t kCount>
@@ -46,30 +45,46 @@ Result<std::string> ParseDevice(const YamlNode& value) {
   return value.Refuse(Quote(text), " is no device. Use all, cuda:N, a GPU's UUID or cpu.");
 }
 
-Result<int32_t> ParsePriority(const YamlNode& value) {
-  ASSIGN_OR_RETURN(const std::string text, value.AsText("priority"));
-  if (int32_t priority = 0; absl::SimpleAtoi(text, &priority)) return priority;
-  return value.Refuse(Quote(text), " is no priority. Use a whole number, such as 10 or -1.");
+template <typename Number>
+Result<Number> ParseNumber(const YamlNode& value, const std::string& what, const char* example) {
+  ASSIGN_OR_RETURN(const std::string text, value.AsText(what));
+  if (Number number = 0; absl::SimpleAtoi(text, &number)) return number;
+  return value.Refuse(Quote(text), " is no ", what, ". Use a whole number, such as ", example, ".");
+}
+
+Result<std::vector<int64_t>> ParseLengths(const YamlNode& value) {
+  ASSIGN_OR_RETURN(const std::vector<YamlNode> items, value.AsList("shape"));
+  std::vector<int64_t> shape;
+  for (const YamlNode& item : items) {
+    ASSIGN_OR_RETURN(shape.emplace_back(), ParseNumber<int64_t>(item, "length", "128 or -1"));
+  }
+  return shape;
 }
 
 Result<std::string> ParsePath(const YamlNode& value, const std::string& directory) {
   ASSIGN_OR_RETURN(const std::string text, value.AsText("source"));
   if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
-    return value.Refuse(Quote(text), " is no path. Write it on one line.");
+    return value.Refuse(Quote(WithoutSecrets(text)), " is no path. Write it on one line.");
   }
   if (text.starts_with("~/") || text.starts_with('$')) {
     return value.Refuse(Quote(text), " is not expanded here. Write the path out.");
   }
-  return text.starts_with('/') || text.contains("://") ? text : directory + text;
+  return text.starts_with('/') || !SchemeOf(text).empty() ? text : directory + text;
 }
 
 Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
            const std::string& directory) {
   const std::string name = key.key();
   if (name == "source") {
-    ASSIGN_OR_RETURN(declaration.source.path, ParsePath(value, directory));
+    ASSIGN_OR_RETURN(declaration.source.location, ParsePath(value, directory));
   } else if (name == "format") {
     ASSIGN_OR_RETURN(declaration.source.format, ParseChoice(value, name, kFormats));
+  } else if (name == "dtype") {
+    ASSIGN_OR_RETURN(declaration.source.raw.dtype, value.AsText(name));
+  } else if (name == "shape") {
+    ASSIGN_OR_RETURN(declaration.source.raw.shape, ParseLengths(value));
+  } else if (name == "offset") {
+    ASSIGN_OR_RETURN(declaration.source.raw.offset, ParseNumber<uint64_t>(value, name, "128"));
   } else if (name == "device") {
     ASSIGN_OR_RETURN(declaration.device, ParseDevice(value));
   } else if (name == "handle") {
@@ -79,10 +94,11 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
   } else if (name == "pin") {
     ASSIGN_OR_RETURN(declaration.pinned, value.AsBool(name));
   } else if (name == "priority") {
-    ASSIGN_OR_RETURN(declaration.priority, ParsePriority(value));
+    ASSIGN_OR_RETURN(declaration.priority, ParseNumber<int32_t>(value, name, "10 or -1"));
   } else {
     return key.Refuse("unknown key ", Quote(name),
-                      ". A dataset has source, format, device, handle, lazy, pin and priority.");
+                      ". A dataset has source, format, dtype, shape, offset, device, handle, lazy, "
+                      "pin and priority.");
   }
   return {};
 }
@@ -92,24 +108,31 @@ Result<Declaration> ParseDeclaration(const YamlNode& name, const YamlNode& body,
   if (const Status valid = CheckName(name.key()); !valid) return name.Refuse(valid.error().message);
   Declaration declaration;
   if (!body.is_mapping()) {
-    ASSIGN_OR_RETURN(declaration.source.path, ParsePath(body, directory));
+    ASSIGN_OR_RETURN(declaration.source.location, ParsePath(body, directory));
     return declaration;
   }
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a dataset"));
   for (const auto& [key, value] : entries) RETURN_IF_ERROR(Set(declaration, key, value, directory));
-  if (declaration.source.path.empty()) return name.Refuse(Quote(name.key()), " has no source.");
+  if (declaration.source.location.shown.empty())
+    return name.Refuse(Quote(name.key()), " has no source.");
   return declaration;
+}
+
+std::string Describe(const RawArray& raw) {
+  if (raw == RawArray()) return "";
+  return Cat(", ", Printable(raw.dtype.empty() ? "U8" : raw.dtype), " [",
+             raw.shape.empty() ? "-1" : absl::StrJoin(raw.shape, ", "), "] from byte ", raw.offset);
 }
 
 }  // namespace
 
 Result<std::string> ReadConfig(const std::string& path) {
-  ASSIGN_OR_RETURN(const File file, File::Open(path));
-  if (file.size() > kMaxFileSize) {
-    return Fail(kInvalidArgument, Quote(path), " has ", ByteSize(file.size()),
+  ASSIGN_OR_RETURN(const FilePtr file, OpenLocalFile(path));
+  if (file->size() > kMaxFileSize) {
+    return Fail(kInvalidArgument, Quote(path), " has ", ByteSize(file->size()),
                 ", and a configuration file is limited to ", ByteSize(kMaxFileSize), ".");
   }
-  return file.ReadString(0, file.size());
+  return file->ReadString(0, file->size());
 }
 
 Result<Config> ParseConfig(const std::string& path, std::string_view text) {
@@ -137,9 +160,10 @@ Result<Config> ParseConfig(const std::string& path, std::string_view text) {
 std::string Describe(const Config& config) {
   std::string lines;
   for (const auto& [name, declared] : config.datasets) {
-    lines += Cat(name, ": ", Quote(declared.source.path), ", format ", Name(declared.source.format),
-                 ", device ", declared.device.empty() ? "default" : Printable(declared.device),
-                 ", handle ", Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
+    lines += Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
+                 Name(declared.source.format), Describe(declared.source.raw), ", device ",
+                 declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
+                 Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
                  declared.pinned ? ", pinned" : "",
                  declared.priority ? Cat(", priority ", declared.priority) : "", "\n");
   }

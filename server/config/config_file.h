@@ -7,7 +7,7 @@
 
 #include "common/error.h"
 #include "common/handle_kind.h"
-#include "server/formats/format.h"
+#include "server/loader/source.h"
 
 namespace resident::server {
 

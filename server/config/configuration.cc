@@ -24,7 +24,7 @@ void LogOutcome(const std::string& name, const Result<std::shared_ptr<const Data
     LogFailure("declaration_failed", Cat(Quote(name), " is not as declared: "), outcome.error(),
                {{"dataset", name}});
   } else if (const std::shared_ptr<const Dataset>& dataset = *outcome) {
-    LogVersion(name, dataset->version->number, dataset->sighting.source.path);
+    LogVersion(name, dataset->version->number, dataset->sighting.source.location.shown);
   } else {
     LogRemoval(name);
   }

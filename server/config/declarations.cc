@@ -19,8 +19,9 @@ Declarations::Declarations(Catalog& catalog, const Config& config, Listener list
   for (const auto& stored : catalog_.registry().All()) {
     const std::string& name = stored->version->name;
     const auto declared = config.datasets.find(name);
-    if (!stored->options.declared || (declared != config.datasets.end() &&
-                                      declared->second.source.path == stored->sighting.source.path))
+    if (!stored->options.declared ||
+        (declared != config.datasets.end() &&
+         declared->second.source.location.shown == stored->sighting.source.location.shown))
       continue;
     listener_(name, Take(Step::kWithdraw, name, {}, {}));
   }

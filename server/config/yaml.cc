@@ -124,6 +124,16 @@ Result<YamlNode::Entries> YamlNode::AsMapping(std::string_view what) const {
   return entries;
 }
 
+Result<std::vector<YamlNode>> YamlNode::AsList(std::string_view what) const {
+  const yaml_node_t& node = document_->at(index_);
+  if (node.type != YAML_SEQUENCE_NODE) return Refuse(what, " must be a list, such as [10, 20].");
+  std::vector<YamlNode> items;
+  for (const int item : std::span(node.data.sequence.items.start, node.data.sequence.items.top)) {
+    items.push_back({document_, item});
+  }
+  return items;
+}
+
 Result<std::string> YamlNode::AsText(std::string_view what) const {
   if (is_null()) return Refuse(what, " has no value.");
   if (document_->at(index_).type != YAML_SCALAR_NODE) return Refuse(what, " must be one value.");

@@ -23,6 +23,7 @@ class YamlNode {
   // These fail for a node of another kind, and call it `what`. A mapping's keys are text, and none
   // comes twice.
   Result<Entries> AsMapping(std::string_view what) const;
+  Result<std::vector<YamlNode>> AsList(std::string_view what) const;
   Result<std::string> AsText(std::string_view what) const;
   Result<bool> AsBool(std::string_view what) const;
 

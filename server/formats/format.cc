@@ -1,100 +1,107 @@
 #include "server/formats/format.h"
 
-#include <algorithm>
-#include <array>
-#include <cctype>
-#include <filesystem>
+#include <unordered_set>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "server/formats/checkpoint.h"
+#include "server/formats/gguf.h"
+#include "server/formats/impostor.h"
 #include "server/formats/npy.h"
+#include "server/formats/npz.h"
 #include "server/formats/safetensors.h"
+#include "server/formats/shards.h"
+#include "server/formats/vectors.h"
 
 namespace resident::server {
 namespace {
 
-// Whoever names such a file expects tensors, so its bytes are not passed off as the answer.
-constexpr std::array kUnreadExtensions = {".gguf",  ".npz",   ".pt",    ".pth",
-                                          ".ckpt",  ".fbin",  ".ibin",  ".u8bin",
-                                          ".i8bin", ".fvecs", ".ivecs", ".bvecs"};
-
-bool HasSuffix(const File& file, std::string_view suffix) {
-  std::string path = file.path();
-  for (char& letter : path) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  return path.ends_with(suffix);
-}
-
-Failure Unread(const File& file, std::string_view kind) {
-  return Fail(kSourceUnsupported, "cannot read ", Quote(file.path()), ": ", kind,
-              " files are not supported. Convert it to safetensors or npy, or give the format "
-              "\"raw\" to share its bytes as they are.");
-}
-
-Result<Format> Detect(const File& file) {
-  if (HasSuffix(file, ".safetensors") || HasSuffix(file, kShardIndexSuffix)) {
-    return Format::kSafetensors;
-  }
-  if (HasSuffix(file, ".npy")) return Format::kNpy;
-  for (const char* extension : kUnreadExtensions) {
-    if (HasSuffix(file, extension)) return Unread(file, extension);
-  }
-  ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 16));
-  if (HasSuffix(file, ".bin") && start.starts_with("PK\3\4"))
-    return Unread(file, "PyTorch checkpoint");
+Result<Format> Detect(const File& file, const std::string& name) {
+  if (const Format claimed = FormatClaimedBy(name); claimed != Format::kUnspecified) return claimed;
+  ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 512));
   if (LooksLikeNpy(start)) return Format::kNpy;
-  return LooksLikeSafetensors(start, file.size()) ? Format::kSafetensors : Format::kRaw;
+  if (LooksLikeNpz(start)) return Format::kNpz;
+  if (LooksLikeGguf(start)) return Format::kGguf;
+  if (LooksLikeSafetensors(start)) return Format::kSafetensors;
+
+  // Whoever names one of these expects tensors, so its bytes are not passed off as the answer.
+  if (IsNameOfPickle(absl::AsciiStrToLower(name))) return Pickled(file.path());
+  const Format inner = FormatClaimedBy(name.substr(0, name.rfind('.')));
+  if (inner == Format::kUnspecified) return Format::kRaw;
+  return Fail(kSourceUnsupported, Quote(file.path()), " seems to be ", Name(inner),
+              " that is compressed or partly downloaded. Unpack or finish it, or give its format.");
 }
 
-Result<ParsedFile> ParseOne(File file, Format format) {
-  if (format == Format::kNpy) return ParseNpy(std::move(file));
-  if (format == Format::kSafetensors) return ParseSafetensors(std::move(file));
-  Tensor bytes{.name = kUnnamedTensor,
-               .dtype = "U8",
-               .shape = {static_cast<int64_t>(file.size())},
-               .size = file.size()};
-  return ParsedFile{std::move(file), {std::move(bytes)}};
+Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place,
+                            const RawArray& array) {
+  switch (format) {
+    case Format::kSafetensors:
+      if (absl::EndsWithIgnoreCase(place.name, ".json")) return ParseShards(file, *place.folder);
+      return ParseSafetensors(std::move(file)).transform(Alone);
+      // clang-format off
+    case Format::kGguf: return ParseGguf(std::move(file), place);
+    case Format::kNpy: return ParseNpy(std::move(file)).transform(Alone);
+    case Format::kNpz: return ParseNpz(file);
+    case Format::kFbin: return ParseBin(std::move(file), "F32").transform(Alone);
+    case Format::kF16bin: return ParseBin(std::move(file), "F16").transform(Alone);
+    case Format::kIbin: return ParseBin(std::move(file), "I32").transform(Alone);
+    case Format::kU8bin: return ParseBin(std::move(file), "U8").transform(Alone);
+    case Format::kI8bin: return ParseBin(std::move(file), "I8").transform(Alone);
+    case Format::kFvecs: return ParseVecs(file, "F32");
+    case Format::kIvecs: return ParseVecs(file, "I32");
+    case Format::kBvecs: return ParseVecs(file, "U8");
+    // clang-format on
+    case Format::kRaw:
+    case Format::kUnspecified:
+      break;
+  }
+  return ParseRaw(std::move(file), array).transform(Alone);
 }
 
-// The file to begin with, which for a model's directory is its checkpoint.
-Result<File> OpenFirst(const Source& source) {
-  if (source.path.contains("://") && !source.path.starts_with('/')) {
-    return Fail(kSourceUnsupported, "URLs are not supported. Download the file, and name that.");
+// What holds for the tensors of all the files together.
+Status CheckTogether(const ParsedFiles& files) {
+  std::unordered_set<std::string_view> names(files.front().tensors.size());
+  uint64_t size = 0;
+  for (const ParsedFile& parsed : files) {
+    for (const Tensor& tensor : parsed.tensors) {
+      if (!names.insert(tensor.name).second) {
+        return Damaged(*parsed.file, "it has a second tensor called ", Quote(tensor.name));
+      }
+      size += tensor.size;
+      if (size > Layout::kMaxSize)
+        return PastLimit(*parsed.file, Layout::kMaxSize, "bytes of tensors");
+    }
   }
-  if (!source.path.starts_with('/') || source.path.contains('\0')) {
-    return Fail(kInvalidArgument, "a source needs an absolute path, not ", Quote(source.path), ".");
-  }
-  const std::string normal = std::filesystem::path(source.path).lexically_normal();
-  for (const char* own : {"/dev/fd/", "/dev/stdin", "/proc/self/", "/proc/thread-self/"}) {
-    if (!normal.starts_with(own)) continue;
-    return Fail(kSourceUnsupported, Quote(source.path),
-                " would be the server's own file, not the caller's. Give the file's real path.");
-  }
-  std::error_code unknown;  // Opening it will say why.
-  const bool may_be_model =
-      source.format == Format::kUnspecified || source.format == Format::kSafetensors;
-  if (may_be_model && std::filesystem::is_directory(source.path, unknown)) {
-    return FindCheckpoint(source.path).and_then(File::Open);
-  }
-  return File::Open(source.path);
+  return {};
 }
 
 }  // namespace
 
-Result<ParsedSource> ParseSource(const Source& source) {
-  ASSIGN_OR_RETURN(File file, OpenFirst(source));
-  if (file.size() == 0) {
-    return Fail(kSourceMalformed, Quote(file.path()),
-                " is empty. Download it again, or wait until it is completely written.");
+Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array) {
+  const bool as_they_are = format == Format::kRaw;
+  if (array != RawArray()) {
+    if (format != Format::kUnspecified && format != Format::kRaw) {
+      return Fail(kInvalidArgument, "a dtype, shape or offset is for raw bytes, not for ",
+                  Name(format), ".");
+    }
+    format = Format::kRaw;
   }
-  ParsedSource parsed{.format = source.format};
-  if (parsed.format == Format::kUnspecified) {
-    ASSIGN_OR_RETURN(parsed.format, Detect(file));
+  if (place.name.empty()) {
+    if (format == Format::kRaw) {
+      return Fail(kSourceUnsupported, Quote(place.folder->path()),
+                  " is a directory. Name a file in it.");
+    }
+    ASSIGN_OR_RETURN(place.name, FindCheckpoint(*place.folder, format));
   }
-  if (parsed.format == Format::kSafetensors && HasSuffix(file, ".json")) {
-    ASSIGN_OR_RETURN(parsed.files, ParseShards(std::move(file)));
-  } else {
-    ASSIGN_OR_RETURN(ParsedFile only, ParseOne(std::move(file), parsed.format));
-    parsed.files.push_back(std::move(only));
+  ASSIGN_OR_RETURN(FilePtr file, place.folder->Open(place.name));
+  // Only the format raw, when it is asked for by name, takes any bytes at all.
+  if (!as_they_are || file->size() == 0) RETURN_IF_ERROR(CheckGenuine(*file));
+  if (format == Format::kUnspecified) {
+    ASSIGN_OR_RETURN(format, Detect(*file, place.name));
   }
-  return parsed;
+  ASSIGN_OR_RETURN(ParsedFiles files, ParseAs(format, std::move(file), place, array));
+  RETURN_IF_ERROR(CheckTogether(files));
+  return ParsedPlace{format, std::move(files)};
 }
 
 }  // namespace resident::server

@@ -1,36 +1,19 @@
 #pragma once
 
-#include <array>
-#include <string>
-#include <string_view>
-#include <utility>
-#include <vector>
-
+#include "common/format.h"
 #include "server/formats/header.h"
+#include "server/formats/raw.h"
+#include "server/sources/folder.h"
 
 namespace resident::server {
 
-// The numbers are those of resident.v1.Format, and are stored.
-enum class Format { kUnspecified = 0, kRaw = 1, kNpy = 2, kSafetensors = 3 };
-
-// The format as users type it.
-constexpr std::string_view Name(Format format) {
-  return std::array{"auto", "raw", "npy", "safetensors"}[std::to_underlying(format)];
-}
-
-struct Source {
-  std::string path;
-  Format format = Format::kUnspecified;
-
-  bool operator==(const Source&) const = default;
-};
-
-struct ParsedSource {
+struct ParsedPlace {
   Format format;  // Never unspecified.
-  std::vector<ParsedFile> files;
+  ParsedFiles files;
 };
 
-// Opens a source's files and reads their headers.
-Result<ParsedSource> ParseSource(const Source& source);
+// Opens the files at `place` and reads their headers. `array` is for the format raw, and implies
+// it.
+Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array = {});
 
 }  // namespace resident::server

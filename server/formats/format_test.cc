@@ -1,55 +1,201 @@
 #include "server/formats/format.h"
 
+#include "server/sources/local.h"
+#include "tests/fuzz/specimens.h"
 #include "tests/support/scratch.h"
 
 namespace resident::server {
 namespace {
 
 using testing::ElementsAre;
+using testing::Pair;
 
-std::string Npy(const std::string& dictionary, const std::string& data, char version = 1) {
-  const auto length = static_cast<uint32_t>(dictionary.size());
-  return Cat("\x93NUMPY", std::string{version, 0},
-             std::string(reinterpret_cast<const char*>(&length), version == 1 ? 2 : 4), dictionary,
-             data);
-}
-
-std::string Entry(const std::string& name, const std::string& dtype, const std::string& shape,
-                  int begin, int end) {
-  return Cat("\"", name, R"(":{"dtype":")", dtype, R"(","shape":)", shape, R"(,"data_offsets":[)",
-             begin, ",", end, "]}");
-}
+constexpr auto Entry = SafetensorsEntry;
 
 class FormatTest : public testing::Test {
  protected:
-  Result<ParsedSource> Parse(const std::string& name, const std::string& bytes) {
-    return ParseSource({scratch.Write(name, bytes)});
+  static Result<ParsedPlace> ParsePath(const std::string& path, Format format = {},
+                                       const RawArray& raw = {}) {
+    return ParsePlace(Must(LocatePath(path)), format, raw);
+  }
+  Result<ParsedPlace> Parse(const std::string& name, const std::string& bytes) {
+    return ParsePath(scratch.Write(name, bytes));
   }
   Tensor Only(const std::string& name, const std::string& bytes) {
-    return Must(Parse(name, bytes)).files.at(0).tensors.at(0);
+    return Must(Parse(name, bytes)).files.back().tensors.at(0);
   }
 
   const Scratch scratch;
-  const std::string npy = Npy("{'descr': '<i2', 'fortran_order': False, 'shape': (2,), }", "abcd");
+  const std::string npy = Npy("'<i2'", "(2,)", "abcd");
+  const std::string npz = Zip({{"a.npy", npy}}, false);
+  const std::string gguf = Gguf({}, {GgufTensor("a", {1}, 0, 0)}, "abcd");
   const std::string safetensors = Safetensors("{" + Entry("a", "I16", "[2]", 0, 4) + "}", "abcd");
 };
 
 TEST_F(FormatTest, TheExtensionOrElseTheFirstBytesDecide) {
   EXPECT_EQ(Must(Parse("A.NPY", npy)).format, Format::kNpy);
+  EXPECT_EQ(Must(Parse("A.FBin", Packed(1, 1, 1))).format, Format::kFbin);
   EXPECT_EQ(Must(Parse("blob", npy)).format, Format::kNpy);
+  EXPECT_EQ(Must(Parse("blob", npz)).format, Format::kNpz);
+  EXPECT_EQ(Must(Parse("blob", gguf)).format, Format::kGguf);
   EXPECT_EQ(Must(Parse("blob", safetensors)).format, Format::kSafetensors);
   EXPECT_EQ(Only("table.bin", "12345"), (Tensor{"data", "U8", {5}, {}, 0, 5}));
-  EXPECT_EQ(Must(ParseSource({scratch.Write("a.npy", npy), Format::kRaw})).format, Format::kRaw);
+  EXPECT_EQ(Must(ParsePath(scratch.Write("a.npy", "<html>"), Format::kRaw)).format, Format::kRaw);
+}
+
+TEST_F(FormatTest, WhatStandsInForDataIsNamedUnderAnyName) {
+  const std::string old_torch = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
+  for (const std::string_view extension : kFormatNames) {
+    const auto parse = [&](const std::string& bytes) {
+      return Outcome(Parse(Cat("a.", extension), bytes));
+    };
+    EXPECT_THAT(parse(""), FailsWith(kSourceMalformed, "empty"));
+    EXPECT_THAT(parse("\xEF\xBB\xBF\r\n<!DOCTYPE html>"), FailsWith(kSourceMalformed, "HTML"));
+    EXPECT_THAT(parse("<?xml version=\"1.0\"?><Error>"), FailsWith(kSourceMalformed, "XML"));
+    EXPECT_THAT(parse("version https://git-lfs.github.com/spec/v1\n"),
+                FailsWith(kSourceMalformed, "git lfs pull"));
+    EXPECT_THAT(parse(old_torch), FailsWith(kSourceUnsupported, "resident.torch.share"));
+    EXPECT_THAT(parse(Zip({{"m/data.pkl", "."}}, false)),
+                FailsWith(kSourceUnsupported, "resident.torch.share"));
+  }
 }
 
 TEST_F(FormatTest, AFileThatClaimsAFormatIsNeverTakenForRawBytes) {
-  EXPECT_THAT(Outcome(Parse("a.npy", safetensors)), FailsWith(kSourceMalformed, "not in the npy"));
-  EXPECT_THAT(Outcome(Parse("a.safetensors", "<!DOCTYPE html>")),
-              FailsWith(kSourceMalformed, "<!DOCTYPE html>"));
-  EXPECT_THAT(Outcome(Parse("a.safetensors", "version https://git-lfs.github.com/spec/v1\n")),
-              FailsWith(kSourceMalformed, "git lfs pull"));
-  EXPECT_THAT(Outcome(Parse("model.bin", "PK\3\4")), FailsWith(kSourceUnsupported, "PyTorch"));
-  EXPECT_THAT(Outcome(Parse("a.gguf", "GGUF")), FailsWith(kSourceUnsupported, ".gguf"));
+  for (const char* name : {"a.npy", "a.npz", "a.gguf", "a.safetensors"}) {
+    EXPECT_THAT(Outcome(Parse(name, "Entry not found")),
+                FailsWith(kSourceMalformed, "Entry not found"));
+  }
+  for (const char* name : {"a.PT", "pytorch_model-00001-of-00002.bin"}) {
+    EXPECT_THAT(Outcome(Parse(name, "anything")), FailsWith(kSourceUnsupported, "pickle"));
+  }
+  EXPECT_THAT(Outcome(Parse("a.fvecs.gz", "\x1F\x8B")),
+              FailsWith(kSourceUnsupported, "compressed"));
+  for (const std::string& whole : {npy, npz, gguf, safetensors}) {
+    for (const size_t size : {size_t{36}, whole.size() - (whole == npz ? 30 : 1)}) {
+      EXPECT_THAT(Outcome(Parse("blob", whole.substr(0, size))),
+                  FailsWith(kSourceMalformed, "truncated"))
+          << size << whole;
+    }
+  }
+}
+
+TEST_F(FormatTest, PastALimitAFileIsRefusedBeforeTheRestIsRead) {
+  const auto limit = [this](const std::string& name, const std::string& start) {
+    const std::string path = scratch.Write(name, start);
+    std::filesystem::resize_file(path, name.ends_with("json") ? kMaxHeaderSize : uint64_t{1} << 36);
+    return Outcome(ParsePath(path));
+  };
+  const auto past = [](const char* what) { return FailsWith(kSourceUnsupported, what); };
+  std::string nested = GgufString("k") + Packed(9);
+  std::string long_shape = R"({"a":{"shape":[)";
+  for (int level = 0; level < 70; ++level) {
+    nested += Packed(9, 1UL);
+    long_shape += "1,";
+  }
+  EXPECT_THAT(limit("a.safetensors", Packed(kMaxHeaderSize + 1) + "{"),
+              past("100000000 bytes of header"));
+  EXPECT_THAT(limit("a.safetensors", Packed(kMaxHeaderSize) + long_shape), past("64 dimensions"));
+  EXPECT_THAT(
+      limit("a.safetensors", Packed(kMaxHeaderSize) + R"({"a":{"b":)" + std::string(70, '[')),
+      past("64 levels"));
+  EXPECT_THAT(limit("a.safetensors.index.json", std::string(70, '[')), past("64 levels"));
+  EXPECT_THAT(limit("a.npy", "\x93NUMPY" + Packed(uint16_t{2}, 1 << 21)),
+              past("1048576 bytes of header"));
+  EXPECT_THAT(limit("a.gguf", "GGUF" + Packed(3, kMaxEntries + 1, 0UL)), past("1000000 tensors"));
+  EXPECT_THAT(limit("a.gguf", "GGUF" + Packed(3, 0UL, 1UL, 1UL << 33)),
+              past("100000000 bytes of header"));
+  EXPECT_THAT(limit("a.gguf", Gguf({GgufString("k") + Packed(9, 4, 1UL << 30)}, {}, "")),
+              past("bytes of header"));
+  EXPECT_THAT(limit("a.gguf", Gguf({nested}, {}, "")), past("64 levels"));
+  EXPECT_THAT(limit("a.gguf", Gguf({}, {GgufString("a") + Packed(65)}, "")), past("64 dimensions"));
+}
+
+TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
+  const std::string path = scratch.Write("a.npy", std::string(24, 'x'));
+  const auto only = [&](const RawArray& raw) {
+    return Must(ParsePath(path, {}, raw)).files[0].tensors[0];
+  };
+  EXPECT_EQ(only({"float32"}), (Tensor{"data", "F32", {6}, {}, 0, 24}));
+  EXPECT_EQ(only({"bf16", {-1, 2}, 4}), (Tensor{"data", "BF16", {5, 2}, {}, 4, 20}));
+  EXPECT_EQ(only({"", {2, 3}, 1}), (Tensor{"data", "U8", {2, 3}, {}, 1, 6}));
+  EXPECT_EQ(only({"F4", {}, 1}), (Tensor{"data", "F4", {46}, {}, 1, 23}));
+  EXPECT_EQ(only({"q4_0", {}, 6}), (Tensor{"data", "Q4_0", {32}, {}, 6, 18}));
+
+  const auto parse = [&](const RawArray& raw) { return Outcome(ParsePath(path, {}, raw)); };
+  EXPECT_THAT(parse({"F32", {7}}), FailsWith(kSourceMalformed, "need 28"));
+  EXPECT_THAT(parse({"F16", {6}}), FailsWith(kSourceMalformed, "need 12"));
+  EXPECT_THAT(parse({"F32", {-1, 4}}), FailsWith(kSourceMalformed, "multiple of 16"));
+  EXPECT_THAT(parse({"F32", {-1, -1}}), FailsWith(kInvalidArgument, "impossible shape"));
+  EXPECT_THAT(parse({"F32", {}, 24}), FailsWith(kInvalidArgument, "past the data"));
+  EXPECT_THAT(parse({"float"}), FailsWith(kInvalidArgument, "no dtype"));
+  EXPECT_THAT(Outcome(ParsePath(path, Format::kNpy, {"F32"})),
+              FailsWith(kInvalidArgument, "for raw"));
+}
+
+TEST_F(FormatTest, VectorFilesMustHaveTheSizeThatTheySay) {
+  EXPECT_THAT(Outcome(Parse("a.fbin", Packed(2, 2, 1, 2, 3))),
+              FailsWith(kSourceMalformed, "truncated"));
+  EXPECT_THAT(Outcome(Parse("a.u8bin", Packed(1, 1, 1))),
+              FailsWith(kSourceMalformed, "another type"));
+  EXPECT_THAT(Outcome(Parse("a.fvecs", Packed(2, 7, 7, 2, 7))),
+              FailsWith(kSourceMalformed, "truncated"));
+  EXPECT_THAT(Outcome(Parse("a.bvecs", Packed(4, 7, 7, 7, 7))),
+              FailsWith(kSourceMalformed, "another type"));
+
+  const std::string path = scratch.Write("billion.u8bin", Packed(3'000'000'000U, 2));
+  std::filesystem::resize_file(path, 6'000'000'008);
+  EXPECT_THAT(Must(ParsePath(path)).files[0].tensors[0].shape, ElementsAre(3'000'000'000, 2));
+}
+
+TEST_F(FormatTest, GgufThatCouldBeReadWronglyIsRefused) {
+  const auto parse = [this](const std::vector<std::string>& entries,
+                            const std::vector<std::string>& tensors) {
+    return Outcome(Parse("a.gguf", Gguf(entries, tensors, std::string(64, 0))));
+  };
+  const auto key = [](const char* name, int value) { return GgufString(name) + Packed(4, value); };
+  EXPECT_EQ(parse({key("k", 1), key("k", 1)}, {}), "OK");
+  EXPECT_THAT(parse({key("k", 1), key("k", 2)}, {}), FailsWith(kSourceMalformed, "duplicate key"));
+  EXPECT_THAT(parse({key("general.alignment", 0)}, {}), FailsWith(kSourceMalformed, "alignment"));
+  EXPECT_THAT(parse({}, {GgufTensor("a", {1}, 4, 0)}), FailsWith(kSourceUnsupported, "type 4"));
+  EXPECT_THAT(parse({}, {GgufTensor("a", {16, 2}, 2, 0)}),
+              FailsWith(kSourceMalformed, "multiple of 32"));
+  EXPECT_THAT(parse({}, {GgufTensor("a", {9}, 0, 0), GgufTensor("b", {1}, 0, 32)}),
+              FailsWith(kSourceMalformed, "overlaps"));
+  EXPECT_THAT(parse({}, {GgufTensor("a", {1}, 0, 0), GgufTensor("a", {1}, 0, 32)}),
+              FailsWith(kSourceMalformed, "second tensor"));
+  EXPECT_THAT(Outcome(Parse("a.gguf", "GGUF" + Packed(1, 0, 0))),
+              FailsWith(kSourceUnsupported, "version 1"));
+}
+
+TEST_F(FormatTest, AnyPartOfASplitFileNeedsThemAll) {
+  EXPECT_THAT(Outcome(Parse("m-00002-of-00002.gguf", GgufPart(1, "b"))),
+              FailsWith(kSourceNotFound, "m-00001-of-00002.gguf\" does not exist"));
+  EXPECT_THAT(Outcome(Parse("m-00001-of-00002.gguf", GgufPart(1, "a"))),
+              FailsWith(kSourceMalformed, "not part 1 of 2"));
+  EXPECT_EQ(Must(Parse("m-00001-of-00002.gguf", GgufPart(0, "a"))).files.size(), 2);
+  EXPECT_EQ(Must(ParsePath(scratch.path())).files.size(), 2);
+  EXPECT_THAT(Outcome(Parse("renamed.gguf", GgufPart(0, "a"))),
+              FailsWith(kSourceNotFound, "one of 2 parts"));
+}
+
+TEST_F(FormatTest, ADirectoryStandsForItsModel) {
+  const auto add = [this](const std::string& name, const std::string& bytes) {
+    scratch.Write(name, bytes);
+    const Result<ParsedPlace> parsed = ParsePath(scratch.path());
+    return parsed ? parsed->files[0].file->path().substr(scratch.path().size() + 1)
+                  : Outcome(parsed);
+  };
+  EXPECT_THAT(add("._model.safetensors", "twin"),
+              FailsWith(kSourceNotFound, "no other checkpoint"));
+  EXPECT_THAT(add("pytorch_model.bin", "pickle"),
+              FailsWith(kSourceUnsupported, "resident.torch.share"));
+  EXPECT_EQ(add("weights.npz", npz), "weights.npz");
+  EXPECT_EQ(add("Q4.GGUF", gguf), "Q4.GGUF");
+  EXPECT_EQ(add("mmproj-f16.gguf", gguf), "Q4.GGUF");
+  EXPECT_THAT(add("Q8.gguf", gguf), FailsWith(kInvalidArgument, "several checkpoints"));
+  EXPECT_EQ(add("model.fp16.safetensors", safetensors), "model.fp16.safetensors");
+  EXPECT_EQ(add("model.safetensors", safetensors), "model.safetensors");
+  EXPECT_EQ(Must(ParsePath(scratch.path(), Format::kNpz)).format, Format::kNpz);
 }
 
 TEST_F(FormatTest, NpyHeadersOfOtherWritersReadAlike) {
@@ -66,30 +212,30 @@ TEST_F(FormatTest, NpyHeadersOfOtherWritersReadAlike) {
   }
 }
 
-TEST_F(FormatTest, NpyWithoutATensorFormIsRefusedByName) {
+TEST_F(FormatTest, NpyWithoutATensorFormIsBytesOrRefusedByName) {
   const auto parse = [this](const std::string& type, const std::string& shape = "(1,)") {
-    return Outcome(
-        Parse("a.npy", Npy(Cat("{'descr':", type, ",'fortran_order':False,'shape':", shape, "}"),
-                           std::string(16, 0))));
+    return Parse("a.npy", Npy(type, shape, std::string(16, 0)));
   };
-  EXPECT_THAT(parse("'|O'"), FailsWith(kSourceUnsupported, "pickled"));
-  EXPECT_THAT(parse("'>f8'"), FailsWith(kSourceUnsupported, "big-endian"));
-  EXPECT_THAT(parse("'<U4'"), FailsWith(kSourceUnsupported, "<U4"));
-  EXPECT_THAT(parse("[('a','<i4')]"), FailsWith(kSourceUnsupported, "structured"));
-  EXPECT_THAT(parse("'<f8'", "(4611686018427387904,8)"), FailsWith(kSourceMalformed, "impossible"));
-  EXPECT_THAT(parse("'<f8'", "(-1,)"), FailsWith(kSourceMalformed, "impossible"));
+  const ParsedFile text = Must(parse("'<U2'", "(2,)")).files[0];
+  EXPECT_THAT(text.tensors[0].shape, ElementsAre(2, 8));
+  EXPECT_THAT(text.metadata, ElementsAre(Pair("data.dtype", "<U2")));
+  EXPECT_THAT(Outcome(parse("'|O'")), FailsWith(kSourceUnsupported, "pickled"));
+  EXPECT_THAT(Outcome(parse("[('a', [('b', '|O')])]")), FailsWith(kSourceUnsupported, "pickled"));
+  EXPECT_THAT(Outcome(parse("'<f8'", "(4611686018427387904,8)")),
+              FailsWith(kSourceMalformed, "impossible"));
+  EXPECT_THAT(Outcome(parse("'<f8'", "(-1,)")), FailsWith(kSourceMalformed, "impossible"));
 }
 
 TEST_F(FormatTest, SafetensorsComeInTheOrderOfTheirOffsets) {
   const std::string header =
       Cat("{", Entry("a", "F32", "[]", 3, 7), R"(,"__metadata__":{"k":"v"},)",
           Entry("empty", "F32", "[0,4]", 3, 3), ",", Entry("z", "F4", "[6]", 0, 3), "}");
-  const ParsedSource parsed = Must(Parse("a.safetensors", Safetensors(header, "1234567")));
+  const ParsedPlace parsed = Must(Parse("a.safetensors", Safetensors(header, "1234567")));
   const uint64_t start = 8 + header.size();
   EXPECT_THAT(parsed.files[0].tensors, ElementsAre(Tensor{"z", "F4", {6}, {}, start, 3},
                                                    Tensor{"empty", "F32", {0, 4}, {}, start + 3, 0},
                                                    Tensor{"a", "F32", {}, {}, start + 3, 4}));
-  EXPECT_THAT(parsed.files[0].metadata, ElementsAre(testing::Pair("k", "v")));
+  EXPECT_THAT(parsed.files[0].metadata, ElementsAre(Pair("k", "v")));
 }
 
 TEST_F(FormatTest, SafetensorsMustAccountForEveryByteOnce) {
@@ -109,10 +255,10 @@ TEST_F(FormatTest, SafetensorsMustAccountForEveryByteOnce) {
 TEST_F(FormatTest, ShardsMustBeWhatTheirIndexSays) {
   const auto parse = [this](const std::string& weights) {
     scratch.Write("model.safetensors.index.json", R"({"weight_map":{)" + weights + "}}");
-    return ParseSource({scratch.path()});
+    return ParsePath(scratch.path());
   };
   scratch.Write("model-00001-of-00002.safetensors", safetensors);
-  EXPECT_THAT(Outcome(ParseSource({scratch.path()})), FailsWith(kSourceNotFound, "shards but no"));
+  EXPECT_THAT(Outcome(ParsePath(scratch.path())), FailsWith(kSourceNotFound, "shards but no"));
 
   scratch.Write("consolidated.safetensors", safetensors);
   const std::string first = R"("a":"model-00001-of-00002.safetensors")";
@@ -125,33 +271,9 @@ TEST_F(FormatTest, ShardsMustBeWhatTheirIndexSays) {
   const std::string both = Entry("a", "U8", "[1]", 0, 1) + "," + Entry("b", "U8", "[1]", 1, 2);
   scratch.Write("both.safetensors", Safetensors("{" + both + "}", "ab"));
   EXPECT_THAT(Outcome(parse(first + R"(,"b":"both.safetensors")")),
-              FailsWith(kSourceMalformed, "another shard"));
+              FailsWith(kSourceMalformed, "second tensor"));
   EXPECT_THAT(Outcome(parse(R"("a":"../a.safetensors")")),
               FailsWith(kSourceMalformed, "directory"));
-}
-
-TEST_F(FormatTest, EveryCutOffFileIsRefused) {
-  for (const auto& [name, whole] : {std::pair{"a.npy", npy}, {"a.safetensors", safetensors}}) {
-    for (size_t size = 0; size < whole.size(); ++size) {
-      EXPECT_THAT(Outcome(Parse(name, whole.substr(0, size))), FailsWith(kSourceMalformed)) << size;
-    }
-  }
-}
-
-TEST_F(FormatTest, ADamagedFileIsRefusedOrStaysWithinItsBytes) {
-  std::mt19937 random(1);
-  for (int round = 0; round < 2000; ++round) {
-    std::string bytes = round % 2 ? npy : safetensors;
-    bytes[random() % bytes.size()] = static_cast<char>(random());
-    const Result<ParsedSource> parsed = Parse(round % 2 ? "a.npy" : "a.safetensors", bytes);
-    if (!parsed) {
-      EXPECT_TRUE(IsUtf8(parsed.error().message));
-      continue;
-    }
-    for (const Tensor& tensor : parsed->files[0].tensors) {
-      EXPECT_LE(tensor.offset + tensor.size, bytes.size());
-    }
-  }
 }
 
 }  // namespace

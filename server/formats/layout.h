@@ -29,6 +29,9 @@ struct Layout {
   // Files promise no alignment, and a misaligned weight makes a matmul several times slower.
   static constexpr uint64_t kAlignment = 256;
 
+  // Past any device, and far from overflowing.
+  static constexpr uint64_t kMaxSize = uint64_t{1} << 50;
+
   // Places `tensor` after the others, and returns the offset that it gets.
   uint64_t Append(Tensor tensor);
 

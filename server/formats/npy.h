@@ -1,6 +1,7 @@
 // NumPy's .npy format, header versions 1 to 3.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "server/formats/header.h"
@@ -10,6 +11,8 @@ namespace resident::server {
 // `start` is a file's first bytes.
 bool LooksLikeNpy(std::string_view start);
 
-Result<ParsedFile> ParseNpy(File file);
+// An array of a type that no tensor has becomes bytes, with one more axis for those of an item. The
+// metadata then has numpy's type under "NAME.dtype".
+Result<ParsedFile> ParseNpy(FilePtr file, const std::string& name = kUnnamedTensor);
 
 }  // namespace resident::server

@@ -8,9 +8,6 @@
 namespace resident::server {
 namespace {
 
-// Past any device, and far from overflowing.
-constexpr uint64_t kMaxSize = uint64_t{1} << 50;
-
 // Whether every element lies within the bytes that the shape needs.
 bool StaysInside(const Tensor& tensor) {
   if (tensor.strides.empty()) return true;
@@ -42,8 +39,8 @@ Result<Layout> OfferedLayout(std::vector<Tensor> tensors) {
     }
     tensor.size = *size;
     layout.Append(std::move(tensor));
-    if (layout.size > kMaxSize) {
-      return Fail(kInvalidArgument, "the tensors take more than ", ByteSize(kMaxSize), ".");
+    if (layout.size > Layout::kMaxSize) {
+      return Fail(kInvalidArgument, "the tensors take more than ", ByteSize(Layout::kMaxSize), ".");
     }
   }
   return layout;
@@ -51,9 +48,9 @@ Result<Layout> OfferedLayout(std::vector<Tensor> tensors) {
 
 Result<Metadata> OfferedMetadata(const std::map<std::string, std::string>& entries) {
   for (const auto& [key, value] : entries) {
-    if (key.size() + value.size() <= kMaxMetadataEntrySize) continue;
-    return Fail(kInvalidArgument, "the metadata entry ", Quote(key), " has more than ",
-                ByteSize(kMaxMetadataEntrySize), ".");
+    if (key.size() <= kMaxNameSize) continue;
+    return Fail(kInvalidArgument, "the metadata key ", Quote(key), " has more than ", kMaxNameSize,
+                " bytes.");
   }
   return Metadata(entries.begin(), entries.end());
 }

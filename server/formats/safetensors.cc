@@ -2,17 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
-#include <nlohmann/json.hpp>
-#include <set>
+#include <optional>
 #include <tuple>
 
-#include "server/formats/safetensors_header.h"
+#include "server/formats/impostor.h"
+#include "server/formats/json_reader.h"
 
 namespace resident::server {
 namespace {
-
-using Json = nlohmann::json;
 
 // A file is the header's length in these bytes, the header as JSON, and the tensors with no gaps.
 constexpr uint64_t kLengthSize = 8;
@@ -23,18 +20,91 @@ uint64_t HeaderLength(std::string_view start) {
   return length;
 }
 
-bool HasPreamble(std::string_view start) {
-  return start.size() > kLengthSize && start[kLengthSize] == '{' &&
-         HeaderLength(start) <= kMaxHeaderSize;
-}
+// The header maps names to entries, an entry maps fields to values, and two of those are arrays.
+// Fields that it does not know may hold anything. Offsets are from the start of the data.
+class EntryReader final : public JsonReader {
+ public:
+  explicit EntryReader(ParsedFile& parsed)
+      : parsed_(parsed), file_(*parsed.file), place_(Quote(file_.path())) {}
 
-Result<Json> ParseJson(const std::string& text, const File& file) {
-  try {
-    return Json::parse(text);
-  } catch (const Json::exception& error) {
-    return BadJson(file, error);
+ private:
+  enum Depth : int { kInHeader = 1, kInEntry, kInArray };
+
+  Status OnKey(int depth, const std::string& key) override {
+    if (depth == kInHeader) {
+      is_metadata_ = key == "__metadata__";
+      tensor_ = {.name = key};
+      shape_.reset();
+      offsets_.reset();
+    } else if (depth == kInEntry) {
+      field_ = key;
+    }
+    return {};
   }
-}
+
+  Status OnValue(int depth, const Value& value) override {
+    if (depth < kInEntry && value.kind == Kind::kObject) return {};
+    if (is_metadata_) return AddMetadata(depth, value);
+    if (depth < kInEntry || (array_ && value.kind != Kind::kCount)) return Improper();
+    if (array_) {
+      if (array_->size() == kMaxRank) return PastLimit(file_, kMaxRank, "dimensions in a tensor");
+      array_->push_back(static_cast<int64_t>(value.count));
+    } else if (depth == kInEntry && field_ == "dtype") {
+      tensor_.dtype = value.text;
+    } else if (depth == kInEntry && value.kind == Kind::kArray) {
+      if (field_ == "shape") array_ = &shape_.emplace();
+      if (field_ == "data_offsets") array_ = &offsets_.emplace();
+    }
+    return {};
+  }
+
+  Status OnEnd(int depth) override {
+    array_ = nullptr;
+    return depth == kInHeader && !is_metadata_ ? AddTensor() : Status();
+  }
+
+  Failure Improper() const {
+    return Damaged(file_, "tensor ", Quote(tensor_.name),
+                   " lacks a proper dtype, shape or data_offsets");
+  }
+
+  Status AddTensor() {
+    if (tensor_.dtype.empty() || !shape_ || !offsets_ || offsets_->size() != 2) return Improper();
+    if (parsed_.tensors.size() == kMaxEntries) return PastLimit(file_, kMaxEntries, "tensors");
+    tensor_.shape = *std::move(shape_);
+    tensor_.offset = offsets_->front();
+    ASSIGN_OR_RETURN(tensor_.size, SizeOf(tensor_, place_));
+    const uint64_t end = offsets_->back();
+    if (end < tensor_.offset || end - tensor_.offset != tensor_.size || end > INT64_MAX) {
+      return Damaged(file_, "tensor ", Quote(tensor_.name), " needs ", tensor_.size,
+                     " bytes, and is said to lie from ", tensor_.offset, " to ", end);
+    }
+    parsed_.tensors.push_back(std::move(tensor_));
+    return {};
+  }
+
+  Status AddMetadata(int depth, const Value& value) {
+    if (depth == kInHeader && value.kind == Kind::kNull) return {};
+    if (depth != kInEntry || value.kind != Kind::kText) {
+      return Damaged(file_, "its __metadata__ does not map text to text");
+    }
+    if (field_.size() > kMaxNameSize) return PastLimit(file_, kMaxNameSize, "bytes in a key");
+    if (parsed_.metadata.size() == kMaxEntries) return PastLimit(file_, kMaxEntries, "keys");
+    parsed_.metadata[field_] = value.text;
+    return {};
+  }
+
+  ParsedFile& parsed_;
+  const File& file_;
+  const std::string place_;
+
+  bool is_metadata_ = false;  // The rest is about the entry that is being read.
+  std::string field_;
+  Tensor tensor_;
+  std::optional<std::vector<int64_t>> shape_;
+  std::optional<std::vector<int64_t>> offsets_;
+  std::vector<int64_t>* array_ = nullptr;
+};
 
 // Sorts the tensors, checks that they fill the file from `data_start` on, and counts their offsets
 // from the file's start.
@@ -58,101 +128,25 @@ Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File
   return {};
 }
 
-// The tensors that the index promises, by shard.
-Result<std::map<std::string, std::set<std::string>>> ParseIndex(const File& index) {
-  if (index.size() > kMaxHeaderSize) return NotOfFormat(index, "shard index");
-  ASSIGN_OR_RETURN(const std::string text, index.ReadString(0, index.size()));
-  ASSIGN_OR_RETURN(const Json json, ParseJson(text, index));
-  if (!json.contains("weight_map") || !json["weight_map"].is_object() ||
-      json["weight_map"].empty()) {
-    return Damaged(index, "it has no weight_map");
-  }
-  std::map<std::string, std::set<std::string>> shards;
-  for (const auto& [tensor, shard] : json["weight_map"].items()) {
-    const std::string name = shard.is_string() ? shard.get<std::string>() : "";
-    if (name.empty() || name.contains('\0') || name.starts_with('/') ||
-        Cat("/", name, "/").contains("/../")) {
-      return Damaged(index, "the shard of ", Quote(tensor), " is no file in the index's directory");
-    }
-    shards[name].insert(tensor);
-  }
-  return shards;
-}
-
 }  // namespace
 
-bool LooksLikeSafetensors(std::string_view start, uint64_t size) {
-  return HasPreamble(start) && start.substr(kLengthSize).starts_with("{\"") &&
-         kLengthSize + HeaderLength(start) <= size;
+bool LooksLikeSafetensors(std::string_view start) {
+  return start.size() > kLengthSize && HeaderLength(start) >= 2 &&
+         HeaderLength(start) <= kMaxHeaderSize && start.substr(kLengthSize).starts_with("{\"");
 }
 
-Result<ParsedFile> ParseSafetensors(File file) {
-  ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, kLengthSize + 1));
-  if (!HasPreamble(start)) return NotOfFormat(file, "safetensors");
+Result<ParsedFile> ParseSafetensors(FilePtr file) {
+  ASSIGN_OR_RETURN(const std::string start, file->ReadString(0, kLengthSize + 1));
+  if (start.size() <= kLengthSize) return Truncated(*file, kLengthSize + 2);
+  if (start.back() != '{') return NotOfFormat(*file, "safetensors");
+  if (HeaderLength(start) > kMaxHeaderSize)
+    return PastLimit(*file, kMaxHeaderSize, "bytes of header");
   const uint64_t data_start = kLengthSize + HeaderLength(start);
-  if (data_start > file.size()) return Truncated(file, data_start);
-  ASSIGN_OR_RETURN(const std::string text, file.ReadString(kLengthSize, HeaderLength(start)));
+  if (data_start > file->size()) return Truncated(*file, data_start);
   ParsedFile parsed{std::move(file)};
-  RETURN_IF_ERROR(ParseSafetensorsHeader(text, parsed));
-  RETURN_IF_ERROR(PlaceInFile(parsed.tensors, data_start, parsed.file));
+  RETURN_IF_ERROR(EntryReader(parsed).Read(*parsed.file, kLengthSize, data_start));
+  RETURN_IF_ERROR(PlaceInFile(parsed.tensors, data_start, *parsed.file));
   return parsed;
-}
-
-Result<std::vector<ParsedFile>> ParseShards(File index) {
-  ASSIGN_OR_RETURN(auto shards, ParseIndex(index));
-  const std::filesystem::path index_path = index.path();
-  std::vector<ParsedFile> files;
-  files.push_back({std::move(index)});
-
-  std::set<std::string> seen;
-  for (auto& [name, promised] : shards) {
-    Result<File> file = File::Open(index_path.parent_path() / name);
-    if (!file) {
-      return Reword(file.error(), Quote(index_path.native()),
-                    " names a shard that cannot be read: ", file.error().message);
-    }
-    ASSIGN_OR_RETURN(ParsedFile shard, ParseSafetensors(*std::move(file)));
-    for (const Tensor& tensor : shard.tensors) {
-      if (!seen.insert(tensor.name).second) {
-        return Damaged(shard.file, "tensor ", Quote(tensor.name), " is in another shard too");
-      }
-      promised.erase(tensor.name);
-    }
-    if (!promised.empty()) {
-      return Damaged(shard.file, "it lacks tensor ", Quote(*promised.begin()),
-                     ", which the index says is there");
-    }
-    files.push_back(std::move(shard));
-  }
-  return files;
-}
-
-Result<std::string> FindCheckpoint(const std::string& directory) {
-  std::error_code error;
-  std::set<std::string> paths;
-  for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
-       entry.increment(error)) {
-    // macOS leaves hidden "._" twins of the files that it copies.
-    if (!entry->path().filename().native().starts_with('.')) paths.insert(entry->path());
-  }
-  if (error)
-    return Fail(kSourceUnreadable, "cannot list ", Quote(directory), ": ", error.message());
-
-  for (const std::string_view suffix : {kShardIndexSuffix, std::string_view(".safetensors")}) {
-    std::vector<std::string> found;
-    std::ranges::copy_if(paths, std::back_inserter(found),
-                         [&](const std::string& path) { return path.ends_with(suffix); });
-    if (found.empty()) continue;
-    if (std::filesystem::path(found.front()).filename().native().contains("-of-0")) {
-      return Fail(kSourceNotFound, Quote(directory), " has shards but no *", kShardIndexSuffix,
-                  ". Download that too, or wait until the checkpoint is completely saved.");
-    }
-    if (found.size() == 1) return found.front();
-    return Fail(kInvalidArgument, Quote(directory), " has several checkpoints, such as ",
-                Quote(found[0]), " and ", Quote(found[1]), ". Name the one that you mean.");
-  }
-  return Fail(kSourceNotFound, "the directory ", Quote(directory),
-              " has no safetensors file. Name the file that you mean.");
 }
 
 }  // namespace resident::server

@@ -1,25 +1,15 @@
-// The safetensors format, in one file or in the shards that transformers writes.
+// The safetensors format.
 #pragma once
 
-#include <string>
 #include <string_view>
-#include <vector>
 
 #include "server/formats/header.h"
 
 namespace resident::server {
 
-inline constexpr std::string_view kShardIndexSuffix = ".safetensors.index.json";
+// `start` is a file's first bytes.
+bool LooksLikeSafetensors(std::string_view start);
 
-// `start` is the first bytes of a file of `size` bytes.
-bool LooksLikeSafetensors(std::string_view start, uint64_t size);
-
-Result<ParsedFile> ParseSafetensors(File file);
-
-// The index itself, which has no tensors, and then the shards that it names.
-Result<std::vector<ParsedFile>> ParseShards(File index);
-
-// The path of the one index, or failing that the one safetensors file, in a model's directory.
-Result<std::string> FindCheckpoint(const std::string& directory);
+Result<ParsedFile> ParseSafetensors(FilePtr file);
 
 }  // namespace resident::server

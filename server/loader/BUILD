@@ -3,15 +3,30 @@ load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
 package(default_visibility = [
     "//server/catalog:__pkg__",
     "//tests/benchmarks:__pkg__",
+    "//tests/fuzz:__pkg__",
 ])
+
+cc_library(
+    name = "source",
+    hdrs = ["source.h"],
+    visibility = [
+        "//server/catalog:__pkg__",
+        "//server/config:__pkg__",
+    ],
+    deps = [
+        "//server/formats:format",
+        "//server/sources:location",
+    ],
+)
 
 cc_module(
     name = "inspection",
     deps = [
-        "//server/formats:format",
+        ":source",
+        "//server/formats:dtype",
         "//server/formats:layout",
-        "//server/sources:direct_reader",
-        "//server/sources:file",
+        "//server/sources:local",
+        "//server/sources:locate",
     ],
 )
 
@@ -51,6 +66,7 @@ cc_unit_test(
     deps = [
         ":loader",
         "//server/memory:host_device",
+        "//tests/fuzz:specimens",
         "//tests/support:scratch",
     ],
 )

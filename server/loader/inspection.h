@@ -1,63 +1,70 @@
 #pragma once
 
 #include <span>
+#include <stop_token>
 #include <vector>
 
-#include "server/formats/format.h"
 #include "server/formats/layout.h"
-#include "server/sources/direct_reader.h"
-#include "server/sources/file.h"
+#include "server/loader/source.h"
 
 namespace resident::server {
 
 // A source as it was seen at one time.
 struct Sighting {
-  Source source;  // With the format that was found.
+  Source source;  // With the format and the commit that were found.
   std::vector<FileIdentity> files;
   bool settled = false;  // See File::IsSettled.
 
   bool operator==(const Sighting&) const = default;
 };
 
-enum class Reading { kCached, kDirect };
-
 // A source's open files, presented as the bytes of a replica. Thread-safe.
 class Inspection {
  public:
-  static Result<Inspection> Of(const Source& source);
+  // After `stop`, whatever waits for the network fails soon.
+  static Result<Inspection> Of(const Source& source, const std::stop_token& stop = {});
 
   // A file that holds a replica's bytes as they lie in memory.
   static Result<Inspection> OfImage(const std::string& path, const Layout& layout);
 
+  Inspection(Source source, ParsedFiles files);
+
   const Source& source() const { return source_; }
   const Layout& layout() const { return layout_; }
+
+  // That of the file where it costs the most.
+  Seeking seeking() const;
 
   // The files as they were opened, and whether they have settled by now.
   Sighting Sight() const;
 
-  // Goes through what a replica holds from `start` to `end`, at most a block: tensors, and zeros
-  // between them. Not thread-safe.
+  // Goes through what a replica holds from `start` to `end`: tensors, and zeros between them. A
+  // thread has one at a time.
   class Cursor {
    public:
     Cursor(const Inspection& source, uint64_t start, uint64_t end, Reading reading)
         : source_(source), offset_(start), end_(end), reading_(reading) {}
 
-    // Fills `bytes` with the next ones.
+    // Fills `bytes` with the next ones. All but the last must be a multiple of the alignment.
     Status Read(std::span<std::byte> bytes);
 
    private:
+    void Open(size_t extent);
+
     const Inspection& source_;
     uint64_t offset_;
     const uint64_t end_;
     const Reading reading_;
-    DirectReader direct_;
+    size_t file_ = SIZE_MAX;
+    Stream stream_;
   };
 
   // As File::IsCached, for an offset in the replica.
   bool IsCached(uint64_t offset) const;
 
-  // Fails with SOURCE_CHANGED if a file has changed since it was opened.
+  // As File's, for each file.
   Status CheckUnchanged() const;
+  Status Verify() const;
 
  private:
   // Bytes that lie together both in a file and in the replica.
@@ -66,16 +73,19 @@ class Inspection {
     uint64_t file_offset;
     uint64_t offset;
     uint64_t size;
+    uint64_t reversed = 1;  // The size of its numbers, if they are big-endian.
 
     uint64_t end() const { return offset + size; }
   };
 
-  Inspection() = default;
   void Add(const Extent& extent);
+
+  // The index of the first that ends after `offset`.
+  size_t ExtentAt(uint64_t offset) const;
 
   Source source_;
   Layout layout_;
-  std::vector<File> files_;
+  std::vector<FilePtr> files_;
   std::vector<Extent> extents_;  // By offset.
 };
 

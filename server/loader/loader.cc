@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <random>
 
@@ -13,6 +14,11 @@ namespace resident::server {
 namespace {
 
 constexpr int kMaxThreads = 16;
+constexpr int kConnections = 16;
+
+// Enough that the wait for a reply is a small part of it, and few enough that the last ranges end
+// at about the same time.
+constexpr uint64_t kMaxBlocksInARange = 16;
 
 // A piece is hashed while its read has left it in the core's cache, and the copy engine is busy
 // with earlier blocks. That costs less than hashing any of a block afterwards.
@@ -40,9 +46,16 @@ class Nowhere final : public Upload {
   uint64_t size_;
 };
 
+// How many of a load's `blocks` are read in one go.
+uint64_t RunLength(Seeking seeking, uint64_t blocks) {
+  if (seeking == Seeking::kFree) return 1;
+  if (seeking == Seeking::kFromTheStart) return std::max<uint64_t>(blocks, 1);
+  return std::clamp<uint64_t>(blocks / kConnections, 1, kMaxBlocksInARange);
+}
+
 }  // namespace
 
-// One load. Its blocks can be copied in any order, and at once.
+// One load. Its runs of blocks can be copied in any order, and at once.
 class Loader::Job {
  public:
   Job(const Loader& loader, const Inspection& source, Upload& upload, Errand& errand,
@@ -52,6 +65,8 @@ class Loader::Job {
         upload_(upload),
         errand_(errand),
         expected_(options.expected),
+        seeking_(source.seeking()),
+        run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
         keep_cached_(options.will_be_read_again),
         stretches_((BlocksIn(upload.size()) / kBlocksInAStretch) + 1),
         digest_(BlocksIn(source.layout().size)) {}
@@ -61,18 +76,25 @@ class Loader::Job {
     if (source_.source() == other.source_.source()) keep_cached_ = other.keep_cached_ = true;
   }
 
-  bool Step(uint64_t block) noexcept {
-    Status status = CopyBlock(block);
+  uint64_t step_count() const {
+    return RoundUp(BlocksIn(upload_.size()), run_length_) / run_length_;
+  }
+  bool is_download() const { return seeking_ == Seeking::kRoundTrip; }
+
+  bool Step(uint64_t run) noexcept {
+    Status status = CopyRun(run * run_length_);
     if (status) return true;
-    const std::scoped_lock lock(mutex_);
-    if (status_) status_ = std::move(status);
+    if (!failed_.exchange(true)) status_ = std::move(status);
     return false;
   }
 
   // After the last step.
   Result<Digest> Finish() {
-    RETURN_IF_ERROR(source_.CheckUnchanged());
+    // A change explains any other fault. But a server that is out of reach is not asked again.
+    if (status_ || !status_.error().Is(kSourceUnavailable))
+      RETURN_IF_ERROR(source_.CheckUnchanged());
     RETURN_IF_ERROR(status_);
+    RETURN_IF_ERROR(source_.Verify());
     RETURN_IF_ERROR(upload_.Drain());
     return std::move(digest_);
   }
@@ -83,16 +105,28 @@ class Loader::Job {
     bool cached = true;
   };
 
-  Status CopyBlock(uint64_t block) try {
-    if (loader_.stopped_) return Fail(kServerUnavailable, "the server is stopping. Try again.");
+  Status CopyRun(uint64_t first) try {
+    const uint64_t end = std::min(first + run_length_, BlocksIn(upload_.size()));
+    Inspection::Cursor cursor(source_, first * kBlockSize, end * kBlockSize, ReadingFor(first));
+    for (uint64_t block = first; block < end && !failed_; ++block)
+      RETURN_IF_ERROR(CopyBlock(cursor, block));
+    return {};
+  } catch (const std::exception& error) {
+    return Fail(kSystemFailed, "the load failed in the server: ", error.what());
+  }
+
+  Status CopyBlock(Inspection::Cursor& cursor, uint64_t block) {
+    if (loader_.stop_.stop_requested())
+      return Fail(kServerUnavailable, "the server is stopping. Try again.");
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
-    Inspection::Cursor cursor(source_, start, start + data_size, ReadingFor(block));
+    // What a socket gives past the end of a read has to be copied twice.
+    const uint64_t piece_size = is_download() ? kBlockSize : kPieceSize;
     Hasher hasher;
     const auto fill = [&](std::span<std::byte> buffer) -> Status {
-      for (uint64_t done = 0; done < data_size; done += kPieceSize) {
-        const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
+      for (uint64_t done = 0; done < data_size; done += piece_size) {
+        const auto piece = buffer.subspan(done, std::min(piece_size, data_size - done));
         RETURN_IF_ERROR(cursor.Read(piece));
         hasher.Add(piece);
       }
@@ -102,8 +136,6 @@ class Loader::Job {
     RETURN_IF_ERROR(upload_.Write(start, size, fill));
     errand_.loaded += data_size;
     return block < digest_.size() ? Record(block, hasher.Finish()) : Status();
-  } catch (const std::exception& error) {
-    return Fail(kSystemFailed, "the load failed in the server: ", error.what());
   }
 
   Status Record(uint64_t block, const Hash& hash) {
@@ -134,13 +166,18 @@ class Loader::Job {
   Upload& upload_;
   Errand& errand_;
   const Digest* const expected_;
+  const Seeking seeking_;
+  const uint64_t run_length_;
 
   std::atomic<bool> keep_cached_;
   std::vector<Stretch> stretches_;
   Digest digest_;
-  std::mutex mutex_;
-  Status status_;
+  std::atomic<bool> failed_ = false;
+  Status status_;  // Of the step that failed first.
 };
+
+Loader::Loader(int threads, std::optional<Reading> reading)
+    : reading_(reading), crew_(threads), downloaders_(kConnections) {}
 
 int Loader::DefaultThreads() {
   cpu_set_t allowed;
@@ -160,7 +197,8 @@ Result<Digest> Loader::Load(const Inspection& source, Upload& upload, Errand& er
     jobs_.erase(at);
   });
   lock.unlock();
-  crew_.Run(BlocksIn(upload.size()), errand, [&](uint64_t block) { return job.Step(block); });
+  Crew& crew = job.is_download() ? downloaders_ : crew_;
+  crew.Run(job.step_count(), errand, [&](uint64_t run) { return job.Step(run); });
   return job.Finish();
 }
 
@@ -172,7 +210,7 @@ Result<Digest> Loader::Scan(const Inspection& source, const Digest* expected,
 }
 
 Failure NoLongerTheSame(const Source& source) {
-  return Fail(kSourceChanged, Quote(source.path),
+  return Fail(kSourceChanged, Quote(source.location.shown),
               " has changed since it was registered. Register it again to make a new version.");
 }
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <atomic>
 #include <list>
 #include <mutex>
 #include <optional>
+#include <stop_token>
 
 #include "common/digest.h"
 #include "server/loader/crew.h"
@@ -15,15 +15,19 @@ namespace resident::server {
 
 // Moves a source's bytes a block at a time, and digests them on the way. One block stays on the
 // caller's thread, and more go through the crew. Files that are not in the page cache are read past
-// it, unless another load wants them too. Thread-safe.
+// it, unless another load wants them too. A URL has a crew of its own, whose threads mostly wait.
+// Thread-safe.
 class Loader {
  public:
   // Only a benchmark fixes the `reading`.
-  explicit Loader(int threads, std::optional<Reading> reading = {})
-      : reading_(reading), crew_(threads) {}
+  explicit Loader(int threads, std::optional<Reading> reading = {});
 
   // The processors that this process may use, up to the number that fills a PCIe 5 link.
   static int DefaultThreads();
+
+  Result<Inspection> Inspect(const Source& source) const {
+    return Inspection::Of(source, stop_.get_token());
+  }
 
   struct Options {
     const Digest* expected = nullptr;
@@ -39,16 +43,17 @@ class Loader {
   Result<Digest> Scan(const Inspection& source, const Digest* expected, const Urgency& urgency);
 
   // Makes calls fail soon, those in progress and all later ones.
-  void Stop() { stopped_ = true; }
+  void Stop() { stop_.request_stop(); }
 
  private:
   class Job;
 
   const std::optional<Reading> reading_;
-  std::atomic<bool> stopped_ = false;
+  std::stop_source stop_;
   std::mutex mutex_;
   std::list<Job*> jobs_;
   Crew crew_;
+  Crew downloaders_;
 };
 
 // The failure of a source whose bytes are no longer those of the version that it gave.

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "server/memory/host_device.h"
+#include "tests/fuzz/specimens.h"
 #include "tests/support/scratch.h"
 
 #define XXH_INLINE_ALL
@@ -35,7 +36,7 @@ class LoaderTest : public testing::Test {
   }
 
   Inspection Inspect(const std::string& bytes) {
-    return Must(Inspection::Of({scratch.Write("file", bytes)}));
+    return Must(loader.Inspect({scratch.Write("file", bytes)}));
   }
 
   const Scratch scratch;
@@ -67,6 +68,39 @@ TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
     EXPECT_TRUE(Must(Load(source, &cached.digest, &direct)).bytes == expected) << round;
     EXPECT_EQ(progress, expected.size());
   }
+}
+
+TEST_F(LoaderTest, ViewsOfAFileArriveWholeInEachWay) {
+  const std::string data = RandomBytes(3 * 5 * 7 * 49'152, 4);  // Blocks end within its rows.
+  std::string reversed = data;
+  for (auto word = reversed.begin(); word != reversed.end(); word += 4)
+    std::reverse(word, word + 4);
+  const std::string npy = Npy("'>f4'", Cat("(", data.size() / 4, ",)"), reversed);
+  std::string rows;
+  for (size_t at = 0; at < data.size(); at += 105) rows += Packed(105) + data.substr(at, 105);
+
+  for (const auto& [name, bytes] : {std::pair{"a.npy", npy},
+                                    {"a.bvecs", rows},
+                                    {"stored.npz", Zip({{"a.npy", npy}}, false)},
+                                    {"deflated.npz", Zip({{"a.npy", npy}}, true)}}) {
+    const Inspection source = Must(loader.Inspect({scratch.Write(name, bytes)}));
+    EXPECT_TRUE(Must(Load(source)).bytes == data) << name;
+    EXPECT_TRUE(Must(Load(source, nullptr, &direct)).bytes == data) << name;
+  }
+}
+
+TEST_F(LoaderTest, DamageThatOnlyTheDataShowsFailsTheLoad) {
+  const auto load = [this](const std::string& name, const std::string& bytes) {
+    return Outcome(Load(Must(loader.Inspect({scratch.Write(name, bytes)}))));
+  };
+  for (const bool deflated : {false, true}) {
+    std::string npz =
+        Zip({{"a.npy", Npy("'u1'", "(5000000,)", RandomBytes(5'000'000, 5))}}, deflated);
+    npz[npz.size() / 2] ^= 1;
+    EXPECT_THAT(load("a.npz", npz), FailsWith(kSourceMalformed, "a.npz/a.npy\" is damaged: CRC"));
+  }
+  EXPECT_THAT(load("a.ivecs", Packed(1, 7, 1, 8, 2, 9)),
+              FailsWith(kSourceMalformed, "row 2 has 2"));
 }
 
 TEST_F(LoaderTest, TheDigestIsXxh3OfEachBlock) {

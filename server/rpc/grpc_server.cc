@@ -38,7 +38,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
       ASSIGN_OR_RETURN(const RegisterCommand command, FromMessage(*request));
       if (request->validate_only()) return catalog_.Validate(command);
       ASSIGN_OR_RETURN(const auto dataset, catalog_.Register(command, PatienceOf(context)));
-      LogVersion(command.name, dataset->version->number, command.source.path);
+      LogVersion(command.name, dataset->version->number, command.source.location.shown);
       *response->mutable_dataset() = ToMessage(*dataset, catalog_.replicas());
       return {};
     });

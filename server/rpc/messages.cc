@@ -11,12 +11,40 @@ namespace {
 
 constexpr size_t kMaxLabelSize = 128;
 constexpr size_t kMaxKeySize = 1024;
+constexpr size_t kMaxSourceSize = 64 << 10;
+
+Access FromMessage(const v1::Access& access) {
+  return {access.endpoint(),   access.region(),      access.key_id(),  access.secret_key(),
+          access.token(),      access.cache(),       access.offline(), access.ca_file(),
+          access.http_proxy(), access.https_proxy(), access.no_proxy()};
+}
 
 Result<Source> FromMessage(const v1::Source& source) {
+  if (source.ByteSizeLong() > kMaxSourceSize) {
+    return Fail(kInvalidArgument, "a source may have at most ", ByteSize(kMaxSourceSize), ".");
+  }
   if (!v1::Format_IsValid(source.format())) {
     return Fail(kInvalidArgument, "this server knows no format ", +source.format(), ".");
   }
-  return Source{source.path(), static_cast<Format>(source.format())};
+  if (source.has_url() && SchemeOf(source.url()).empty()) {
+    return Fail(kInvalidArgument, "a source's url begins with https://, http://, s3:// or hf://.");
+  }
+  const v1::RawArray& raw = source.raw();
+  return Source{{source.has_url() ? source.url() : source.path(), FromMessage(source.access())},
+                static_cast<Format>(source.format()),
+                {raw.dtype(), {raw.shape().begin(), raw.shape().end()}, raw.offset()}};
+}
+
+v1::Source ToMessage(const Source& source) {
+  v1::Source message;
+  *(source.location.is_url() ? message.mutable_url() : message.mutable_path()) =
+      source.location.shown;
+  message.set_format(static_cast<v1::Format>(source.format));
+  if (source.raw == RawArray()) return message;
+  message.mutable_raw()->set_dtype(source.raw.dtype);
+  message.mutable_raw()->mutable_shape()->Assign(source.raw.shape.begin(), source.raw.shape.end());
+  message.mutable_raw()->set_offset(source.raw.offset);
+  return message;
 }
 
 void AddReplicas(const Version& version, const Replicas& replicas, v1::Dataset& dataset) {
@@ -209,10 +237,8 @@ v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
   v1::Dataset message;
   message.set_name(current.name);
   message.set_version(current.number);
-  if (!dataset.has_no_source()) {
-    message.mutable_source()->set_path(dataset.sighting.source.path);
-    message.mutable_source()->set_format(static_cast<v1::Format>(dataset.sighting.source.format));
-  }
+  if (!dataset.has_no_source()) *message.mutable_source() = ToMessage(dataset.sighting.source);
+  message.set_commit(dataset.sighting.source.location.commit);
   message.set_size(current.content->layout().size);
   message.set_tensor_count(current.content->layout().tensors.size());
   message.set_handle_kind(static_cast<v1::HandleKind>(dataset.options.handle_kind));

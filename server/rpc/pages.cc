@@ -1,6 +1,7 @@
 #include "server/rpc/pages.h"
 
-#include <utility>
+#include <algorithm>
+#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -26,44 +27,56 @@ class PageRoom {
   size_t bytes_ = 0;
 };
 
+// After a page of tensors, this much must still fit.
+constexpr size_t kMaxPieceSize = 2 << 20;
+
 // A token names its version, so that a listing never runs on into another.
 struct TensorToken {
   uint64_t version = 0;
-  size_t entry = 0;
-};
+  size_t entry = 0;  // Counting tensors, and then metadata.
+  size_t byte = 0;   // Of that entry's value.
 
-std::string TokenAt(const Version& version, size_t entry) {
-  return Cat(version.number, ":", entry);
-}
+  std::string text() const { return Cat(version, ":", entry, ":", byte); }
+};
 
 Result<TensorToken> TokenOf(const v1::ListTensorsRequest& request) {
   TensorToken token{.version = request.version()};
   if (request.page_token().empty()) return token;
-  const std::pair<std::string, std::string> parts = absl::StrSplit(request.page_token(), ':');
-  if (absl::SimpleAtoi(parts.first, &token.version) &&
-      absl::SimpleAtoi(parts.second, &token.entry)) {
+  const std::vector<std::string> parts =
+      absl::StrSplit(request.page_token(), absl::MaxSplits(':', 2));
+  if (parts.size() == 3 && absl::SimpleAtoi(parts[0], &token.version) &&
+      absl::SimpleAtoi(parts[1], &token.entry) && absl::SimpleAtoi(parts[2], &token.byte)) {
     return token;
   }
   return Fail(kInvalidArgument, Quote(request.page_token()), " is no page token of ListTensors.");
 }
 
-// The page that starts at entry `first`, counting tensors and then metadata.
-v1::ListTensorsResponse TensorPage(const Version& version, size_t first, size_t page_size) {
+// The first place from `byte` on where UTF-8 can be cut.
+size_t CutAt(const std::string& text, size_t byte) {
+  while (byte < text.size() && (text[byte] & 0xC0) == 0x80) ++byte;
+  return std::min(byte, text.size());
+}
+
+v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, size_t page_size) {
   const Layout& layout = version.content->layout();
   v1::ListTensorsResponse page;
   PageRoom room(page_size);
-  for (size_t entry = first; entry < layout.tensors.size() + layout.metadata.size(); ++entry) {
+  next.version = version.number;
+  while (next.entry < layout.tensors.size() + layout.metadata.size()) {
     if (room.full()) {
-      page.set_next_page_token(TokenAt(version, entry));
+      page.set_next_page_token(next.text());
       break;
     }
-    if (entry < layout.tensors.size()) {
-      room.Take((*page.add_tensors() = ToMessage(layout.tensors[entry])).ByteSizeLong());
-    } else {
-      const auto& [key, value] = layout.metadata[entry - layout.tensors.size()];
-      (*page.mutable_metadata())[key] = value;
-      room.Take(key.size() + value.size());
+    if (next.entry < layout.tensors.size()) {
+      room.Take((*page.add_tensors() = ToMessage(layout.tensors[next.entry++])).ByteSizeLong());
+      continue;
     }
+    const auto& [key, value] = layout.metadata[next.entry - layout.tensors.size()];
+    const size_t start = CutAt(value, next.byte);
+    next.byte = CutAt(value, start + kMaxPieceSize);
+    (*page.mutable_metadata())[key] = value.substr(start, next.byte - start);
+    room.Take(key.size() + next.byte - start);
+    if (next.byte == value.size()) next = {next.version, next.entry + 1};
   }
   return page;
 }
@@ -96,7 +109,7 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
     ASSIGN_OR_RETURN(const Replicas::Leased leased, catalog.replicas().Find({request.lease_id()}));
     version = leased.version;
   }
-  return TensorPage(*version, token.entry, request.page_size());
+  return TensorPage(*version, token, request.page_size());
 }
 
 v1::AcquireResponse ToAcquireResponse(const Grant& grant, const std::string& handle_socket,
@@ -115,10 +128,10 @@ v1::AcquireResponse ToAcquireResponse(const Grant& grant, const std::string& han
     response.mutable_digest()->set_algorithm(kDigestAlgorithm);
     response.mutable_digest()->set_hashes(BytesOf(*digest));
   }
-  v1::ListTensorsResponse page = TensorPage(*grant.version, 0, 0);
+  v1::ListTensorsResponse page = TensorPage(*grant.version, {}, 0);
   if (response.ByteSizeLong() + page.ByteSizeLong() > limit) {
     page.Clear();
-    page.set_next_page_token(TokenAt(*grant.version, 0));
+    page.set_next_page_token(TensorToken{grant.version->number}.text());
   }
   response.mutable_tensors()->Swap(page.mutable_tensors());
   response.mutable_metadata()->swap(*page.mutable_metadata());

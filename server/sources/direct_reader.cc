@@ -14,10 +14,11 @@ namespace resident::server {
 namespace {
 
 constexpr uint64_t kSectorSize = 4096;  // The largest in use.
+constexpr uint64_t kWindowSize = 2 * kBlockSize;
 
 // It starts with a huge page where it can, so that the disk gets one request in place of several.
 Owned<std::byte*> NewWindow() {
-  auto* window = static_cast<std::byte*>(std::aligned_alloc(kBlockSize, 2 * kBlockSize));
+  auto* window = static_cast<std::byte*>(std::aligned_alloc(kBlockSize, kWindowSize));
   if (!window) throw std::bad_alloc();
   madvise(window, kBlockSize, MADV_HUGEPAGE);
   return {window, std::free};
@@ -25,27 +26,22 @@ Owned<std::byte*> NewWindow() {
 
 }  // namespace
 
-Status DirectReader::Read(const File& file, uint64_t offset, std::span<std::byte> bytes,
-                          uint64_t ahead) {
-  const auto has = [&] {
-    return file_ == &file && start_ <= offset && offset + bytes.size() <= end_;
-  };
-  if (!has() && !refused_) Fill(file, offset, ahead);
+Status DirectReader::operator()(uint64_t offset, std::span<std::byte> bytes) {
+  const auto has = [&] { return start_ <= offset && offset + bytes.size() <= end_; };
+  if (!has() && !refused_) Fill(offset);
   refused_ = !has();
-  if (refused_) return file.Read(offset, bytes);  // If the fault is the file's, this names it.
+  if (refused_) return file_.Read(offset, bytes);  // If the fault is the file's, this names it.
   std::copy_n(buffer_ + (offset - start_), bytes.size(), bytes.data());
   return {};
 }
 
-void DirectReader::Fill(const File& file, uint64_t offset, uint64_t ahead) {
+void DirectReader::Fill(uint64_t offset) {
   thread_local const Owned<std::byte*> window = NewWindow();
   buffer_ = window.get();
-  file_ = &file;
   start_ = offset - (offset % kSectorSize);
-  const Fd direct = file.OpenDirect();
+  const uint64_t size = std::min(RoundUp(limit_, kSectorSize) - start_, kWindowSize);
   const ssize_t count =
-      TEMP_FAILURE_RETRY(pread(direct.get(), buffer_, RoundUp(offset + ahead, kSectorSize) - start_,
-                               static_cast<off_t>(start_)));
+      TEMP_FAILURE_RETRY(pread(direct_.get(), buffer_, size, static_cast<off_t>(start_)));
   end_ = start_ + std::max<ssize_t>(count, 0);
 }
 

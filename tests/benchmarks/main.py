@@ -13,6 +13,7 @@ import loading
 import models
 import scale
 import speed
+import urls
 from harness import Machine, Server
 from report import Report
 
@@ -20,6 +21,7 @@ from report import Report
 TARGETED = {
     "load": loading.load,
     "ways": loading.ways,
+    "url": urls.url,
     "idle": speed.idle,
     "urgent": hints.urgent,
     "room": hints.room,

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from harness import MIB, Machine, Reader, Server, together
+from web_server import WebServer
 
 
 def pytest_addoption(parser):
@@ -19,6 +20,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
     config.addinivalue_line("markers", "hub: downloads models from Hugging Face")
     config.addinivalue_line("markers", "nosan: is about Python code, and so left out under ASan")
+    config.addinivalue_line("markers", "services: needs nginx and SeaweedFS")
     config.addinivalue_line("markers", "shim: is about the interposer")
     config.addinivalue_line("markers", "root: needs to create namespaces")
     config.addinivalue_line("markers", "tools: needs what create_cluster_env.sh installs")
@@ -64,6 +66,17 @@ def server(start_server):
 @pytest.fixture
 def reader(machine):
     return Reader(machine)
+
+
+@pytest.fixture
+def start_web():
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(WebServer())
+
+
+@pytest.fixture
+def web(start_web):
+    return start_web()
 
 
 class Blob(NamedTuple):

@@ -28,9 +28,9 @@ def test_bad_sources_change_nothing(machine, server, blob, reader):
         machine.directory / "dangling": "SOURCE_NOT_FOUND",
         os.path.dirname(
             machine.write("folder/a.txt", b"")
-        ): "SOURCE_NOT_FOUND.*no safetensors file",
+        ): "SOURCE_NOT_FOUND.*no model.safetensors",
         machine.directory / "fifo": "SOURCE_UNSUPPORTED.*not a regular file",
-        "https://example.com/m.npy": "SOURCE_UNSUPPORTED.*URL",
+        "ftp://localhost/m.npy": "SOURCE_UNSUPPORTED.*ftp",
         "/dev//fd/3": "SOURCE_UNSUPPORTED.*server's own",
         "relative.npy": "INVALID_ARGUMENT.*absolute",
         machine.write("empty", b""): "SOURCE_MALFORMED.*empty",

@@ -95,7 +95,7 @@ def test_names_and_files(machine, server, reader):
     ("code", "error"),
     [
         ("resident.open('nope')", "FileNotFoundError DATASET_NOT_FOUND.*no such file"),
-        ("resident.open(data.name, format='raw')", "ValueError.*format is for a file"),
+        ("resident.open(data.name, format='raw')", "ValueError.*is for a file"),
         ("resident.prefetch('./nope')", "FileNotFoundError SOURCE_NOT_FOUND"),
         ("resident.prefetch('--help')", "FileNotFoundError DATASET_NOT_FOUND"),
         ("resident.remove('nope')", "FileNotFoundError"),

@@ -45,11 +45,6 @@ inline std::string RandomBytes(size_t size, unsigned seed) {
   return bytes;
 }
 
-inline std::string Safetensors(const std::string& header, const std::string& data) {
-  const uint64_t length = header.size();
-  return std::string(reinterpret_cast<const char*>(&length), sizeof length) + header + data;
-}
-
 // The value, or the end of the test.
 template <typename T>
 T Must(Result<T> result) {

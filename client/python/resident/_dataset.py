@@ -21,13 +21,14 @@ class Dataset(Mapping[str, Tensor]):
     """A mapping from names to tensors in shared memory. Get one from `resident.open`.
 
     The lease ends when the dataset is closed or dropped and its last view has gone, so no tensor
-    is ever left dangling. The one array of an npy or raw file is called "data". A pickle of it
+    is ever left dangling. A file's one unnamed array is called "data". A pickle of it
     holds no data: it maps the same version again, which lasts while it is current or has a reader.
 
     Attributes:
         name: As `resident ls` shows it.
         device: Either "cpu" or "cuda:N", by this process's ordinals.
-        metadata: The text entries of a safetensors header, or those given to `publish`.
+        metadata: The entries of a safetensors or GGUF header, or those given to `publish`. GGUF's
+            numbers and arrays are JSON.
     """
 
     def __init__(self, lease: Lease) -> None:

@@ -12,7 +12,9 @@ class Dtype(NamedTuple):
 
 BYTES = Dtype(1, 8, "|u1")
 
-# The dtypes of less than a byte are missing: frameworks disagree on them, so they are given packed.
+# Frameworks disagree on these, and have none of GGUF's quantised types. Both are given as bytes.
+SUB_BYTE = ("F4", "F6_E2M3", "F6_E3M2")
+
 DTYPES = {
     "BOOL": Dtype(6, 8, "|b1"),
     "U8": BYTES,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from resident import _native
@@ -65,19 +66,23 @@ def acquire(
     device: object,
     handle_kind: int = 0,
     *,
-    format: int = 0,
+    interpretation: tuple[int, str, bytes, int] = (0, "", b"", 0),
     version: int = 0,
     key: str | None = None,
     flags: int = 0,
     hints: Hints | None = None,
     timeout: float | None = None,
 ) -> Lease:
-    what = (os.fsencode(source), device_argument(device), format, handle_kind, version, key, flags)
+    what = (os.fsencode(source), device_argument(device), interpretation, handle_kind, version)
     with Progress(source) as progress:
         handle = _native.acquire(
-            socket, *what, encode(hints), milliseconds(timeout), progress.on_wait
+            socket, *what, key, flags, encode(hints), milliseconds(timeout), progress.on_wait
         )
     return Lease(handle, socket)
+
+
+def int64s(numbers: Sequence[int]) -> bytes:
+    return b"".join(number.to_bytes(8, "little", signed=True) for number in numbers)
 
 
 def device_argument(device: object) -> bytes:

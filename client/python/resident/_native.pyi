@@ -19,7 +19,7 @@ def acquire(
     socket: bytes,
     source: bytes,
     device: bytes,
-    format: int,
+    interpretation: tuple[int, str, bytes, int],  # format, dtype, shape as int64s, offset
     handle_kind: int,
     version: int,
     key: str | None,
@@ -38,8 +38,10 @@ def describe(
     """Name, version, device, CUDA ordinal or -1, handle kind, role, bytes, tensors, metadata."""
 
 def to_dlpack(
-    handle: Handle, index: int, code: int, bits: int, packed: bool, versioned: bool, /
-) -> object: ...
+    handle: Handle, index: int, code: int, bits: int, packed: bytes, versioned: bool, /
+) -> object:
+    """`packed` is empty, or int64s that replace the tensor's shape and then its strides."""
+
 def allocate(
     handle: Handle, tensors: tuple[tuple[str, str, tuple[int, ...], tuple[int, ...]], ...], /
 ) -> None:

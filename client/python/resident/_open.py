@@ -1,7 +1,9 @@
 """Datasets that the server loads, and the room for them."""
 
+import operator
 import os
-from typing import Literal
+from collections.abc import Sequence
+from typing import Literal, get_args
 
 from resident import _errors, _lease, _native
 from resident._dataset import Dataset
@@ -9,10 +11,28 @@ from resident._hints import Hints, encode
 from resident._lease import Socket
 from resident._progress import Progress
 
-Format = Literal["auto", "raw", "npy", "safetensors"]
+# In the order of resident_format.
+Format = Literal[
+    "auto",
+    "raw",
+    "npy",
+    "safetensors",
+    "gguf",
+    "npz",
+    "fbin",
+    "ibin",
+    "u8bin",
+    "i8bin",
+    "fvecs",
+    "ivecs",
+    "bvecs",
+    "f16bin",
+]
 Handle = Literal["cuda-vmm", "cuda-ipc", "host"]
 
-_FORMATS = {None: 0, "auto": 0, "raw": 1, "npy": 2, "safetensors": 3}
+_FORMATS: dict[str | None, int] = {None: 0} | {
+    name: number for number, name in enumerate(get_args(Format))
+}
 _HANDLES = {None: 0, "cuda-vmm": 1, "cuda-ipc": 2, "host": 3}
 
 
@@ -22,6 +42,9 @@ def open(
     device: object = None,
     version: int | None = None,
     format: Format | None = None,
+    dtype: object = None,
+    shape: int | Sequence[int] | None = None,
+    offset: int = 0,
     handle: Handle | None = None,
     hints: Hints | None = None,
     timeout: float | None = None,
@@ -30,13 +53,17 @@ def open(
     """Maps a dataset, which the server first loads if no process has asked for it before.
 
     Args:
-        source: A file, a model's directory, or a registered name. A string with a "/" is a path.
-            Any other is a name or a file in the working directory, and an error if those are two
-            different things. A path gives the file as it is now, and a name its last version.
+        source: A file, a model's directory, a URL (https://, http://, s3://BUCKET/KEY or
+            hf://OWNER/MODEL[@REVISION]) or a registered name. A string with no "/" is a name or a
+            file in the working directory, and an error if those are two different things. A path
+            or URL gives the file as it is now, and a name its last version.
         device: "cuda:1", "cpu", an ordinal, a `torch.device` or a GPU's UUID. By default the
             current GPU, or the CPU if neither this process nor the server has one.
         version: An earlier version that is still resident. By default the current one.
-        format: For a path. By default its extension or first bytes decide, and else it is raw.
+        format: For a file. By default its extension or first bytes decide, and else it is raw.
+        dtype: Of raw bytes: a name such as "F32" or "float32", or numpy's or torch's own.
+        shape: Of raw bytes. One length may be -1, for as many as there are.
+        offset: Where in the file raw bytes begin.
         handle: By default the kind that the dataset was registered with.
         hints: Its priority, how long it waits for room, and what this process needs besides.
         timeout: Seconds to wait for a load, which goes on afterwards. By default no limit.
@@ -49,12 +76,13 @@ def open(
     """
     if version is not None and version < 1:
         raise ValueError(f"versions start at 1, not {version}")
+    name, lengths, start = _raw_array(dtype, shape, offset)
     lease = _lease.acquire(
         _lease.socket_path(socket),
         _as_typed(source),
         device,
         _choose("handle", handle, _HANDLES),
-        format=_choose("format", format, _FORMATS),
+        interpretation=(_choose("format", format, _FORMATS), name, _lease.int64s(lengths), start),
         version=version or 0,
         hints=hints,
         timeout=timeout,
@@ -67,6 +95,9 @@ def prefetch(
     *,
     device: object = None,
     format: Format | None = None,
+    dtype: object = None,
+    shape: int | Sequence[int] | None = None,
+    offset: int = 0,
     handle: Handle | None = None,
     priority: int = 0,
     wait: bool = True,
@@ -86,6 +117,8 @@ def prefetch(
     _choose("format", format, _FORMATS)
     _choose("handle", handle, _HANDLES)
     given = {"socket": socket, "device": device, "format": format, "handle": handle}
+    name, lengths, start = _raw_array(dtype, shape, offset)
+    given |= {"dtype": name or None, "shape": lengths or None, "offset": start}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
     # Only the driver can tell which GPU is meant, so another process asks it.
@@ -130,6 +163,20 @@ def remove(name: str, *, socket: Socket = None) -> None:
 def _as_typed(source: str | os.PathLike[str]) -> str:
     path = os.path.expanduser(os.fsdecode(source))
     return path if isinstance(source, str) else os.path.join(".", path)  # pathlib drops the "./".
+
+
+def _raw_array(
+    dtype: object, shape: int | Sequence[int] | None, offset: int
+) -> tuple[str, list[int], int]:
+    name = "" if dtype is None else getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if not 0 <= offset < 1 << 63:
+        raise ValueError(f"offset must be a place in the file, not {offset}")
+    if shape is None:
+        return name, [], operator.index(offset)
+    lengths = [*map(operator.index, shape if isinstance(shape, Sequence) else [shape])]
+    if not lengths or not all(-1 <= length < 1 << 63 for length in lengths):
+        raise ValueError(f"shape must be one or more lengths, of which one may be -1, not {shape}")
+    return name, lengths, operator.index(offset)
 
 
 def _choose(argument: str, given: str | None, choices: dict[str | None, int]) -> int:

@@ -15,7 +15,10 @@ class Progress:
     """A bar on standard error once a wait has become long, if that is a terminal or a notebook."""
 
     def __init__(self, label: str) -> None:
-        self._label = label
+        # The rest of a URL may hold credentials.
+        self._label = (
+            label.partition("?")[0].rstrip("/").rpartition("/")[2] if "://" in label else label
+        )
         self._shown_from = time.monotonic() + _QUIET_SECONDS
         self._drawn = ""
 

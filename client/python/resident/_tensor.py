@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from resident import _native
-from resident._dtypes import BYTES, DTYPES
-from resident._lease import Lease
+from resident._dtypes import BYTES, DTYPES, SUB_BYTE
+from resident._lease import Lease, int64s
 
 if TYPE_CHECKING:
     import cupy
@@ -26,8 +27,8 @@ class Tensor:
     """Read-only shared memory with a shape and a dtype. Get one from a `Dataset`.
 
     It, and every view made from it, keeps the dataset mapped. A write to a view faults in the
-    process that makes it, so clone what you mean to change. Views of F4 and F6 tensors are flat
-    arrays of their packed bytes.
+    process that makes it, so clone what you mean to change. Views of quantised GGUF tensors are
+    their bytes, row by row. Those of F4 and F6 tensors are flat arrays of their packed bytes.
     """
 
     __slots__ = ("__weakref__", "_index", "_lease")
@@ -42,7 +43,7 @@ class Tensor:
 
     @property
     def dtype(self) -> str:
-        """As in safetensors: "F32", "BF16", "U8" and so on."""
+        """As in safetensors or GGUF: "F32", "BF16", "U8", "Q4_K" and so on."""
         return self._lease.tensors[self._index][1]
 
     @property
@@ -145,7 +146,18 @@ class Tensor:
         lease, index = self._lease, self._index
         dtype = DTYPES.get(lease.tensors[index][1])
         code, bits, _, _ = dtype or BYTES
-        return _native.to_dlpack(lease.handle, index, code, bits, dtype is None, versioned)
+        packed = b"" if dtype else int64s([*self._byte_shape(), *self._byte_strides()])
+        return _native.to_dlpack(lease.handle, index, code, bits, packed, versioned)
+
+    def _byte_shape(self) -> tuple[int, ...]:
+        rows = math.prod(self.shape[:-1])
+        if self.dtype in SUB_BYTE:
+            return (self.nbytes,)
+        return (*self.shape[:-1], self.nbytes // rows if rows else 0)
+
+    def _byte_strides(self) -> list[int]:
+        shape = self._byte_shape()
+        return [math.prod(shape[axis + 1 :]) or 1 for axis in range(len(shape))]
 
     def _has_numpy_dtype(self) -> bool:
         return not DTYPES.get(self.dtype, BYTES).ml_dtypes_name
@@ -157,6 +169,6 @@ class Tensor:
             "version": 3,
             "data": (self.address, True),
             "typestr": typestr,
-            "shape": (self.nbytes,) if packed else self.shape,
+            "shape": self._byte_shape() if packed else self.shape,
             "strides": None if packed else tuple(step * bits // 8 for step in self.strides),
         }

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "client/arena.h"
+
+namespace resident::client {
+
+// How a caller wants files read.
+struct Interpretation {
+  // From resident_register_options or resident_acquire_options.
+  static Interpretation Of(const auto& options) {
+    return {options.format,
+            options.dtype ? options.dtype : "",
+            {options.shape, options.rank},
+            options.offset};
+  }
+
+  bool describes_raw() const { return !dtype.empty() || !shape.empty() || offset != 0; }
+  bool is_given() const { return format != 0 || describes_raw(); }
+
+  int32_t format = 0;
+  std::string_view dtype;
+  std::span<const int64_t> shape;
+  uint64_t offset = 0;
+};
+
+// Fails for text that a request cannot carry. `what` says what it is, for the message.
+Status CheckText(std::string_view what, std::string_view text);
+
+// For a path or URL as the user typed it. A URL gets the Access of this process's environment.
+Result<resident_v1_Source*> NewSource(Arena& arena, std::string_view location,
+                                      const Interpretation& how);
+
+}  // namespace resident::client

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace resident {
+
+// As resident.v1.Access.
+struct Access {
+  std::string endpoint;
+  std::string region;
+  std::string key_id;
+  std::string secret_key;
+  std::string token;
+  std::string cache;
+  bool offline = false;
+  std::string ca_file;
+  std::string http_proxy;
+  std::string https_proxy;
+  std::string no_proxy;
+
+  // What this process's variables and its user's token file say about reaching `location`.
+  static Access FromEnvironment(std::string_view location);
+
+  bool has_credentials() const { return !key_id.empty() || !secret_key.empty() || !token.empty(); }
+
+  bool operator==(const Access&) const = default;
+};
+
+}  // namespace resident

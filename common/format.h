@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <string_view>
+#include <utility>
+
+namespace resident {
+
+// The numbers are those of resident.v1.Format and resident_format, and are stored.
+enum class Format {
+  kUnspecified,
+  kRaw,
+  kNpy,
+  kSafetensors,
+  kGguf,
+  kNpz,
+  kFbin,
+  kIbin,
+  kU8bin,
+  kI8bin,
+  kFvecs,
+  kIvecs,
+  kBvecs,
+  kF16bin,
+};
+
+// As users type them, by their numbers. From "npy" on, that is the files' extension.
+inline constexpr auto kFormatNames = std::to_array<std::string_view>(
+    {"auto", "raw", "npy", "safetensors", "gguf", "npz", "fbin", "ibin", "u8bin", "i8bin", "fvecs",
+     "ivecs", "bvecs", "f16bin"});
+
+constexpr std::string_view Name(Format format) { return kFormatNames[std::to_underlying(format)]; }
+
+inline constexpr auto kFormats = [] {
+  std::array<Format, kFormatNames.size()> all{};
+  for (int number = 0; Format& format : all) format = static_cast<Format>(number++);
+  return all;
+}();
+
+}  // namespace resident

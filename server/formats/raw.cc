@@ -1,0 +1,51 @@
+#include "server/formats/raw.h"
+
+#include <algorithm>
+
+#include "server/formats/dtype.h"
+
+namespace resident::server {
+
+Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::string& name) {
+  const Dtype* dtype = Dtype::AsTyped(array.dtype.empty() ? "U8" : array.dtype);
+  if (!dtype) {
+    return Fail(kInvalidArgument, Quote(array.dtype), " is no dtype. Use one such as F32, BF16 or ",
+                "U8, or float32, bfloat16 or uint8.");
+  }
+  if (array.offset > 0 && array.offset >= file->size()) {
+    return Fail(kInvalidArgument, "the offset ", array.offset, " is past the data of ",
+                Quote(file->path()), ", which has ", Count(file->size(), "byte"), ".");
+  }
+  const uint64_t available = file->size() - array.offset;
+  Tensor tensor{name, std::string(dtype->name), array.shape, {}, array.offset};
+  if (tensor.shape.empty()) tensor.shape = {-1};
+
+  // The open axis grows in the smallest steps that can end on a byte.
+  const auto open = std::ranges::find(tensor.shape, -1);
+  const bool fills = open != tensor.shape.end();
+  const bool is_last = fills && open + 1 == tensor.shape.end();
+  const int64_t step = dtype->bits % 8 != 0 ? 4 : is_last ? dtype->block : 1;
+  if (fills) *open = step;
+  const auto measure = [&] {
+    return SizeOf(tensor, Quote(file->path())).transform_error([](const Error& error) {
+      return Fail(kInvalidArgument, error.message).error();
+    });
+  };
+  ASSIGN_OR_RETURN(tensor.size, measure());
+  const uint64_t unit = tensor.size;
+  if (fills && unit > 0) {
+    *open = static_cast<int64_t>(static_cast<__int128>(available) * step / unit);
+    ASSIGN_OR_RETURN(tensor.size, measure());
+  }
+
+  // What is left over is more likely a wrong dtype than a footer, unless the file has a header too.
+  if (tensor.size > available || (tensor.size < available && (fills || array.offset == 0))) {
+    return Fail(kSourceMalformed, Quote(file->path()), " has ", Count(available, "byte"),
+                array.offset ? " after the offset" : "", ", and that dtype and shape need ",
+                fills ? Cat("a multiple of ", unit) : Cat(tensor.size),
+                ". Check them, and that the file is not truncated.");
+  }
+  return ParsedFile{std::move(file), {std::move(tensor)}};
+}
+
+}  // namespace resident::server

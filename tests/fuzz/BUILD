@@ -1,0 +1,33 @@
+load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
+
+package(default_testonly = True)
+
+cc_module(
+    name = "specimens",
+    visibility = ["//server:__subpackages__"],
+    deps = [
+        "//common:digest",
+        "@env//:zip",
+    ],
+)
+
+cc_module(
+    name = "subjects",
+    deps = [
+        ":specimens",
+        "//server/loader:inspection",
+        "//server/sources:hub_address",
+    ],
+)
+
+cc_unit_test(
+    name = "property_test",
+    deps = [":subjects"],
+)
+
+# run.sh builds it with libFuzzer. This keeps it compiling.
+cc_library(
+    name = "fuzzer",
+    srcs = ["fuzzer.cc"],
+    deps = [":subjects"],
+)
