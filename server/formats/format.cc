@@ -40,7 +40,7 @@ Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place,
       return ParseSafetensors(std::move(file)).transform(Alone);
       // clang-format off
     case Format::kGguf: return ParseGguf(std::move(file), place);
-    case Format::kNpy: return ParseNpy(std::move(file)).transform(Alone);
+    case Format::kNpy: return ParseNpy(file).transform(Alone);
     case Format::kNpz: return ParseNpz(file);
     case Format::kFbin: return ParseBin(std::move(file), "F32").transform(Alone);
     case Format::kF16bin: return ParseBin(std::move(file), "F16").transform(Alone);

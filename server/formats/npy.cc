@@ -61,7 +61,7 @@ Result<NpyHeader> ReadNpyHeader(const File& file, uint64_t& end) {
 
 bool LooksLikeNpy(std::string_view start) { return start.starts_with(kNpyMagic); }
 
-Result<ParsedFile> ParseNpy(FilePtr file, const std::string& name) {
+Result<ParsedFile> ParseNpy(const FilePtr& file, const std::string& name) {
   Tensor tensor{.name = name};
   ASSIGN_OR_RETURN(const NpyHeader header, ReadNpyHeader(*file, tensor.offset));
   if (header.has_objects) {

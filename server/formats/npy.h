@@ -13,6 +13,6 @@ bool LooksLikeNpy(std::string_view start);
 
 // An array of a type that no tensor has becomes bytes, with one more axis for those of an item. The
 // metadata then has numpy's type under "NAME.dtype".
-Result<ParsedFile> ParseNpy(FilePtr file, const std::string& name = kUnnamedTensor);
+Result<ParsedFile> ParseNpy(const FilePtr& file, const std::string& name = kUnnamedTensor);
 
 }  // namespace resident::server

@@ -15,10 +15,9 @@ Result<ParsedFiles> ParseNpz(const FilePtr& file) {
   ParsedFiles files = Alone({file});
   RETURN_IF_ERROR(VisitZipMembers(file, [&](const std::string& name, FilePtr member) -> Status {
     if (name.starts_with("__MACOSX/")) return {};  // What the Finder adds when it compresses.
-    ASSIGN_OR_RETURN(files.emplace_back(),
-                     name.ends_with(".npy")
-                         ? ParseNpy(std::move(member), name.substr(0, name.size() - 4))
-                         : ParseRaw(std::move(member), {}, name));
+    ASSIGN_OR_RETURN(files.emplace_back(), name.ends_with(".npy")
+                                               ? ParseNpy(member, name.substr(0, name.size() - 4))
+                                               : ParseRaw(std::move(member), {}, name));
     return {};
   }));
   return files;

@@ -121,12 +121,10 @@ class Loader::Job {
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
-    // What a socket gives past the end of a read has to be copied twice.
-    const uint64_t piece_size = is_download() ? kBlockSize : kPieceSize;
     Hasher hasher;
     const auto fill = [&](std::span<std::byte> buffer) -> Status {
-      for (uint64_t done = 0; done < data_size; done += piece_size) {
-        const auto piece = buffer.subspan(done, std::min(piece_size, data_size - done));
+      for (uint64_t done = 0; done < data_size; done += kPieceSize) {
+        const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
         RETURN_IF_ERROR(cursor.Read(piece));
         hasher.Add(piece);
       }
@@ -145,7 +143,8 @@ class Loader::Job {
   }
 
   // It looks in a stretch's second half, past what the kernel may have read ahead, and each time
-  // elsewhere, since a look brings its page into the cache.
+  // elsewhere, since a look brings its page into the cache. A fast disk can do that before the look
+  // returns, so it takes two to say yes.
   Reading ReadingFor(uint64_t block) {
     if (loader_.reading_) return *loader_.reading_;
     if (keep_cached_ || source_.layout().size <= kMaxUnlookedSize) return Reading::kCached;
@@ -156,7 +155,10 @@ class Loader::Job {
       const uint64_t end =
           std::min(start + (kBlocksInAStretch * kBlockSize), source_.layout().size);
       if (end <= start) return;
-      stretch.cached = source_.IsCached(end - 1 - (random() % ((end - start + 1) / 2)));
+      const auto look = [&] {
+        return source_.IsCached(end - 1 - (random() % ((end - start + 1) / 2)));
+      };
+      stretch.cached = look() && look();
     });
     return stretch.cached ? Reading::kCached : Reading::kDirect;
   }

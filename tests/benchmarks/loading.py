@@ -178,7 +178,7 @@ def _from_disk(server, report, path):
         return loads.register(path)
 
     found = {
-        name: min(times) for name, times in alternating(2, **steps, ours=cold(register)).items()
+        name: min(times) for name, times in alternating(4, **steps, ours=cold(register)).items()
     }
     ours, best = found.pop("ours"), min(found.values())
     rows = [_row(name, seconds, best) for name, seconds in found.items()]

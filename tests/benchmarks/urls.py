@@ -32,6 +32,7 @@ def url(machine, server, report):
             return seconds_of(curl, 16, lambda at: Path(parts, str(at)))
 
     def register():
+        server.register("data", random_file(machine.directory, MIB))  # The context has timed out.
         before = cpu_seconds(server.process)
         seconds = seconds_of(lambda: server.call("Register", name="data", source={"url": address}))
         cpu.append((cpu_seconds(server.process) - before) * GIB / size)
@@ -45,7 +46,7 @@ def url(machine, server, report):
         path = random_file(root, size)
         os.utime(path, (time.time() - 60,) * 2)
         address = f"http://127.0.0.1:{port}/{path.name}"
-        found = {way: median(times) for way, times in alternating(3, **steps).items()}
+        found = {way: median(times) for way, times in alternating(5, **steps).items()}
     best = min(seconds for way, seconds in found.items() if way != "Register")
     rows = [
         {"way": way, "GB/s": size / seconds / 1e9, "ratio": best / seconds}
