@@ -25,7 +25,9 @@ Result<Format> Detect(const File& file, const std::string& name) {
   if (LooksLikeSafetensors(start)) return Format::kSafetensors;
 
   // Whoever names one of these expects tensors, so its bytes are not passed off as the answer.
-  if (IsNameOfPickle(absl::AsciiStrToLower(name))) return Pickled(file.path());
+  const std::string lower = absl::AsciiStrToLower(name);
+  ASSIGN_OR_RETURN(const bool pickled, lower.ends_with(".bin") ? MayBePickle(file, start) : false);
+  if (pickled || IsNameOfPickle(lower)) return Pickled(file.path());
   const Format inner = FormatClaimedBy(name.substr(0, name.rfind('.')));
   if (inner == Format::kUnspecified) return Format::kRaw;
   return Fail(kSourceUnsupported, Quote(file.path()), " seems to be ", Name(inner),

@@ -39,6 +39,10 @@ TEST_F(FormatTest, TheExtensionOrElseTheFirstBytesDecide) {
   EXPECT_EQ(Must(Parse("blob", npz)).format, Format::kNpz);
   EXPECT_EQ(Must(Parse("blob", gguf)).format, Format::kGguf);
   EXPECT_EQ(Must(Parse("blob", safetensors)).format, Format::kSafetensors);
+  const std::string indented = "{\n  " + Entry("a", "U8", "[1]", 0, 1) + "\n}";
+  EXPECT_EQ(Only("blob", Safetensors(indented, "x")).name, "a");
+  EXPECT_EQ(Only("a.safetensors", Safetensors("\n" + indented, "x")).name, "a");
+  EXPECT_EQ(Only("numbers.bin", Packed(5L, 8827L)).name, "data");  // The second is `{"` too.
   EXPECT_EQ(Only("table.bin", "12345"), (Tensor{"data", "U8", {5}, {}, 0, 5}));
   EXPECT_EQ(Must(ParsePath(scratch.Write("a.npy", "<html>"), Format::kRaw)).format, Format::kRaw);
 }
@@ -67,6 +71,9 @@ TEST_F(FormatTest, AFileThatClaimsAFormatIsNeverTakenForRawBytes) {
   }
   for (const char* name : {"a.PT", "pytorch_model-00001-of-00002.bin"}) {
     EXPECT_THAT(Outcome(Parse(name, "anything")), FailsWith(kSourceUnsupported, "pickle"));
+  }
+  for (const char* bytes : {"PK\3\4", "\x80\x04}\x94."}) {
+    EXPECT_THAT(Outcome(Parse("weights.bin", bytes)), FailsWith(kSourceUnsupported, "pickle"));
   }
   EXPECT_THAT(Outcome(Parse("a.fvecs.gz", "\x1F\x8B")),
               FailsWith(kSourceUnsupported, "compressed"));
@@ -110,6 +117,18 @@ TEST_F(FormatTest, PastALimitAFileIsRefusedBeforeTheRestIsRead) {
   EXPECT_THAT(limit("a.gguf", Gguf({}, {GgufString("a") + Packed(65)}, "")), past("64 dimensions"));
 }
 
+TEST_F(FormatTest, ALargeArchiveNeedsAListOfMembersWithinTheLimit) {
+  constexpr uint64_t kMembers = 1'000'000'000;
+  constexpr uint64_t kEnd = 100 + (46 * kMembers);
+  const std::string path = scratch.Write("a.npz", npz);
+  std::filesystem::resize_file(path, kEnd);
+  EXPECT_THAT(Outcome(ParsePath(path)), FailsWith(kSourceMalformed, "truncated"));
+  std::ofstream(path, std::ios::app)
+      << "PK\6\6" << Packed(44UL, 45, 0UL, kMembers, kMembers, kEnd - 100, 100UL) << "PK\6\7"
+      << Packed(0, kEnd, 1) << "PK\5\6" << Packed(0, -1, -1L, int16_t{0});
+  EXPECT_THAT(Outcome(ParsePath(path)), FailsWith(kSourceUnsupported, "100000000 bytes of header"));
+}
+
 TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
   const std::string path = scratch.Write("a.npy", std::string(24, 'x'));
   const auto only = [&](const RawArray& raw) {
@@ -127,6 +146,8 @@ TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
   EXPECT_THAT(parse({"F32", {-1, 4}}), FailsWith(kSourceMalformed, "multiple of 16"));
   EXPECT_THAT(parse({"F32", {-1, -1}}), FailsWith(kInvalidArgument, "impossible shape"));
   EXPECT_THAT(parse({"F32", {}, 24}), FailsWith(kInvalidArgument, "past the data"));
+  for (const char* either : {"f4", "i8", "u8"})
+    EXPECT_THAT(parse({either}), FailsWith(kInvalidArgument, "in numpy"));
   EXPECT_THAT(parse({"float"}), FailsWith(kInvalidArgument, "no dtype"));
   EXPECT_THAT(Outcome(ParsePath(path, Format::kNpy, {"F32"})),
               FailsWith(kInvalidArgument, "for raw"));

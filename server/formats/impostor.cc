@@ -57,6 +57,14 @@ bool IsNameOfPickle(std::string_view name) {
          std::ranges::any_of(kSuffixes, [&](const char* suffix) { return name.ends_with(suffix); });
 }
 
+Result<bool> MayBePickle(const File& file, std::string_view start) {
+  if (start.starts_with("PK\3\4")) return true;
+  if (start.size() < 3 || start[0] != '\x80' || start[1] < 2 || start[1] > 5) return false;
+  return file.ReadString(file.size() - 1, 1).transform([](const std::string& last) {
+    return last == ".";
+  });
+}
+
 Failure Pickled(const std::string& path) {
   return Fail(kSourceUnsupported, Quote(path),
               " is a PyTorch checkpoint or another pickle. Reading one runs ",

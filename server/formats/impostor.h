@@ -17,6 +17,9 @@ std::string_view FirstZipMember(std::string_view start);
 // Whether PyTorch's or another pickled checkpoint goes by such a name, in lower case.
 bool IsNameOfPickle(std::string_view name);
 
+// Whether a file that begins with `start` could be a pickle, bare or in a zip archive.
+Result<bool> MayBePickle(const File& file, std::string_view start);
+
 Failure Pickled(const std::string& path);
 
 // The failure of a file that does not begin as a file of `format` does.

@@ -7,6 +7,11 @@
 namespace resident::server {
 
 Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::string& name) {
+  if (array.dtype == "f4" || array.dtype == "i8" || array.dtype == "u8") {
+    return Fail(kInvalidArgument, "the dtype ", Quote(array.dtype),
+                " counts bytes in numpy and bits ",
+                "elsewhere. Write it out, as in float32, int64 or uint8.");
+  }
   const Dtype* dtype = Dtype::AsTyped(array.dtype.empty() ? "U8" : array.dtype);
   if (!dtype) {
     return Fail(kInvalidArgument, Quote(array.dtype), " is no dtype. Use one such as F32, BF16 or ",

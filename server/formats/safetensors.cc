@@ -5,6 +5,8 @@
 #include <optional>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "server/formats/impostor.h"
 #include "server/formats/json_reader.h"
 
@@ -131,14 +133,18 @@ Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File
 }  // namespace
 
 bool LooksLikeSafetensors(std::string_view start) {
-  return start.size() > kLengthSize && HeaderLength(start) >= 2 &&
-         HeaderLength(start) <= kMaxHeaderSize && start.substr(kLengthSize).starts_with("{\"");
+  if (start.size() <= kLengthSize || HeaderLength(start) > kMaxHeaderSize) return false;
+  std::string_view header = start.substr(kLengthSize, HeaderLength(start));
+  return absl::ConsumePrefix(&header, "{") &&
+         absl::StripLeadingAsciiWhitespace(header).starts_with('"') && header.contains("\":");
 }
 
 Result<ParsedFile> ParseSafetensors(FilePtr file) {
   ASSIGN_OR_RETURN(const std::string start, file->ReadString(0, kLengthSize + 1));
   if (start.size() <= kLengthSize) return Truncated(*file, kLengthSize + 2);
-  if (start.back() != '{') return NotOfFormat(*file, "safetensors");
+  if (start.back() != '{' &&
+      !(absl::ascii_isspace(start.back()) && HeaderLength(start) <= kMaxHeaderSize))
+    return NotOfFormat(*file, "safetensors");
   if (HeaderLength(start) > kMaxHeaderSize)
     return PastLimit(*file, kMaxHeaderSize, "bytes of header");
   const uint64_t data_start = kLengthSize + HeaderLength(start);

@@ -118,12 +118,9 @@ class Archive {
       case ZIP_SOURCE_READ:
         return archive.Supply(
             {static_cast<std::byte*>(data), std::min(size, total - archive.position_)});
-      case ZIP_SOURCE_SEEK: {
-        const int64_t to =
-            zip_source_seek_compute_offset(archive.position_, total, data, size, nullptr);
-        if (to >= 0) archive.position_ = to;
-        return to < 0 ? -1 : 0;
-      }
+      case ZIP_SOURCE_SEEK:
+        return archive.Seek(
+            zip_source_seek_compute_offset(archive.position_, total, data, size, nullptr));
       case ZIP_SOURCE_TELL:
         return archive.position_;
       case ZIP_SOURCE_STAT:
@@ -137,6 +134,16 @@ class Archive {
       default:
         return 0;
     }
+  }
+
+  // libzip goes to the list of members before it allocates for as many as are claimed. It also goes
+  // to the start when it finds no list.
+  int64_t Seek(int64_t to) {
+    const bool too_far = allowance_ && file_->size() - to > kMaxHeaderSize;
+    if (too_far && to > 0) fault_ = PastLimit(*file_, kMaxHeaderSize, "bytes of header");
+    if (too_far || to < 0) return -1;
+    position_ = to;
+    return 0;
   }
 
   int64_t Supply(std::span<std::byte> bytes) {

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
@@ -25,10 +27,10 @@ struct Repository {
 
 struct Snapshot {
   std::string commit;
-  std::vector<std::string> paths;
+  std::map<std::string, std::string> blobs;  // By path: what the cache calls it, if that is known.
 };
 
-bool IsCommit(const std::string& text) {
+bool IsHash(const std::string& text) {
   return text.size() >= 40 && std::ranges::all_of(text, absl::ascii_isxdigit);
 }
 
@@ -45,6 +47,11 @@ class HubFolder final : public Folder {
   Result<FilePtr> Open(const std::string& name) const override {
     const std::string within = Cat(snapshot_.commit, "/", directory_, name);
     Result<FilePtr> cached = OpenLocalFile(Cat(repository_.cache, "/snapshots/", within));
+    const auto blob = snapshot_.blobs.find(directory_ + name);
+    if (!cached && blob != snapshot_.blobs.end() && IsHash(blob->second)) {
+      cached =
+          OpenLocalFile(Cat(repository_.cache, "/blobs/", blob->second));  // Of another commit.
+    }
     if (cached) return cached;
     return OpenRemoteFile(repository_.site, path() + name, repository_.resolve + EncodePath(within),
                           /*immutable=*/true);
@@ -52,7 +59,7 @@ class HubFolder final : public Folder {
 
   Result<std::vector<std::string>> List(std::span<const std::string_view>) const override {
     std::vector<std::string> names;
-    for (const std::string& path : snapshot_.paths) {
+    for (const std::string& path : std::views::keys(snapshot_.blobs)) {
       if (!path.starts_with(directory_) || path.find('/', directory_.size()) != std::string::npos)
         continue;
       names.push_back(path.substr(directory_.size()));
@@ -92,7 +99,8 @@ Result<Snapshot> AskHub(const Repository& repository, const std::string& revisio
   Site& site = *repository.site;
   RETURN_IF_ERROR(site.Retry(name, [&](std::chrono::seconds& wait) -> Status {
     const Site::Borrowed connection = site.Borrow();
-    const auto sent = site.Get(*connection.get(), repository.api + EncodeSegment(revision), "");
+    const auto sent =
+        site.Get(*connection.get(), repository.api + EncodeSegment(revision) + "?blobs=true", "");
     wait = connection.get()->retry_after();
     RETURN_IF_ERROR(sent);
     ASSIGN_OR_RETURN(text, connection.get()->ReceiveText(kMaxListingSize));
@@ -101,8 +109,11 @@ Result<Snapshot> AskHub(const Repository& repository, const std::string& revisio
   try {
     const auto json = nlohmann::json::parse(text);
     Snapshot snapshot{.commit = json.at("sha")};
-    for (const auto& file : json.at("siblings")) snapshot.paths.push_back(file.at("rfilename"));
-    if (IsCommit(snapshot.commit)) return snapshot;
+    for (const auto& file : json.at("siblings")) {
+      snapshot.blobs[file.at("rfilename")] =
+          file.value("/lfs/sha256"_json_pointer, file.value("blobId", ""));
+    }
+    if (IsHash(snapshot.commit)) return snapshot;
   } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): as for no commit.
   }
   return Fail(kSourceUnreadable, "the Hub's answer about ", Quote(name),
@@ -128,18 +139,17 @@ Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
     const std::string path =
         Cat(repository.cache, "/snapshots/", known, parsed.path.empty() ? "" : "/", parsed.path);
     std::error_code absent;
-    if (!IsCommit(known) || !std::filesystem::exists(path, absent))
-      return Failure(snapshot.error());
+    if (!IsHash(known) || !std::filesystem::exists(path, absent)) return Failure(snapshot.error());
     ASSIGN_OR_RETURN(Place place, LocatePath(path));
     place.commit = known;
     return place;
   }
 
   const std::string below = parsed.path.empty() ? "" : parsed.path + "/";
-  const bool is_folder =
-      below.empty() || std::ranges::any_of(snapshot->paths, [&](const std::string& path) {
-        return path.starts_with(below);
-      });
+  const bool is_folder = below.empty() || std::ranges::any_of(std::views::keys(snapshot->blobs),
+                                                              [&](const std::string& path) {
+                                                                return path.starts_with(below);
+                                                              });
   const size_t name = parsed.path.rfind('/') + 1;
   Place place{.name = is_folder ? "" : parsed.path.substr(name), .commit = snapshot->commit};
   place.folder = std::make_unique<HubFolder>(std::move(repository), *std::move(snapshot),

@@ -68,11 +68,15 @@ class RemoteFile final : public File {
   }
 
  private:
+  // It keeps the end of the last, because a step back could mean downloading it all again.
   Status MoveWindow(uint64_t offset) const {
-    std::string next(std::min(kLookAhead, size() - offset), 0);
-    RETURN_IF_ERROR(download_->Read(offset, std::as_writable_bytes(std::span(next))));
+    const size_t kept =
+        offset == window_start_ + window_.size() ? std::min(window_.size(), kLookAhead / 4) : 0;
+    std::string next = window_.substr(window_.size() - kept);
+    next.resize(kept + std::min(kLookAhead, size() - offset));
+    RETURN_IF_ERROR(download_->Read(offset, std::as_writable_bytes(std::span(next)).subspan(kept)));
     window_ = std::move(next);
-    window_start_ = offset;
+    window_start_ = offset - kept;
     return {};
   }
 

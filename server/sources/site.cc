@@ -142,7 +142,7 @@ Failure Site::Refusal(Connection& reply, const std::string& body) const {
 std::string Site::Advice(bool denied) const {
   if (!denied)
     return Cat(". Check its name",
-               service_ == Service::kHub ? "" : R"(. A directory's ends in "/")");
+               service_ == Service::kHub ? "" : R"(, and add "/" if it is a directory)");
   const bool sent = access_.has_credentials() || !home_.user.empty() || !home_.query.empty();
   if (sent) return ". Check its name, and that the credentials are current and allow it";
   const char* how =

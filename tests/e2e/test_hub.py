@@ -27,6 +27,10 @@ SHARDED = {
 }
 
 
+def blob_of(data):
+    return hashlib.sha256(data).hexdigest()
+
+
 class Hub:
     def __init__(self, machine, web):
         self.machine, self.web = machine, web
@@ -37,7 +41,10 @@ class Hub:
 
     def push(self, revision, files, repository="models/owner/model"):
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
-        listing = {"sha": commit, "siblings": [{"rfilename": name} for name in files]}
+        siblings = [
+            {"rfilename": name, "lfs": {"sha256": blob_of(data)}} for name, data in files.items()
+        ]
+        listing = {"sha": commit, "siblings": siblings}
         for name in (revision, commit):
             self.web.add(f"api/{repository}/revision/{name}", json.dumps(listing).encode())
         for name, data in files.items():
@@ -107,6 +114,13 @@ def test_what_the_cache_has_is_not_downloaded(server, hub):
     hub.web.intercept = lambda request: request.reply(503, {"Retry-After": 3600})
     assert hub.open("hf://owner/model") == described(FIRST | SECOND)
     assert server.status().load_count == 1
+
+
+def test_a_cached_file_serves_later_commits_that_left_it_alone(machine, server, hub):
+    machine.write(f"hf/hub/models--owner--model/blobs/{blob_of(save(FIRST))}", save(FIRST))
+    hub.push("main", {"README.md": b"edited", "model.safetensors": save(FIRST)})
+    assert hub.open("hf://owner/model") == described(FIRST)
+    assert len(hub.web.seen) == 1
 
 
 def test_the_token_goes_to_the_hub_and_not_to_its_storage(machine, server, hub, start_web):

@@ -55,14 +55,21 @@ def test_every_layout_comes_from_every_kind_of_server(start_server, reader, any_
 
     for write in (numpy.savez, numpy.savez_compressed):
         write(file := io.BytesIO(), **tensors)
-        any_web.seen.clear()
         url = any_web.add(f"größe {write.__name__}.NPZ", file.getvalue())
         assert reader(DESCRIBE, path=url + "?download=true") == described(tensors)
-        assert any_web.ranges or len(any_web.seen) < 10
 
     rows = arrays(["i4"], [(9000, 100)]).popitem()[1]
     url = any_web.add("v.ivecs", numpy.insert(rows, 0, 100, axis=1).tobytes())
     assert reader(DESCRIBE, path=url) == described({"data": rows})
+
+
+@on_host
+@pytest.mark.parametrize("write", [numpy.savez, numpy.savez_compressed])
+def test_many_members_need_few_downloads_without_ranges(server, web, write):
+    web.ranges = False
+    write(file := io.BytesIO(), *numpy.frombuffer(DATA[: 5000 * 999], "u1").reshape(5000, 999))
+    assert register(server, web.add("a.npz", file.getvalue())).tensor_count == 5000
+    assert len(web.seen) < 10
 
 
 def test_ranges_are_fetched_side_by_side_and_once(server, reader, web):
