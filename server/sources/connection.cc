@@ -59,6 +59,8 @@ Connection::Connection(const Access& access, std::stop_token stop)
   curl_easy_setopt(easy, CURLOPT_CAINFO,
                    access.ca_file.empty() ? SystemCertificates() : access.ca_file.c_str());
   curl_easy_setopt(easy, CURLOPT_NOPROXY, access.no_proxy.c_str());
+  curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, &OnHeader);
+  curl_easy_setopt(easy, CURLOPT_HEADERDATA, this);
   curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, &OnData);
   curl_easy_setopt(easy, CURLOPT_WRITEDATA, this);
 }
@@ -84,7 +86,9 @@ Status Connection::Get(const HttpRequest& request) {
   curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, NullIfEmpty(signing));
   curl_easy_setopt(easy, CURLOPT_HTTPAUTH, signing.empty() ? CURLAUTH_BASIC : CURLAUTH_AWS_SIGV4);
   curl_multi_add_handle(multi_.get(), easy);
-  return DriveUntil([this] { return !early_.empty(); });
+  has_head_ = false;
+  RETURN_IF_ERROR(DriveUntil([this] { return !early_.empty(); }));
+  return has_head_ ? Status() : Broken(CURLE_PARTIAL_FILE);  // libcurl takes half a head for all.
 }
 
 long Connection::status() const {
@@ -147,6 +151,13 @@ void Connection::Finish() {
   early_taken_ = 0;
   paused_ = false;
   outcome_.reset();
+}
+
+size_t Connection::OnHeader(char* line, size_t /*one*/, size_t size, void* self) {
+  const std::string_view text(line, size);
+  bool& has_head = static_cast<Connection*>(self)->has_head_;  // A proxy's may have come first.
+  has_head = text == "\r\n" || text == "\n" || (has_head && !text.starts_with("HTTP/"));
+  return size;
 }
 
 size_t Connection::OnData(char* data, size_t /*one*/, size_t size, void* self) {

@@ -55,6 +55,7 @@ class Connection {
   void Finish();
 
  private:
+  static size_t OnHeader(char* line, size_t, size_t size, void* self);
   static size_t OnData(char* data, size_t, size_t size, void* self);
   Status DriveUntil(const std::function<bool()>& done);
   Failure Broken(int code) const;
@@ -68,6 +69,7 @@ class Connection {
   std::span<std::byte> wanted_;  // What the read in progress has yet to get.
   std::string early_;            // What has come before it was wanted,
   size_t early_taken_ = 0;       // of which this much has been read since.
+  bool has_head_ = false;
   bool paused_ = false;
   std::optional<int> outcome_;
 };

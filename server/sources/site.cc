@@ -67,7 +67,7 @@ Result<std::string> Site::Get(Connection& connection, std::string url, const std
     RETURN_IF_ERROR(sent);
     if (status == 200 || status == 206 || status == 416) return url;
     // libcurl tells where a redirect leads only at the end of its body.
-    const std::string body = connection.ReceiveText(kMaxErrorBodySize).value_or("");
+    ASSIGN_OR_RETURN(const std::string body, connection.ReceiveText(kMaxErrorBodySize));
     url = connection.redirect();
     if (url.empty()) return Refusal(connection, body);
   }

@@ -101,6 +101,22 @@ def test_dropped_connections_and_passing_errors_are_outlasted(server, reader, an
     assert reader(OPEN, url=any_web.add("a", DATA)) == DIGESTS
 
 
+@on_host
+@pytest.mark.parametrize("status", ["206 Partial Content", "302 Found"])
+def test_a_reply_that_is_dropped_in_its_head_is_tried_again(server, web, status):
+    reply = f"HTTP/1.1 {status}\r\nContent-Length: 4\r\nLocation: /a\r\n\r\nda".encode()
+    cuts = []
+
+    def drop(request):
+        request.close_connection = bool(cuts)
+        return cuts and request.wfile.write(reply[: cuts.pop()])
+
+    web.intercept = drop
+    for cut in range(3, len(reply) - 2 * status.startswith("2"), 3):
+        cuts.append(cut)
+        assert register(server, web.add("a", b"data")).size == 4, reply[:cut]
+
+
 @pytest.mark.parametrize("after", [1, 2])
 def test_a_change_in_mid_load_is_an_error(server, any_web, after):
     url, requests = any_web.add("a", DATA), itertools.count(1)

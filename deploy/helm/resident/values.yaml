@@ -20,7 +20,7 @@ gpu:
 server:
   volumeMounts: [] # Where the datasets' files are. List the volumes in pod.volumes.
   args: [] # More flags for residentd.
-  env: []
+  env: [] # Such as the credentials for URLs, from a Secret.
   resources: {} # Datasets in host memory count against the memory limit.
   startupSeconds: 1800 # How long the preloading may take before the server is restarted.
 
