@@ -2,6 +2,7 @@
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <iostream>
+#include <iterator>
 #include <map>
 
 #include "absl/strings/numbers.h"
@@ -39,6 +40,7 @@ struct Arguments {
   int32_t priority = 0;
   bool promise = false;
   bool no_wait = false;
+  bool source_on_stdin = false;
   bool lazy = false;
   bool pin = false;
   bool force = false;
@@ -102,7 +104,9 @@ Status RunRegister(Server& server, const Arguments& given) {
 Status RunPrefetch(Server& server, const Arguments& given) {
   std::vector<int64_t> shape;
   ASSIGN_OR_RETURN(const client::Interpretation how, InterpretationOf(given, shape));
-  return Prefetch(server, given.source,
+  const std::string source =
+      given.source_on_stdin ? std::string(std::istreambuf_iterator(std::cin), {}) : given.source;
+  return Prefetch(server, source,
                   {.device = given.device.c_str(),
                    .format = how.format,
                    .handle_kind = KindOf(given),
@@ -234,6 +238,7 @@ class CommandLine {
     WithHandle(prefetch, "Default: the dataset's");
     WithPriority(prefetch);
     prefetch->add_flag("--no-wait", given_.no_wait, "Return at once, and let it load meanwhile");
+    prefetch->add_flag("--source-on-stdin", given_.source_on_stdin)->group("");  // For Python.
     WithJson(prefetch);
 
     CLI::App* reclaim = Add("reclaim", "Evict idle datasets until SIZE is free", RunReclaim);

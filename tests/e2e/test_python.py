@@ -97,6 +97,7 @@ def test_names_and_files(machine, server, reader):
         ("resident.open('nope')", "FileNotFoundError DATASET_NOT_FOUND.*no such file"),
         ("resident.open(data.name, format='raw')", "ValueError.*is for a file"),
         ("resident.prefetch('./nope')", "FileNotFoundError SOURCE_NOT_FOUND"),
+        ("resident.prefetch('./a\\0b')", "ValueError INVALID_ARGUMENT"),
         ("resident.prefetch('--help')", "FileNotFoundError DATASET_NOT_FOUND"),
         ("resident.remove('nope')", "FileNotFoundError"),
         ("resident.open('./nope')", "FileNotFoundError SOURCE_NOT_FOUND"),

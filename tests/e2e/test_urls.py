@@ -294,6 +294,20 @@ def test_the_servers_own_credentials_go_to_its_own_endpoint_alone(machine, start
     assert "hush" not in str(callers.seen)
 
 
+def test_a_prefetch_keeps_its_url_off_command_lines(server, reader, web):
+    url = web.add("a", DATA) + "?signature=hush"
+    reader("""
+        import sys
+        commands = []
+        sys.addaudithook(lambda event, how: event == "subprocess.Popen" and commands.append(how))
+    """)
+    reader("resident.prefetch(url)", url=url)
+    commands = reader("str(commands)")
+    assert "prefetch" in commands
+    assert "hush" not in commands
+    assert {path for path, _ in web.seen} == {"/a?signature=hush"}
+
+
 @on_host
 def test_a_redirect_is_followed_again_when_its_target_expires(server, reader, web):
     tickets, used = itertools.count(), []

@@ -121,14 +121,16 @@ def prefetch(
     given |= {"dtype": name or None, "shape": lengths or None, "offset": start}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
-    # Only the driver can tell which GPU is meant, so another process asks it.
-    command = [str(path_of("resident")), "prefetch", "--json", *flags, "--", _as_typed(source)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    # Only the driver can tell which GPU is meant, so another process asks it. Every user can read
+    # its command line, and a URL may have a secret.
+    command = [path_of("resident"), "prefetch", "--json", *flags, "--source-on-stdin", "-"]
+    typed = os.fsencode(_as_typed(source))
+    done = subprocess.run(command, input=typed, capture_output=True, check=False)
     if done.returncode:
         raise (
             _errors.exception(**json.loads(done.stdout))
             if done.stdout
-            else RuntimeError(done.stderr.strip())
+            else RuntimeError(os.fsdecode(done.stderr).strip())
         )
 
 
