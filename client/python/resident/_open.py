@@ -123,7 +123,7 @@ def prefetch(
     flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
     # Only the driver can tell which GPU is meant, so another process asks it. Every user can read
     # its command line, and a URL may have a secret.
-    command = [path_of("resident"), "prefetch", "--json", *flags, "--source-on-stdin", "-"]
+    command = [str(path_of("resident")), "prefetch", "--json", *flags, "--source-on-stdin", "-"]
     typed = os.fsencode(_as_typed(source))
     done = subprocess.run(command, input=typed, capture_output=True, check=False)
     if done.returncode:
