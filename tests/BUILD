@@ -13,11 +13,9 @@ filegroup(
 INHERITED = [
     "RESIDENT_SAMPLES",
     "HF_ENDPOINT",
-    "HF_HOME",
     "HF_HUB_DISABLE_XET",
     "HF_HUB_DOWNLOAD_TIMEOUT",
     "HF_HUB_ETAG_TIMEOUT",
-    "HF_HUB_OFFLINE",
     "SSL_CERT_FILE",
 ]
 

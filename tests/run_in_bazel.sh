@@ -3,6 +3,7 @@
 set -euo pipefail
 tree=$PWD/$1
 export RESIDENT_STAND_IN=$PWD/$2 PATH=$TOOLS:$PATH
+export HF_HOME=$TEST_TMPDIR/huggingface # The user's own is read-only in the sandbox.
 shift 2
 
 # A Python that loads a sanitized library must start with the runtime. The servers check for leaks.

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save
 
 from arrays import DESCRIBE, arrays, described
 from harness import Reader, RemoteError
+from hub_download import download
 
 pytestmark = pytest.mark.backends("host")
 
@@ -151,12 +152,7 @@ def test_the_token_goes_to_the_hub_and_not_to_its_storage(machine, server, hub, 
     "model", ["timm/resnet18.a1_in1k", "sentence-transformers/all-MiniLM-L6-v2"]
 )
 def test_real_models_load_from_the_hub_and_from_its_cache(machine, server, model):
-    from huggingface_hub import hf_hub_download
-
-    try:
-        expected = described(load_file(hf_hub_download(model, "model.safetensors")))
-    except OSError as error:
-        pytest.skip(f"the Hub is out of reach: {error}")
+    expected = described(load_file(download(model) / "model.safetensors"))
     for environment in ({"HF_HUB_CACHE": machine.directory / "empty"}, {"HF_HUB_OFFLINE": 1}):
         assert Reader(machine, environment=environment)(DESCRIBE, path=f"hf://{model}") == expected
     assert server.status().load_count == 1

@@ -7,6 +7,7 @@ import socket
 import pytest
 
 from harness import HOME, MIB, RemoteError, together, wait_until
+from hub_download import download
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]
 
@@ -17,18 +18,6 @@ IMPORTS = """
         return [name for name, weight in model.named_parameters() if not is_shared(weight)]"""
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def download(reader, name):
-    """Skips the test if the model is neither cached nor in reach."""
-    try:
-        reader(
-            "import huggingface_hub as hub; hub.snapshot_download(name, allow_patterns=wanted)",
-            name=name,
-            wanted=["model.safetensors", "*config*.json", "modules.json", "tokenizer.json"],
-        )
-    except RemoteError as error:
-        pytest.skip(f"{name} cannot be downloaded: {str(error)[:100]}")
 
 
 @pytest.mark.hub
@@ -46,7 +35,7 @@ def download(reader, name):
 )
 def test_a_real_model_gives_identical_outputs_in_both_processes(pair, name):
     first, second = pair.readers
-    download(first, name)
+    download(name)
     together(pair.readers, "cls, inputs = class_of(name), MODELS[name][1]", name=name)
     first("net = shared(cls, name)")
     expected = second("outputs(plain(cls, name, device), inputs)", device=first("str(net.device)"))
@@ -61,8 +50,7 @@ def test_a_real_model_gives_identical_outputs_in_both_processes(pair, name):
 
 @pytest.mark.hub
 def test_a_sentence_transformer_needs_no_skeleton(pair):
-    first, second = pair.readers
-    download(first, ENCODER)
+    download(ENCODER)
     build = """
         from sentence_transformers import SentenceTransformer
         def build():
@@ -71,7 +59,7 @@ def test_a_sentence_transformer_needs_no_skeleton(pair):
     together(pair.readers, build, name=ENCODER)
     together(pair.readers, "net = resident.torch.share('encoder', build)")
     assert pair.builds() == 1
-    expected = second("build().encode(['a text']).tolist()")
+    expected = pair.readers[1]("build().encode(['a text']).tolist()")
     results = together(pair.readers, "net.encode(['a text']).tolist(), private_weights(net)")
     assert results == [[expected, []]] * 2
 
@@ -80,7 +68,7 @@ def test_a_sentence_transformer_needs_no_skeleton(pair):
 def test_a_revision_is_known_by_its_commit(pair):
     first, second = pair.readers
     name = "google-t5/t5-small"
-    download(first, name)
+    download(name)
     commit = first("net = shared(class_of(name), name); net.config._commit_hash", name=name)
     second("net = shared(class_of(name), name, revision=commit)", name=name, commit=commit)
     assert len(pair.server.call("ListDatasets").datasets) == 1
@@ -148,7 +136,7 @@ def test_lora_trains_on_a_shared_base(pair):
 @pytest.mark.hub
 def test_gunicorns_workers_share_the_model_and_the_vectors(pair):
     pytest.importorskip("gunicorn")
-    download(pair.readers[0], ENCODER)
+    cache = download(ENCODER).parents[2]
     machine = pair.machine
     documents = ["Cats purr and chase mice.", "Interest rates rose again.", "The volcano erupted."]
     path = machine.write("documents.txt", "\r\n".join(documents).encode("utf-8-sig"))
@@ -168,7 +156,7 @@ def test_gunicorns_workers_share_the_model_and_the_vectors(pair):
             {
                 "DOCUMENTS": path,
                 "HOME": machine.directory,
-                "HF_HOME": pair.readers[0]("hub.constants.HF_HOME"),
+                "HF_HUB_CACHE": cache,
             },
             pass_fds=[listener.fileno()],
         )
