@@ -1,6 +1,7 @@
 #include "server/formats/gguf.h"
 
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -164,8 +165,13 @@ Result<ParsedFiles> ParseGguf(FilePtr file, const Place& place) {
   ParsedFiles parts;
   uint64_t found = 0;
   for (const FilePtr& next : files) {
-    RETURN_IF_ERROR(CheckGenuine(*next));
-    ASSIGN_OR_RETURN(ParsedFile part, ParsePart(next));
+    ParsedFile part;
+    if (given.file && given.file->path() == next->path()) {
+      std::swap(part, given);  // Its header may hold a whole vocabulary.
+    } else {
+      RETURN_IF_ERROR(CheckGenuine(*next));
+      ASSIGN_OR_RETURN(part, ParsePart(next));
+    }
     found += part.tensors.size();
     if (NumberUnder(part, "split.no", count) != parts.size() ||
         NumberUnder(part, "split.count", 1) != count || found > promised ||
