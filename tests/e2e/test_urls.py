@@ -309,6 +309,27 @@ def test_a_prefetch_keeps_its_url_off_command_lines(server, reader, web):
 
 
 @on_host
+def test_the_progress_bar_shows_no_password(server, reader, web):
+    web.add("model.safetensors", save(arrays(["u1"])))
+    drawn = threading.Event()
+    web.intercept = lambda request: not drawn.wait(PATIENCE)
+    reader("""
+        import sys, types
+        shown = []
+        def write(text):
+            shown.append(text)
+            open("drawn", "w").close()
+        sys.stderr = types.SimpleNamespace(isatty=lambda: True, write=write, flush=lambda: None)
+    """)
+    reader.send("len(resident.open(url))", url=web.url.replace("//", "//user:hush@") + "/")
+    wait_until((server.machine.directory / "drawn").exists)
+    drawn.set()
+    assert reader.receive() > 0
+    assert "127.0.0.1" in reader("str(shown)")
+    assert "hush" not in reader("str(shown)")
+
+
+@on_host
 def test_a_redirect_is_followed_again_when_its_target_expires(server, reader, web):
     tickets, used = itertools.count(), []
 

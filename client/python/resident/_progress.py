@@ -15,10 +15,7 @@ class Progress:
     """A bar on standard error once a wait has become long, if that is a terminal or a notebook."""
 
     def __init__(self, label: str) -> None:
-        # The rest of a URL may hold credentials.
-        self._label = (
-            label.partition("?")[0].rstrip("/").rpartition("/")[2] if "://" in label else label
-        )
+        self._label = _last_part(label) if "://" in label else label
         self._shown_from = time.monotonic() + _QUIET_SECONDS
         self._drawn = ""
 
@@ -46,6 +43,12 @@ class Progress:
         if line != self._drawn:  # Notebooks know no escape codes.
             print(f"\r{line.ljust(len(self._drawn))}\r", end="", file=sys.stderr, flush=True)
         self._drawn = line
+
+
+def _last_part(url: str) -> str:
+    """Of its path, or else its host. The rest may hold credentials."""
+    authority, _, path = url.partition("://")[2].partition("?")[0].partition("/")
+    return path.rstrip("/").rpartition("/")[2] or authority.rpartition("@")[2]
 
 
 def _is_watched() -> bool:
