@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <memory>
 #include <new>
 
 #include "common/digest.h"
@@ -17,11 +17,16 @@ constexpr uint64_t kSectorSize = 4096;  // The largest in use.
 constexpr uint64_t kWindowSize = 2 * kBlockSize;
 
 // It starts with a huge page where it can, so that the disk gets one request in place of several.
+// Not from the heap, whose memory keeps the small pages of its earlier uses.
 Owned<std::byte*> NewWindow() {
-  auto* window = static_cast<std::byte*>(std::aligned_alloc(kBlockSize, kWindowSize));
-  if (!window) throw std::bad_alloc();
-  madvise(window, kBlockSize, MADV_HUGEPAGE);
-  return {window, std::free};
+  constexpr size_t kMappedSize = kWindowSize + kBlockSize;  // With room to align it.
+  void* const mapping =
+      mmap(nullptr, kMappedSize, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  void* window = mapping;
+  size_t room = kMappedSize;
+  madvise(std::align(kBlockSize, kWindowSize, window, room), kBlockSize, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(window), [mapping](std::byte*) { munmap(mapping, kMappedSize); }};
 }
 
 }  // namespace
