@@ -100,6 +100,8 @@ cc_library(name = "prometheus", linkopts = ["-lprometheus-cpp-pull", "-lpromethe
 
 cc_library(name = "curl", linkopts = ["-lcurl"])
 
+cc_library(name = "crypto", linkopts = ["-lcrypto"])
+
 cc_library(name = "zip", linkopts = ["-lzip", "-lz"])
 
 cc_library(name = "sqlite", linkopts = ["-lsqlite3"])

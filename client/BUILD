@@ -60,6 +60,22 @@ cc_module(
 )
 
 cc_module(
+    name = "lease",
+    deps = [
+        ":session",
+        "//common:id",
+    ],
+)
+
+cc_module(
+    name = "keeper",
+    deps = [
+        ":lease",
+        ":self_start",
+    ],
+)
+
+cc_module(
     name = "target",
     deps = [
         ":process",
@@ -112,9 +128,9 @@ cc_module(
     name = "dataset",
     deps = [
         ":contents",
+        ":keeper",
         ":mapping",
         ":requests",
-        "//common:id",
     ],
 )
 

@@ -154,7 +154,7 @@ resident_error* resident_connect(const char* socket, resident_client** client) {
     RETURN_IF_ERROR(CheckNotNull(client));
     ASSIGN_OR_RETURN(SocketPath path, SocketPath::Resolve(socket ? socket : ""));
     auto made = std::make_unique<resident_client>(Client(std::move(path), BundledServer()));
-    RETURN_IF_ERROR(made->client.Connect());
+    RETURN_IF_ERROR(made->client.Greet());
     *client = made.release();
     return {};
   });

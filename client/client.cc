@@ -1,24 +1,77 @@
 #include "client/client.h"
 
+#include <unistd.h>
+
 #include "client/self_start.h"
+#include "client/waiting.h"
 
 namespace resident::client {
+namespace {
 
-Result<std::shared_ptr<Session>> Client::Connect() {
+using std::chrono_literals::operator""ms;
+using std::chrono_literals::operator""s;
+
+// How long a call without a deadline waits for a server that it has known, and for one that has
+// only left its lock file.
+constexpr auto kWaitForKnown = 60s;
+constexpr auto kWaitForUnknown = 5s;
+
+// A server that is stopping or dying fails calls before it hangs up.
+constexpr auto kTimeToHangUp = 2s;
+
+constexpr auto kRetryPause = 10ms;
+
+}  // namespace
+
+Status Client::Greet() {
+  const auto session = TryToConnect();
+  return session || MayComeBack(session.error()) ? Status() : Failure(session.error());
+}
+
+Result<std::shared_ptr<Session>> Client::Connect(Deadline deadline) {
+  for (const Deadline begun = DeadlineIn({});;) {
+    Result<std::shared_ptr<Session>> session = TryToConnect();
+    if (session || !MayComeBack(session.error())) return session;
+    if (deadline == kNoDeadline) {
+      deadline = begun + (Session::IsKnown(socket_) ? kWaitForKnown : kWaitForUnknown);
+    }
+    if (DeadlineIn(kRetryPause) >= deadline) return session;
+    RETURN_IF_ERROR(Ticker::Pause(kRetryPause));
+  }
+}
+
+Result<std::string> Client::Call(std::string_view method, std::string_view request,
+                                 Deadline deadline) {
+  return Retry(deadline, [&](const std::shared_ptr<Session>& session) {
+    return session->Call(method, request, deadline);
+  });
+}
+
+Status Client::Setbacks::Bear(const Error& error, const Session& session, Deadline deadline) {
+  if (DeadlineIn({}) >= deadline || error.Is(kCancelled)) return Failure(error);
+  if (!session.alive()) {
+    doubt_ends = kNoDeadline;
+    return restarts_left-- > 0 ? Status() : Failure(error);
+  }
+  doubt_ends = std::min(doubt_ends, DeadlineIn(kTimeToHangUp));
+  if (!error.Is(kServerUnavailable) || DeadlineIn({}) >= doubt_ends) return Failure(error);
+  return Ticker::Pause(kRetryPause);
+}
+
+Result<std::shared_ptr<Session>> Client::TryToConnect() {
   Result<std::shared_ptr<Session>> session = Session::Get(socket_);
   if (!session && socket_.is_default && session.error().Is(kServerUnavailable)) {
     session = StartServer(socket_, server_program_);
   }
   const auto lock = LockProcess();
-  session_ = session.value_or(nullptr);
+  if (session) session_ = *session;
   return session;
 }
 
-Result<std::string> Client::Call(std::string_view method, std::string_view request,
-                                 Deadline deadline) {
-  return Retry([&](const std::shared_ptr<Session>& session) {
-    return session->Call(method, request, deadline);
-  });
+// Nobody else would start the default one.
+bool Client::MayComeBack(const Error& error) const {
+  if (!error.Is(kServerUnavailable) || socket_.is_default) return false;
+  return Session::IsKnown(socket_) || access(socket_.lock().c_str(), F_OK) == 0;
 }
 
 }  // namespace resident::client

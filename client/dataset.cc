@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/keeper.h"
 #include "client/requests.h"
 #include "client/waiting.h"
 #include "common/digest.h"
@@ -14,7 +15,7 @@ namespace resident::client {
 Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_view source,
                                                   const resident_acquire_options& options) {
   const auto progress = [&](Deadline limit) {
-    return client.Retry([&](const auto& session) {
+    return client.Retry(limit, [&](const auto& session) {
       return ProgressOf(*session, source, options.key ? options.key : "", limit);
     });
   };
@@ -41,8 +42,9 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
   }
 }
 
-Dataset::Dataset(const resident_acquire_options& options)
-    : unmapped_(options.flags & RESIDENT_ACQUIRE_UNMAPPED),
+Dataset::Dataset(const Client& client, const resident_acquire_options& options)
+    : server_program_(client.server_program()),
+      unmapped_(options.flags & RESIDENT_ACQUIRE_UNMAPPED),
       call_timeout_ms_(options.timeout_ms ? options.timeout_ms : options.stall_timeout_ms) {}
 
 Dataset::~Dataset() {
@@ -51,7 +53,7 @@ Dataset::~Dataset() {
   if (generation_ != ProcessGeneration()) std::ignore = imported_.release();
   imported_.reset();
   descriptors_.clear();
-  if (session_) session_->Abandon(request_id_, /*wait=*/!timed_out_);
+  lease_.reset();
 }
 
 Status Dataset::Allocate(std::span<const resident_tensor> tensors) {
@@ -64,7 +66,8 @@ Status Dataset::Allocate(std::span<const resident_tensor> tensors) {
       CallAsLoader("Allocate", arena.Serialize(resident_v1_AllocateRequest_serialize, request)));
   ASSIGN_OR_RETURN(const auto* response, arena_.Parse(resident_v1_AllocateResponse_parse, reply));
   return Take(resident_v1_AllocateResponse_acquired(response), std::nullopt,
-              DeadlineAfter(call_timeout_ms_));
+              DeadlineAfter(call_timeout_ms_))
+      .transform_error([this](const Error& error) { return ForLoader(error); });
 }
 
 Status Dataset::Write(uint64_t offset, const void* bytes, uint64_t size) {
@@ -106,28 +109,27 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
       const std::string reply,
       CallAsLoader("Seal", arena.Serialize(resident_v1_SealRequest_serialize, request)));
   ASSIGN_OR_RETURN(const auto* response, arena_.Parse(resident_v1_SealResponse_parse, reply));
-  descriptors_.clear();
   context_ = {};
   for (const resident_metadata& entry : metadata) {
     contents_.AddMetadata({entry.key, entry.key_size}, {entry.value, entry.value_size});
   }
   Describe(resident_v1_SealResponse_lease(response));
-  return {};
+  return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));
 }
 
 Result<std::unique_ptr<Dataset>> Dataset::Try(Client& client, std::string_view source,
                                               const resident_acquire_options& options,
                                               Deadline deadline) {
   return client.Retry(
-      [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
-        std::unique_ptr<Dataset> dataset(new Dataset(options));
+      deadline, [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
+        std::unique_ptr<Dataset> dataset(new Dataset(client, options));
         const Status opened = dataset->Open(session, source, options, deadline);
         if (opened) return dataset;
         if (opened.error().Is(kDatasetNotFound)) {
           return Reword(opened.error(), "the working directory has no such file, and ",
                         opened.error().message);
         }
-        dataset->timed_out_ = opened.error().Is(kDeadlineExceeded);
+        if (dataset->lease_) dataset->lease_->timed_out = opened.error().Is(kDeadlineExceeded);
         return Failure(opened.error());
       });
 }
@@ -137,7 +139,6 @@ Status Dataset::Open(const std::shared_ptr<Session>& session, std::string_view s
   ASSIGN_OR_RETURN(target_, ChooseTarget(*session, options, deadline));
   ASSIGN_OR_RETURN(auto* request,
                    NewAcquireRequest(arena_, *session, source, target_, options, deadline));
-  resident_v1_AcquireRequest_set_request_id(request, arena_.Copy(request_id_));
   if (unmapped_) {
     if (!target_.gpu || options.handle_kind > RESIDENT_HANDLE_CUDA_VMM) {
       return Fail(kInvalidArgument, "only cuda-vmm memory on a GPU can be left unmapped.");
@@ -145,7 +146,8 @@ Status Dataset::Open(const std::shared_ptr<Session>& session, std::string_view s
     resident_v1_AcquireRequest_set_handle_kind(request, RESIDENT_HANDLE_CUDA_VMM);
   }
 
-  session_ = session;  // From here on there may be a lease, even if no reply says so.
+  lease_ = std::make_shared<Lease>(session);  // There may be one even if no reply says so.
+  resident_v1_AcquireRequest_set_request_id(request, arena_.Copy(lease_->request_id()));
   ASSIGN_OR_RETURN(Session::Reply reply, session->Acquire(request, deadline));
   ASSIGN_OR_RETURN(const auto* response,
                    arena_.Parse(resident_v1_AcquireResponse_parse, reply.message));
@@ -162,13 +164,12 @@ Status Dataset::Take(const resident_v1_AcquireResponse* response, std::optional<
   const uint64_t size = resident_v1_AcquireResponse_size(response);
   RETURN_IF_ERROR(Redeem(segments, std::move(first), deadline));
   RETURN_IF_ERROR(Map(segments));
-  if (!is_loader()) descriptors_.clear();
   if (is_loader() && target_.gpu && !unmapped_) {
     ASSIGN_OR_RETURN(context_, LoadersContext(*target_.gpu));
     RETURN_IF_ERROR(Clear(*target_.gpu, context_.get(), mapping_, size));
   }
   contents_ = {};
-  RETURN_IF_ERROR(contents_.Read(*session_, response, mapping_.get(), deadline));
+  RETURN_IF_ERROR(contents_.Read(*lease_->session(), response, mapping_.get(), deadline));
 
   info_.handle_kind = resident_v1_Segment_handle_kind(segments.front());
   info_.data = mapping_.get();
@@ -181,7 +182,7 @@ Status Dataset::Take(const resident_v1_AcquireResponse* response, std::optional<
     info_.digest_size = resident_v1_Digest_hashes(digest).size;
   }
   Describe(lease);
-  return {};
+  return is_loader() ? Status() : KeepAcrossRestarts(lease);
 }
 
 Status Dataset::Redeem(std::span<const resident_v1_Segment* const> segments,
@@ -192,8 +193,8 @@ Status Dataset::Redeem(std::span<const resident_v1_Segment* const> segments,
     if (resident_v1_Segment_handle_kind(segment) == RESIDENT_HANDLE_CUDA_IPC) break;
     Session::Reply reply{.descriptor = std::exchange(first, std::nullopt)};
     if (!reply.descriptor) {
-      ASSIGN_OR_RETURN(reply,
-                       session_->Redeem(View(resident_v1_Segment_handle(segment)), deadline));
+      ASSIGN_OR_RETURN(
+          reply, lease_->session()->Redeem(View(resident_v1_Segment_handle(segment)), deadline));
     }
     if (!reply.descriptor || reply.descriptor->get() < 0) {
       return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
@@ -219,6 +220,12 @@ Status Dataset::Map(std::span<const resident_v1_Segment* const> segments) {
   return {};
 }
 
+Status Dataset::KeepAcrossRestarts(const resident_v1_Lease* lease) {
+  const std::string_view receipt = View(resident_v1_Lease_receipt(lease));
+  if (!lease_->Hold(std::string(receipt), std::exchange(descriptors_, {}))) return {};
+  return Keep(lease_, server_program_);
+}
+
 void Dataset::Describe(const resident_v1_Lease* lease) {
   lease_id_ = resident_v1_Lease_id(lease);
   info_.name = arena_.Copy(View(resident_v1_Lease_name(lease))).data;
@@ -234,9 +241,18 @@ Result<std::string> Dataset::CallAsLoader(std::string_view method, std::string_v
   if (!is_loader() || generation_ != ProcessGeneration()) {
     return Fail(kInvalidArgument, "this process is not the loader of ", Quote(info_.name), ".");
   }
-  Result<std::string> reply = session_->Call(method, request, DeadlineAfter(call_timeout_ms_));
-  timed_out_ = !reply && reply.error().Is(kDeadlineExceeded);
-  return reply;
+  lease_->timed_out = false;
+  return lease_->session()
+      ->Call(method, request, DeadlineAfter(call_timeout_ms_))
+      .transform_error([this](const Error& error) { return ForLoader(error); });
+}
+
+Error Dataset::ForLoader(const Error& error) {
+  lease_->timed_out = error.Is(kDeadlineExceeded);
+  if (lease_->session()->alive() || error.Is(kCancelled)) return error;
+  return Fail(kServerUnavailable, "the server stopped before ", Quote(info_.name),
+              " was sealed. Release it, and acquire it again.")
+      .error();
 }
 
 }  // namespace resident::client

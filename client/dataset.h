@@ -8,8 +8,8 @@
 #include "client/arena.h"
 #include "client/client.h"
 #include "client/contents.h"
+#include "client/lease.h"
 #include "client/mapping.h"
-#include "common/id.h"
 #include "resident.h"
 
 namespace resident::client {
@@ -33,7 +33,7 @@ class Dataset {
   Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
 
  private:
-  explicit Dataset(const resident_acquire_options& options);
+  Dataset(const Client& client, const resident_acquire_options& options);
 
   static Result<std::unique_ptr<Dataset>> Try(Client& client, std::string_view source,
                                               const resident_acquire_options& options,
@@ -47,22 +47,23 @@ class Dataset {
   Status Redeem(std::span<const resident_v1_Segment* const> segments,
                 std::optional<ProcessFd> first, Deadline deadline);
   Status Map(std::span<const resident_v1_Segment* const> segments);
+  Status KeepAcrossRestarts(const resident_v1_Lease* lease);
   void Describe(const resident_v1_Lease* lease);
   Result<std::string> CallAsLoader(std::string_view method, std::string_view request);
+  Error ForLoader(const Error& error);
 
   bool is_loader() const { return info_.role == RESIDENT_ROLE_LOADER; }
 
-  const std::string request_id_ = RandomToken();
+  const std::string server_program_;
   const bool unmapped_;
   const uint64_t call_timeout_ms_;
   const uint64_t generation_ = ProcessGeneration();
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Lease> lease_;
   upb_StringView lease_id_{};
-  bool timed_out_ = false;
   bool protected_ = false;
 
   Target target_;
-  std::vector<ProcessFd> descriptors_;  // A loader keeps these two, to protect its mapping.
+  std::vector<ProcessFd> descriptors_;  // These two are a loader's, until it seals.
   std::vector<SegmentFd> redeemed_;
   Owned<CUcontext> context_;  // That a loader writes in.
   Mapping mapping_;

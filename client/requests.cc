@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 
 #include "common/digest.h"
 
@@ -107,9 +108,14 @@ Status Unregister(Client& client, std::string_view name, Deadline deadline) {
   Arena arena;
   auto* request = arena.New(resident_v1_UnregisterRequest_new);
   resident_v1_UnregisterRequest_set_name(request, arena.Copy(name));
-  RETURN_IF_ERROR(client.Call(
-      "Unregister", arena.Serialize(resident_v1_UnregisterRequest_serialize, request), deadline));
-  return {};
+  const auto bytes = arena.Serialize(resident_v1_UnregisterRequest_serialize, request);
+  bool is_repeat = false;
+  return client.Retry(deadline, [&](const std::shared_ptr<Session>& session) -> Status {
+    const Result<std::string> reply = session->Call("Unregister", bytes, deadline);
+    // The try whose reply was lost may have worked.
+    if (reply || (std::exchange(is_repeat, true) && reply.error().Is(kDatasetNotFound))) return {};
+    return Failure(reply.error());
+  });
 }
 
 Status Evict(Client& client, std::string_view name, Deadline deadline) {
@@ -124,35 +130,42 @@ Status Evict(Client& client, std::string_view name, Deadline deadline) {
 
 Result<resident_summary> Summarize(Client& client, std::string_view name, Deadline deadline) {
   RETURN_IF_ERROR(CheckText("name", name));
-  return client.Retry([&](const std::shared_ptr<Session>& session) -> Result<resident_summary> {
-    Arena arena;
-    ASSIGN_OR_RETURN(const auto* dataset, GetDataset(arena, *session, name, deadline));
-    return SummaryOf(dataset);
-  });
+  return client.Retry(
+      deadline, [&](const std::shared_ptr<Session>& session) -> Result<resident_summary> {
+        Arena arena;
+        ASSIGN_OR_RETURN(const auto* dataset, GetDataset(arena, *session, name, deadline));
+        return SummaryOf(dataset);
+      });
 }
 
 Result<resident_summary> Watch(Client& client, std::string_view name, uint64_t version,
                                Deadline deadline) {
   RETURN_IF_ERROR(CheckText("name", name));
-  return client.Retry([&](const std::shared_ptr<Session>& session) -> Result<resident_summary> {
-    Arena arena;
-    auto* request = arena.New(resident_v1_WatchRequest_new);
-    resident_v1_WatchRequest_set_name(request, arena.Copy(name));
-    resident_summary current{};
-    const auto look = [&](std::string_view message) -> Status {
-      ASSIGN_OR_RETURN(const auto* response, arena.Parse(resident_v1_WatchResponse_parse, message));
-      if (const auto* dataset = resident_v1_WatchResponse_dataset(response))
-        current = SummaryOf(dataset);
-      return current.version > version ? Status(Fail(kCancelled)) : Status();  // Only that ends it.
-    };
-    const Status ended = session->Stream(
-        "Watch", arena.Serialize(resident_v1_WatchRequest_serialize, request), deadline, look);
-    if (current.version > version) return current;
-    if (!ended && ended.error().Is(kDeadlineExceeded)) {
-      return Fail(kDeadlineExceeded, Quote(name), " has no version after ", version, " yet.");
-    }
-    return ended ? Fail(kServerUnavailable, "the server ended the watch.") : Failure(ended.error());
-  });
+  return client.Retry(
+      deadline,
+      [&](const std::shared_ptr<Session>& session) -> Result<resident_summary> {
+        Arena arena;
+        auto* request = arena.New(resident_v1_WatchRequest_new);
+        resident_v1_WatchRequest_set_name(request, arena.Copy(name));
+        resident_summary current{};
+        const auto look = [&](std::string_view message) -> Status {
+          ASSIGN_OR_RETURN(const auto* response,
+                           arena.Parse(resident_v1_WatchResponse_parse, message));
+          if (const auto* dataset = resident_v1_WatchResponse_dataset(response))
+            current = SummaryOf(dataset);
+          return current.version > version ? Status(Fail(kCancelled))
+                                           : Status();  // Only that ends it.
+        };
+        const Status ended = session->Stream(
+            "Watch", arena.Serialize(resident_v1_WatchRequest_serialize, request), deadline, look);
+        if (current.version > version) return current;
+        if (!ended && ended.error().Is(kDeadlineExceeded)) {
+          return Fail(kDeadlineExceeded, Quote(name), " has no version after ", version, " yet.");
+        }
+        return ended ? Fail(kServerUnavailable, "the server ended the watch.")
+                     : Failure(ended.error());
+      },
+      /*max_restarts=*/INT_MAX);
 }
 
 Result<LoadProgress> ProgressOf(Session& session, std::string_view source, std::string_view key,
@@ -188,7 +201,7 @@ std::function<Status()> TickForLoad(Client& client, std::string_view source,
     const auto ask = [&](const auto& session) {
       return ProgressOf(*session, source, key ? key : "", DeadlineAfter(100));
     };
-    return client.Retry(ask).value_or(LoadProgress());
+    return Session::Get(client.socket()).and_then(ask).value_or(LoadProgress());
   });
 }
 

@@ -67,9 +67,9 @@ Result<std::string> RunDetached(const SocketPath& socket, const std::string& pro
   no_fork.unlock();
 
   const std::string path = access(program.c_str(), X_OK) == 0 ? program : "residentd";
-  ASSIGN_OR_RETURN(
-      const pid_t starter,
-      Spawn({path, "--detach", "--exit-timeout=5m", "--socket=" + socket.grpc}, writing.get()));
+  ASSIGN_OR_RETURN(const pid_t starter, Spawn({path, "--detach", "--self-started",
+                                               "--exit-timeout=5m", "--socket=" + socket.grpc},
+                                              writing.get()));
   writing = ProcessFd();
 
   std::string printed;
@@ -89,11 +89,15 @@ Result<std::string> RunDetached(const SocketPath& socket, const std::string& pro
 
 Result<std::shared_ptr<Session>> StartServer(const SocketPath& socket, const std::string& program) {
   ASSIGN_OR_RETURN(const ProcessFd lock, LockStarting(socket));
-  if (auto session = Session::Get(socket)) return session;
-  ASSIGN_OR_RETURN(const std::string printed, RunDetached(socket, program));
   auto session = Session::Get(socket);
-  if (session || printed.empty()) return session;
-  return Fail(kServerUnavailable, "the server did not start: ", Printable(printed));
+  // One that is gone without a word was killed.
+  for (int tries = 0; tries < 3 && !session && session.error().Is(kServerUnavailable); ++tries) {
+    ASSIGN_OR_RETURN(const std::string printed, RunDetached(socket, program));
+    session = Session::Get(socket);
+    if (session || printed.empty()) continue;
+    return Fail(kServerUnavailable, "the server did not start: ", Printable(printed));
+  }
+  return session;
 }
 
 }  // namespace resident::client

@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <map>
 
@@ -15,29 +16,22 @@ constexpr std::chrono::seconds kReleaseTimeout{10};
 constexpr size_t kMaxIdleChannels = 4;
 
 // Under LockProcess.
-std::weak_ptr<Session>& SessionAt(const SocketPath& socket) {
+std::map<std::string, std::weak_ptr<Session>>& Sessions() {
   static auto& sessions = *new std::map<std::string, std::weak_ptr<Session>>;
-  return sessions[socket.grpc];
+  return sessions;
 }
 
 std::shared_ptr<Session> FindAlive(const SocketPath& socket) {
   const auto lock = LockProcess();
-  std::shared_ptr<Session> session = SessionAt(socket).lock();
+  const auto known = Sessions().find(socket.grpc);
+  std::shared_ptr<Session> session = known == Sessions().end() ? nullptr : known->second.lock();
   return session && session->alive() ? session : nullptr;
 }
 
-Result<std::string> Greet(int handles, const SocketPath& socket) {
-  const Deadline deadline = DeadlineIn(kGreetingTimeout);
-  RETURN_IF_ERROR(Connect(handles, socket.handles(), deadline));
-  RETURN_IF_ERROR(Await(handles, POLLIN, deadline));
-  ASSIGN_OR_RETURN(const Packet packet, ReceivePacket(handles));
-  Arena arena;
-  ASSIGN_OR_RETURN(const auto* greeting, arena.Parse(resident_v1_Greeting_parse, packet.bytes));
-  return std::string(View(resident_v1_Greeting_lifeline(greeting)));
-}
-
-Status Send(Arena& arena, int handles, const resident_v1_HandleRequest* request) {
-  return SendPacket(handles, arena.Serialize(resident_v1_HandleRequest_serialize, request));
+Failure FailureOf(const resident_v1_HandleError* error) {
+  return Failure(Error{static_cast<Code>(resident_v1_HandleError_code(error)),
+                       std::string(View(resident_v1_HandleError_reason(error))),
+                       std::string(View(resident_v1_HandleError_message(error)))});
 }
 
 struct Answer {
@@ -62,21 +56,45 @@ Result<std::shared_ptr<Session>> Session::Get(const SocketPath& socket) {
   ASSIGN_OR_RETURN(std::shared_ptr<Session> opened, Open(socket));
   const auto lock = LockProcess();
   if (std::shared_ptr<Session> faster = FindAlive(socket)) return faster;
-  SessionAt(socket) = opened;
+  Sessions()[socket.grpc] = opened;
   return opened;
+}
+
+bool Session::IsKnown(const SocketPath& socket) {
+  const auto lock = LockProcess();
+  return Sessions().contains(socket.grpc);
 }
 
 Result<std::shared_ptr<Session>> Session::Open(const SocketPath& socket) {
   ASSIGN_OR_RETURN(ProcessFd handles, ProcessFd::Open([] {
                      return NewSocket(SOCK_SEQPACKET).transform(ClosedFirstAtDeath);
                    }));
-  Result<std::string> lifeline = Greet(handles.get(), socket);
-  if (!lifeline) {
-    return Reword(lifeline.error(), "no server answers at ", Quote(socket.grpc), ": ",
-                  lifeline.error().message,
-                  ". Start residentd there. In a container, mount the socket's whole directory.");
+  Result<Greeting> greeting = Greet(handles.get(), socket);
+  if (greeting) {
+    return std::shared_ptr<Session>(new Session(socket, std::move(handles), *std::move(greeting)));
   }
-  return std::shared_ptr<Session>(new Session(socket, std::move(handles), *std::move(lifeline)));
+  const Error& error = greeting.error();
+  if (error.Is(kTooManyRequests)) {
+    return Reword(error, "the server at ", Quote(socket.grpc), " refuses: ", error.message);
+  }
+  if (error.Is(kNotPermitted)) {
+    return Reword(error, "uid ", geteuid(), " may not use the socket ", Quote(socket.grpc), ": ",
+                  error.message, ". Use your own tenant's, or have its mode changed.");
+  }
+  return Reword(error, "no server answers at ", Quote(socket.grpc), ": ", error.message,
+                ". Start residentd there. In a container, mount the socket's whole directory.");
+}
+
+Result<Session::Greeting> Session::Greet(int handles, const SocketPath& socket) {
+  const Deadline deadline = DeadlineIn(kGreetingTimeout);
+  RETURN_IF_ERROR(Connect(handles, socket.handles(), deadline));
+  RETURN_IF_ERROR(Await(handles, POLLIN, deadline));
+  ASSIGN_OR_RETURN(const Packet packet, ReceivePacket(handles));
+  Arena arena;
+  ASSIGN_OR_RETURN(const auto* greeting, arena.Parse(resident_v1_Greeting_parse, packet.bytes));
+  if (const auto* error = resident_v1_Greeting_error(greeting)) return FailureOf(error);
+  return Greeting{std::string(View(resident_v1_Greeting_lifeline(greeting))),
+                  resident_v1_Greeting_self_started(greeting)};
 }
 
 bool Session::alive() const { return handles_.get() >= 0 && !HungUp(handles_.get()); }
@@ -128,6 +146,18 @@ Result<Session::Reply> Session::Redeem(std::string_view ticket, Deadline deadlin
   return Exchange(arena, request, deadline);
 }
 
+Status Session::HandBack(std::string_view receipt, std::span<const ProcessFd> segments) {
+  Arena arena;
+  auto* request = arena.New(resident_v1_HandleRequest_new);
+  auto* hand_back = arena.Add(resident_v1_HandleRequest_mutable_hand_back, request);
+  resident_v1_HandBack_set_receipt(hand_back, arena.Copy(receipt));
+  for (size_t segment = 0; segment < segments.size(); ++segment) {
+    resident_v1_HandBack_set_segment(hand_back, segment);
+    RETURN_IF_ERROR(Exchange(arena, request, DeadlineIn(kReleaseTimeout), segments[segment].get()));
+  }
+  return {};
+}
+
 void Session::Abandon(std::string_view request_id, bool wait) noexcept try {
   if (!alive()) return;
   Arena arena;
@@ -137,30 +167,43 @@ void Session::Abandon(std::string_view request_id, bool wait) noexcept try {
   resident_v1_HandleRequest_set_abandon(request, abandon);
   if (wait && Exchange(arena, request, DeadlineIn(kReleaseTimeout))) return;
   resident_v1_Abandon_set_silent(abandon, true);
-  std::ignore = Send(arena, handles_.get(), request);
+  SendOrKeep(std::string(arena.Serialize(resident_v1_HandleRequest_serialize, request)));
 } catch (const std::bad_alloc&) {
   return;  // The lease ends with the session.
 }
 
+void Session::SendOrKeep(std::string packet) {
+  if (SendPacket(handles_.get(), packet)) return;
+  const auto lock = LockProcess();
+  unsent_.push_back(std::move(packet));
+}
+
+void Session::SendUnsent() {
+  auto lock = LockProcess();
+  std::vector<std::string> packets = std::exchange(unsent_, {});
+  lock.unlock();
+  for (std::string& packet : packets) SendOrKeep(std::move(packet));
+}
+
 Result<Session::Reply> Session::Exchange(Arena& arena, resident_v1_HandleRequest* request,
-                                         Deadline deadline) {
+                                         Deadline deadline, int passed) {
   std::unique_lock one_at_a_time(exchange_mutex_, std::defer_lock);
   if (deadline == kNoDeadline) {
     one_at_a_time.lock();
   } else if (!one_at_a_time.try_lock_until(deadline)) {
     return TimedOut();
   }
+  SendUnsent();
   resident_v1_HandleRequest_set_id(request, ++exchanges_);
-  RETURN_IF_ERROR(Send(arena, handles_.get(), request));
+  RETURN_IF_ERROR(SendPacket(
+      handles_.get(), arena.Serialize(resident_v1_HandleRequest_serialize, request), passed));
   Answer answer;
   do {  // Those with other ids answer calls that timed out.
     ASSIGN_OR_RETURN(answer, Receive(arena, handles_.get(), deadline));
   } while (resident_v1_HandleResponse_id(answer.response) != exchanges_);
 
   if (const auto* error = resident_v1_HandleResponse_error(answer.response)) {
-    return Failure(Error{static_cast<Code>(resident_v1_HandleError_code(error)),
-                         std::string(View(resident_v1_HandleError_reason(error))),
-                         std::string(View(resident_v1_HandleError_message(error)))});
+    return FailureOf(error);
   }
   return Reply{std::string(View(resident_v1_HandleResponse_acquired(answer.response))),
                std::move(answer.passed)};

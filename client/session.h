@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,10 +23,18 @@ class Session {
   // The session that this process already has with that server, or a new one.
   static Result<std::shared_ptr<Session>> Get(const SocketPath& socket);
 
+  // Whether it has ever had one there.
+  static bool IsKnown(const SocketPath& socket);
+
   // False once the server has gone, and in a forked child.
   bool alive() const;
 
-  const std::string& lifeline() const { return lifeline_; }
+  const SocketPath& socket() const { return socket_; }
+  const std::string& lifeline() const { return greeting_.lifeline; }
+  bool is_self_started() const { return greeting_.self_started; }
+
+  // The lifeline's, to watch for its hang-up.
+  int descriptor() const { return handles_.get(); }
 
   // Set once the server is known to have no GPU, which holds for as long as it runs.
   std::atomic<bool> is_host_only = false;
@@ -48,24 +57,36 @@ class Session {
 
   Result<Reply> Redeem(std::string_view ticket, Deadline deadline);
 
+  Status HandBack(std::string_view receipt, std::span<const ProcessFd> segments);
+
   // Ends the lease that an Acquire took or may yet take. With `wait` it has ended on return, unless
   // the server is stuck or gone.
   void Abandon(std::string_view request_id, bool wait) noexcept;
 
  private:
-  Session(SocketPath socket, ProcessFd handles, std::string lifeline)
-      : socket_(std::move(socket)), handles_(std::move(handles)), lifeline_(std::move(lifeline)) {}
+  struct Greeting {
+    std::string lifeline;
+    bool self_started;
+  };
 
+  Session(SocketPath socket, ProcessFd handles, Greeting greeting)
+      : socket_(std::move(socket)), handles_(std::move(handles)), greeting_(std::move(greeting)) {}
+
+  static Result<Greeting> Greet(int handles, const SocketPath& socket);
   static Result<std::shared_ptr<Session>> Open(const SocketPath& socket);
   Result<std::unique_ptr<Channel>> TakeChannel(Deadline deadline);
-  Result<Reply> Exchange(Arena& arena, resident_v1_HandleRequest* request, Deadline deadline);
+  Result<Reply> Exchange(Arena& arena, resident_v1_HandleRequest* request, Deadline deadline,
+                         int passed = -1);
+  void SendOrKeep(std::string packet);
+  void SendUnsent();
 
   const SocketPath socket_;
   const ProcessFd handles_;
-  const std::string lifeline_;
+  const Greeting greeting_;
   std::timed_mutex exchange_mutex_;
   uint64_t exchanges_ = 0;
   std::vector<std::unique_ptr<Channel>> idle_;  // Under LockProcess.
+  std::vector<std::string> unsent_;  // Ends of leases, which go with the next exchange. Likewise.
 };
 
 }  // namespace resident::client

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <thread>
+
 namespace resident::client {
 namespace {
 
@@ -17,14 +19,24 @@ Ticker::Ticker(std::function<Status()> tick)
 Ticker::~Ticker() { current = outer_; }
 
 Status Ticker::AwaitReply(int socket, Deadline deadline) {
-  const Ticker* ticker = current;
+  Ticker* ticker = current;
   while (ticker && ticker->tick_ && DeadlineIn(kInterval) < deadline) {
     Status arrived = Await(socket, POLLIN, DeadlineIn(kInterval));
     if (arrived || !arrived.error().Is(kDeadlineExceeded)) return arrived;
-    const Ticker silence(nullptr);
-    RETURN_IF_ERROR(ticker->tick_());
+    RETURN_IF_ERROR(ticker->Tick());
   }
   return Await(socket, POLLIN, deadline);
+}
+
+Status Ticker::Pause(std::chrono::milliseconds time) {
+  std::this_thread::sleep_for(time);
+  return current && current->tick_ && current->due_ <= DeadlineIn({}) ? current->Tick() : Status();
+}
+
+Status Ticker::Tick() {
+  due_ = DeadlineIn(kInterval);
+  const Ticker silence(nullptr);
+  return tick_();
 }
 
 }  // namespace resident::client

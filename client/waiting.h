@@ -18,9 +18,15 @@ class Ticker {
   // Await, for a reply.
   static Status AwaitReply(int socket, Deadline deadline);
 
+  // Sleeps for a short time, and ticks if that is due.
+  static Status Pause(std::chrono::milliseconds time);
+
  private:
+  Status Tick();
+
   const std::function<Status()> tick_;
   Ticker* const outer_;
+  Deadline due_{};
 };
 
 }  // namespace resident::client

@@ -43,7 +43,9 @@ inline constexpr Reason kInvalidArgument{Code::kInvalidArgument, "INVALID_ARGUME
 inline constexpr Reason kLeaseNotFound{Code::kNotFound, "LEASE_NOT_FOUND"};
 inline constexpr Reason kLifelineNotFound{Code::kNotFound, "LIFELINE_NOT_FOUND"};
 inline constexpr Reason kNameAmbiguous{Code::kInvalidArgument, "NAME_AMBIGUOUS"};
+inline constexpr Reason kNotPermitted{Code::kPermissionDenied, "NOT_PERMITTED"};
 inline constexpr Reason kOutOfMemory{Code::kResourceExhausted, "OUT_OF_MEMORY"};
+inline constexpr Reason kReceiptInvalid{Code::kInvalidArgument, "RECEIPT_INVALID"};
 inline constexpr Reason kReplicaAbsent{Code::kFailedPrecondition, "REPLICA_ABSENT"};
 inline constexpr Reason kReplicaInUse{Code::kFailedPrecondition, "REPLICA_IN_USE"};
 inline constexpr Reason kReplyTooLarge{Code::kResourceExhausted, "REPLY_TOO_LARGE"};

@@ -16,7 +16,10 @@ struct SocketPath {
 
   std::string handles() const { return grpc + ".handles"; }
 
-  // The file that a server keeps locked while it runs.
+  // The handle socket before it is ready.
+  std::string pending() const { return grpc + ".pending"; }
+
+  // The file that a server keeps locked while it runs, and leaves behind.
   std::string lock() const { return grpc + ".lock"; }
 
   std::string grpc;  // Absolute.

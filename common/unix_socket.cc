@@ -49,7 +49,7 @@ Status Connect(int socket, const std::string& path, Deadline deadline) {
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
   LimitBlocking(socket, deadline);
   if (TEMP_FAILURE_RETRY(connect(socket, generic, sizeof address)) != 0) {
-    return Fail(kServerUnavailable, ErrnoText());
+    return Fail(errno == EACCES ? kNotPermitted : kServerUnavailable, ErrnoText());
   }
   return {};
 }
@@ -106,7 +106,7 @@ Result<Packet> ReceivePacket(int socket) {
   }
   if (size == 0) return Fail(kServerUnavailable, "the server closed the connection");
   packet.dropped = (message.msg_flags & MSG_CTRUNC) != 0;
-  packet.bytes.assign(buffer.get(), size);
+  if (!(message.msg_flags & MSG_TRUNC)) packet.bytes.assign(buffer.get(), size);
   return packet;
 }
 

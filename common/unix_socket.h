@@ -13,7 +13,7 @@ namespace resident {
 // `type` is SOCK_STREAM or SOCK_SEQPACKET.
 Result<Fd> NewSocket(int type);
 
-// Fails with SERVER_UNAVAILABLE and the system's words for why.
+// Fails with SERVER_UNAVAILABLE or NOT_PERMITTED, and the system's words for why.
 Status Connect(int socket, const std::string& path, Deadline deadline);
 
 Status Listen(int socket, const std::string& path);
@@ -25,7 +25,7 @@ bool NobodyListens(const std::string& path);
 inline constexpr size_t kMaxPacketSize = 64 << 10;
 
 struct Packet {
-  std::string bytes;
+  std::string bytes;     // Empty if there were too many.
   Fd passed;             // None, unless one came with it.
   bool dropped = false;  // One came, and this process had no room for it.
 };

@@ -105,6 +105,8 @@ relocatable_tree(
         "//tests/benchmarks:scripts": "tests/benchmarks",
         "//tests/e2e:programs": "tests/bin",
         "//tests/e2e:suite": "tests/e2e",
+        "//tests/faults:libfaults.so": "tests/bin",
+        "//tests/fixtures": "tests/fixtures",
         "//tests/support:harness": "tests/support",
     },
 )

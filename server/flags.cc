@@ -1,10 +1,10 @@
 #include "server/flags.h"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 
 #include "absl/time/time.h"
 #include "common/release.h"
+#include "server/config/tenants.h"
 
 namespace resident::server {
 namespace {
@@ -22,33 +22,23 @@ void AddDuration(CLI::App& app, const std::string& flag, Duration& value, const 
       ->default_str(value == kNever ? "never" : absl::FormatDuration(absl::FromChrono(value)));
 }
 
-unsigned ParseMode(const std::string& text) {
-  unsigned mode = 0;
-  const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, mode, 8).ptr != end || mode > 0777 || mode < 0600) {
-    throw CLI::ValidationError("--socket-mode", Quote(text) + " is no mode. Try 600, 660 or 666");
-  }
-  return mode;
-}
-
-// The web server would read a bare port as all addresses, and a suffix as an option.
-std::string CheckAddress(const std::string& text) {
-  const size_t colon = text.rfind(':');
-  const bool valid = colon != std::string::npos && colon > 0 && colon + 1 < text.size() &&
-                     text.find_first_not_of("0123456789", colon + 1) == std::string::npos;
-  return valid ? "" : Quote(text) + " is no HOST:PORT. Try 127.0.0.1:9745 or 0.0.0.0:9745";
-}
+std::string CheckAddress(const std::string& text) { return HostOf(text).error_or(Error()).message; }
 
 void AddOperatorFlags(CLI::App& app, Flags& flags) {
   CLI::Option* config =
-      app.add_option("--config", flags.config,
-                     "A YAML file that declares datasets. It is read again when it changes")
+      app.add_option(
+             "--config", flags.config,
+             "A YAML file that declares datasets and tenants. It is read again when it changes")
           ->type_name("FILE");
   app.add_flag("--check", flags.check, "Print what --config declares, or its mistake, and exit")
       ->needs(config);
   app.add_option_function<std::string>(
          "--socket-mode",
-         [&flags](const std::string& text) { flags.socket_mode = ParseMode(text); },
+         [&flags](const std::string& text) {
+           const Result<unsigned> mode = ParseMode(text);
+           if (!mode) throw CLI::ValidationError("--socket-mode", mode.error().message);
+           flags.socket_mode = *mode;
+         },
          "Who may connect, as for chmod. They can read whatever the server can")
       ->type_name("MODE")
       ->default_str("600");
@@ -96,6 +86,9 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
               "Drop a CUDA context that has not been used for this long");
   AddDuration(app, "--exit-timeout", flags.exit_timeout,
               "Exit when nothing has been resident for this long");
+  AddDuration(app, "--return-timeout", flags.return_timeout,
+              "For this long after the start, wait for readers to hand a dataset back instead of "
+              "loading it");
   app.add_option("--max-segment-size", flags.max_segment_size,
                  "Split replicas into allocations of this size, 2MiB or more. Each takes a reader "
                  "time to map. Default: one allocation")
@@ -105,6 +98,7 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
   AddOperatorFlags(app, flags);
   app.add_flag("--detach", flags.detach,
                "Return once the server answers, and log to residentd.log in the state directory");
+  app.add_flag("--self-started", flags.self_started)->group("");  // For the library.
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -22,10 +22,12 @@ struct Flags {
   Duration idle_timeout = std::chrono::minutes(30);
   Duration context_timeout = std::chrono::seconds(30);
   Duration exit_timeout = kNever;
+  Duration return_timeout = std::chrono::seconds(1);
   uint64_t max_segment_size = UINT64_MAX;
   std::string metrics_address;
   LogFormat log_format = LogFormat::kText;
   bool detach = false;
+  bool self_started = false;
 };
 
 // Gives the exit status instead, when it has printed the help or an error.

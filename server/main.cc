@@ -4,23 +4,20 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 #include <iostream>
 #include <optional>
 #include <thread>
 
 #include "common/release.h"
 #include "common/socket_path.h"
-#include "server/catalog/catalog.h"
+#include "server/catalog/catalogs.h"
 #include "server/config/configuration.h"
 #include "server/detach.h"
 #include "server/flags.h"
 #include "server/herald.h"
 #include "server/memory/gpu_device.h"
 #include "server/memory/host_device.h"
-#include "server/rpc/grpc_server.h"
-#include "server/rpc/handle_server.h"
-#include "server/rpc/socket_lock.h"
+#include "server/rpc/endpoint.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
 
@@ -39,7 +36,7 @@ sigset_t PrepareProcess(const Flags& flags) {
   setrlimit(RLIMIT_NOFILE, &files);
 
   umask(077);  // Whoever can reach the socket can read what the server can.
-  signal(SIGPIPE, SIG_IGN);
+  for (const int of_a_write : {SIGPIPE, SIGXFSZ}) signal(of_a_write, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
   for (const int stop : {SIGTERM, SIGINT}) sigaddset(&signals, stop);
@@ -67,20 +64,37 @@ Result<Devices> OpenDevices(const Flags& flags, std::string& no_gpu) {
   return Devices(std::move(gpus), OpenHost(flags.max_segment_size));
 }
 
-Status MakeStateDirectory(const std::string& path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (!error) return {};
-  return Fail(kStateFailed, "cannot create the state directory ", Quote(path), ": ",
-              error.message(), ". Use another --state-dir.");
+// It lies beside the socket, where someone else may have come first.
+Status ClaimDefaultState(const std::string& path) {
+  struct stat status{};
+  if ((mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0) {
+    return Fail(kStateFailed, "cannot create ", Quote(path), ": ", ErrnoText(),
+                ". Give a --state-dir.");
+  }
+  if (S_ISDIR(status.st_mode) && status.st_uid == geteuid() && chmod(path.c_str(), 0700) == 0) {
+    return {};
+  }
+  return Fail(kStateFailed, Quote(path),
+              " is not a directory of this user's. Remove it, or give a --state-dir.");
+}
+
+Catalogs::Options OptionsOf(const Flags& flags, const Config& config) {
+  Catalogs::Options options{.idle_timeout = flags.idle_timeout,
+                            .state_is_chosen = !flags.state_directory.empty(),
+                            .threads = Loader::DefaultThreads()};
+  for (const TenantDeclaration& declared : config.tenants) {
+    options.tenants.emplace_back(declared.tenant,
+                                 Bounds{Roots(declared.roots), Prefixes(declared.urls)});
+  }
+  return options;
 }
 
 // Callers ask for what is not there in the ordinary course of things, and those who stop waiting
 // know it.
-void LogCall(std::string_view method, const Status& status) {
+void LogCall(const Tenant& tenant, std::string_view method, const Status& status) {
   if (status || status.error().code == Code::kNotFound || status.error().Is(kCancelled)) return;
   LogFailure("call_failed", Cat(method, " failed: "), status.error(),
-             {{"method", std::string(method)}});
+             {{"method", std::string(method)}}, tenant.name);
 }
 
 void LogStart(const SocketPath& socket, const Devices& devices, const std::string& no_gpu,
@@ -96,6 +110,28 @@ void LogStart(const SocketPath& socket, const Devices& devices, const std::strin
        {"metrics_port", static_cast<uint64_t>(metrics_port)}});
 }
 
+using Endpoints = std::vector<std::unique_ptr<Endpoint>>;
+
+// The operator's is opened last, so that when it answers all do.
+Status OpenEndpoints(const Flags& flags, const Config& config, const SocketLock& lock,
+                     const std::function<Subject(size_t)>& subject, Endpoints& endpoints) {
+  for (const TenantDeclaration& declared : config.tenants) {
+    if (declared.socket == lock.socket().grpc) {
+      return Fail(kInvalidArgument, "tenant ", declared.tenant.name, ": ", Quote(declared.socket),
+                  " is the server's own socket. Give the tenant another.");
+    }
+    auto endpoint = Endpoint::Open(subject(endpoints.size() + 1), declared);
+    if (!endpoint) {
+      return Reword(endpoint.error(), "tenant ", declared.tenant.name, ": ",
+                    endpoint.error().message);
+    }
+    endpoints.push_back(*std::move(endpoint));
+  }
+  ASSIGN_OR_RETURN(auto own, Endpoint::Open(subject(0), lock, {.mode = flags.socket_mode}));
+  endpoints.push_back(std::move(own));
+  return {};
+}
+
 Status Serve(const Flags& flags, const ConfigFile& config) {
   const sigset_t signals = PrepareProcess(flags);
   ASSIGN_OR_RETURN(const SocketPath socket, SocketPath::Resolve(flags.socket));
@@ -108,42 +144,40 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   }
 
   ASSIGN_OR_RETURN(const SocketLock lock, SocketLock::Take(socket));
-  RETURN_IF_ERROR(MakeStateDirectory(state));
+  if (flags.state_directory.empty()) RETURN_IF_ERROR(ClaimDefaultState(state));
   std::string no_gpu;
   ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, no_gpu));
-  ASSIGN_OR_RETURN(const Budgets budgets, ParseBudgets(flags.budgets, devices));
-  Loader loader(Loader::DefaultThreads());
   Metrics metrics;
-  const auto on_replica = [&metrics](const ReplicaEvent& event) {
+  Catalogs::Options options = OptionsOf(flags, config.config);
+  options.state_directory = state;
+  options.listener = [&metrics](const ReplicaEvent& event) {
     metrics.CountReplica(event);
     LogReplica(event);
   };
-  const auto on_call = [&metrics](std::string_view method, Duration time, const Status& status) {
-    metrics.CountCall(method, time, status);
-    LogCall(method, status);
-  };
-  ASSIGN_OR_RETURN(const auto catalog,
-                   Catalog::Open(devices, loader,
-                                 {.state_directory = state,
-                                  .idle_timeout = flags.idle_timeout,
-                                  .listener = on_replica,
-                                  .state_is_chosen = !flags.state_directory.empty(),
-                                  .budgets = budgets}));
-  Configuration configuration(*catalog, config);
-  const Owned<Loader*> stop_preloads(&loader, &Loader::Stop);  // If what follows fails.
+  ASSIGN_OR_RETURN(options.budgets, ParseBudgets(flags.budgets, devices));
+  ASSIGN_OR_RETURN(const auto catalogs, Catalogs::Open(devices, options));
+  Configuration configuration(catalogs->operators(), config);
+  Endpoints endpoints;
+  const Owned<Catalogs*> stopping(catalogs.get(), &Catalogs::Stop);  // Before the endpoints close.
   Owned<int> metrics_port;
   if (!flags.metrics_address.empty()) {
-    ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *catalog, configuration));
+    ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *catalogs, configuration));
   }
-  // The handle socket comes last: a client takes its greeting to mean that the server answers.
-  ASSIGN_OR_RETURN(const auto grpc,
-                   GrpcServer::Start({*catalog, configuration, on_call, AskToStop}, socket));
-  ASSIGN_OR_RETURN(const auto handles, HandleServer::Start(*catalog, socket.handles(), on_call));
-  RETURN_IF_ERROR(lock.SetMode(flags.socket_mode));
+  const auto subject = [&](size_t index) {
+    Catalog& catalog = *catalogs->all()[index];
+    const auto on_call = [&](std::string_view method, Duration time, const Status& status) {
+      metrics.CountCall(method, time, status);
+      LogCall(catalog.tenant(), method, status);
+    };
+    return Subject{catalog, catalogs->notary(), configuration,
+                   on_call, AskToStop,          flags.self_started};
+  };
+  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, subject, endpoints));
+  catalogs->AwaitReadersFor(flags.return_timeout);
   if (detachment) RETURN_IF_ERROR(detachment->Finish(state + "/residentd.log"));
 
   const std::jthread tender([&](const std::stop_token& stop) {
-    catalog->Tend(stop, flags.exit_timeout);
+    catalogs->Tend(stop, flags.exit_timeout);
     AskToStop();
   });
   LogStart(socket, devices, no_gpu, metrics_port.get());
@@ -154,15 +188,17 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   }
   Log(Level::kInfo, "stopping", "stopping");
   alarm(kSecondsToStop);  // In case a read or a driver call never returns.
-  loader.Stop();
   return {};
 }
 
-Status Run(const Flags& flags) {
+// Libraries throw when the system refuses them a thread or a file.
+Status Run(const Flags& flags) try {
   ASSIGN_OR_RETURN(const ConfigFile config, ConfigFile::Read(flags.config));
   if (!flags.check) return Serve(flags, config);
   std::cout << Describe(config.config);
   return {};
+} catch (const std::exception& refusal) {
+  return Fail(kSystemFailed, "cannot start: ", refusal.what(), " Check `ulimit -a`.");
 }
 
 void Complain(const Flags& flags, const Error& error) {

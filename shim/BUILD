@@ -75,6 +75,8 @@ cc_module(
         ":report",
         "//client:api",
         "//common:gpu",
+        "//common:socket_path",
+        "//common:unix_socket",
     ],
 )
 

@@ -1,5 +1,8 @@
 #include "shim/server.h"
 
+#include "common/socket_path.h"
+#include "common/unix_socket.h"
+
 namespace resident::shim {
 
 Status FromLibrary(resident_error* error) {
@@ -32,7 +35,6 @@ std::vector<Nominee> Server::Named(uint64_t size) const {
 
 Result<Owned<resident_dataset*>> Server::Acquire(const Gpu& gpu, const Nominee& nominee,
                                                  bool may_wait) {
-  RETURN_IF_ERROR(Connect());
   resident_acquire_options options{.struct_size = sizeof options,
                                    .device = gpu.id.text.c_str(),
                                    .stall_timeout_ms = call_options_.timeout_ms,
@@ -41,13 +43,15 @@ Result<Owned<resident_dataset*>> Server::Acquire(const Gpu& gpu, const Nominee& 
   if (!nominee.trusted) options.flags |= RESIDENT_ACQUIRE_DIGEST;
   if (!may_wait) options.flags |= RESIDENT_ACQUIRE_NO_WAIT;
   resident_dataset* dataset = nullptr;
-  RETURN_IF_ERROR(FromLibrary(resident_acquire(client_, nominee.name.c_str(), &options, &dataset)));
+  RETURN_IF_ERROR(
+      Call([&] { return resident_acquire(client_, nominee.name.c_str(), &options, &dataset); }));
   return Owned<resident_dataset*>(dataset, [](resident_dataset* held) { resident_release(&held); });
 }
 
 void Server::EvictDiscarded() {
   std::erase_if(discarded_, [&](const std::string& name) {
-    const Status evicted = FromLibrary(resident_evict(client_, name.c_str(), &call_options_));
+    const Status evicted =
+        Call([&] { return resident_evict(client_, name.c_str(), &call_options_); });
     return evicted || !evicted.error().Is(kReplicaInUse);
   });
 }
@@ -57,8 +61,9 @@ void Server::RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bo
   const resident_reclaim_options options{.struct_size = sizeof options,
                                          .device = gpu.id.text.c_str(),
                                          .timeout_ms = call_options_.timeout_ms};
-  for (int tries = 0; tries < kTries && Connect(); ++tries) {
-    if (!FromLibrary(resident_reclaim(client_, size, &options, nullptr)) || attempt()) return;
+  for (int tries = 0; tries < kTries; ++tries) {
+    if (!Call([&] { return resident_reclaim(client_, size, &options, nullptr); }) || attempt())
+      return;
   }
 }
 
@@ -70,10 +75,22 @@ Status Server::Connect() {
   return connected;
 }
 
-Result<uint64_t> Server::SizeOf(const std::string& name) {
+// One that is down is waited for only once too, until it has been back.
+Status Server::Call(const std::function<resident_error*()>& call) {
   RETURN_IF_ERROR(Connect());
+  if (!down_) {
+    ASSIGN_OR_RETURN(const SocketPath socket, SocketPath::Resolve(""));
+    if (!socket.is_default && NobodyListens(socket.handles())) return down_;
+  }
+  Status status = FromLibrary(call());
+  down_ = !status && status.error().Is(kServerUnavailable) ? status : Status();
+  return status;
+}
+
+Result<uint64_t> Server::SizeOf(const std::string& name) {
   resident_summary summary{.struct_size = sizeof summary};
-  RETURN_IF_ERROR(FromLibrary(resident_summarize(client_, name.c_str(), &call_options_, &summary)));
+  RETURN_IF_ERROR(
+      Call([&] { return resident_summarize(client_, name.c_str(), &call_options_, &summary); }));
   if (summary.tensor_count == 1) return summary.size;
   return Fail(kInvalidArgument, "it has ", Count(summary.tensor_count, "tensor"), ", not one");
 }

@@ -53,11 +53,15 @@ class Server {
   };
 
   Status Connect();
+
+  // Makes a call of the library that needs the client.
+  Status Call(const std::function<resident_error*()>& call);
   Result<uint64_t> SizeOf(const std::string& name);
 
   const resident_call_options call_options_;
   resident_client* client_ = nullptr;  // For the life of the process.
   Status hung_;
+  Status down_;
   std::vector<Registered> registered_;
   std::set<std::string> discarded_;
 };

@@ -44,6 +44,14 @@ cc_module(
 )
 
 cc_module(
+    name = "verify",
+    deps = [
+        ":output",
+        ":server",
+    ],
+)
+
+cc_module(
     name = "ready",
     deps = [":server"],
 )
@@ -89,6 +97,7 @@ cc_binary(
         ":install",
         ":ready",
         ":run",
+        ":verify",
         "//common:format",
         "//common:release",
         "@env//:absl",

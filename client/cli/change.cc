@@ -18,7 +18,8 @@ namespace {
 std::string Summary(const v1::Dataset& dataset) {
   std::string places;
   for (const v1::Replica& replica : dataset.replicas()) {
-    if (replica.version() != dataset.version()) continue;
+    if (replica.version() != dataset.version() || replica.state() == v1::REPLICA_STATE_DAMAGED)
+      continue;
     places += Cat(places.empty() ? "resident on " : " and ", ShortDevice(replica.device()));
   }
   return Cat(dataset.name(), " version ", dataset.version(), ": ",

@@ -68,7 +68,8 @@ Finding CheckServer(const SocketPath& socket, const Result<v1::GetStatusResponse
   if (status) {
     return {true, "server",
             Cat("release ", status->release(), " at ", socket.grpc, ", pid ", status->pid(), ", ",
-                Count(status->lease_count(), "lease"))};
+                Count(status->lease_count(), "lease"),
+                status->tenant().empty() ? "" : " of the tenant " + status->tenant())};
   }
   if (socket.is_default && NobodyListens(socket.handles())) {
     return {

@@ -45,6 +45,7 @@ std::string KindOf(const v1::Replica& replica) {
 
 std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
   if (replica.state() == v1::REPLICA_STATE_LOADING) return "loading";
+  if (replica.state() == v1::REPLICA_STATE_DAMAGED) return "damaged";
   if (replica.version() != dataset.version()) return "outdated";
   return dataset.pinned() ? "pinned" : "resident";
 }
@@ -152,7 +153,7 @@ Status Print(Server& server, v1::ReadRequest request) {
                 "the bytes would garble the terminal. Send them to a file or pipe.");
   }
   ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
-  ASSIGN_OR_RETURN(const auto session, server.client().Connect());
+  ASSIGN_OR_RETURN(const auto session, server.client().Connect(kNoDeadline));
   return session->Stream(
       "Read", request.SerializeAsString(), kNoDeadline, [](std::string_view message) -> Status {
         ASSIGN_OR_RETURN(const auto response, Server::Parse<v1::ReadResponse>(message));

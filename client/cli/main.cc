@@ -13,6 +13,7 @@
 #include "client/cli/install.h"
 #include "client/cli/ready.h"
 #include "client/cli/run.h"
+#include "client/cli/verify.h"
 #include "common/format.h"
 #include "common/quantity.h"
 #include "common/release.h"
@@ -146,6 +147,13 @@ Status RunEvict(Server& server, const Arguments& given) {
   return Evict(server, std::move(request));
 }
 
+Status RunVerify(Server& server, const Arguments& given) {
+  v1::VerifyRequest request;
+  request.set_name(given.name);
+  request.set_device(given.device);
+  return Verify(server, std::move(request), given.json);
+}
+
 Status RunSocket(Server& server, const Arguments& /*given*/) {
   std::cout << server.client().socket().grpc << '\n';
   return {};
@@ -224,6 +232,11 @@ class CommandLine {
     WithDevice(evict, ". Default: all");
     WithHandle(evict, "Free only replicas of this kind");
     evict->add_flag("--force", given_.force, "Also end cuda-ipc leases that have lapsed");
+
+    CLI::App* verify =
+        AddNamed("verify", "Check resident bytes, and load damaged ones afresh", RunVerify);
+    WithDevice(verify, ". Default: all");
+    WithJson(verify);
 
     AddNamed("rm", "Remove a name. Its memory is freed when its last reader leaves",
              [](Server& server, const Arguments& given) { return Remove(server, given.name); });

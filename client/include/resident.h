@@ -4,6 +4,11 @@
  * thread-safe. It never prints, aborts or installs a signal handler, and it leaves the caller's
  * current CUDA context as it was.
  *
+ * From the first acquire on it has one thread, with all signals blocked, that sleeps until a server
+ * goes and then hands this process's leases to the next one. For that it keeps a descriptor for
+ * each segment, up to a quarter of RLIMIT_NOFILE. Further datasets stay valid across a restart too,
+ * but the next server does not know of them.
+ *
  * A forked child has none of its parent's leases or connections. It may go on reading host
  * datasets, releases nothing of the parent's, and connects anew if it acquires.
  *
@@ -48,8 +53,12 @@ void resident_error_free(resident_error* error);
 typedef struct resident_client resident_client;
 
 /* Connects to the server at `socket`. NULL means $RESIDENT_SOCKET or, if that is unset, the user's
- * default server, which is started if it is not running. A client reconnects when it has to. A
- * server gets ten seconds to accept a connection, whatever a call's own timeout. */
+ * default server, which is started if it is not running. A server gets ten seconds to accept a
+ * connection, whatever a call's own timeout.
+ *
+ * It also succeeds where a server has been and is down. Calls then wait for the next one, and are
+ * repeated if one goes meanwhile. They fail with SERVER_UNAVAILABLE at their timeout or, without
+ * one, after a minute, or five seconds if this process has never been connected. */
 resident_error* resident_connect(const char* socket, resident_client** client);
 
 /* Frees the client and sets it to NULL. Datasets that it acquired stay valid. */
@@ -285,8 +294,9 @@ const resident_metadata* resident_get_metadata(const resident_dataset* dataset, 
  * With RESIDENT_ACQUIRE_DURABLE either kind is on the server's disk when the seal returns, and then
  * outlasts evictions and restarts. A server that cannot promise that fails the acquire.
  *
- * These calls have the time limit of the acquire. Unlike the others they change the dataset, so no
- * other thread may use it meanwhile. */
+ * If the server goes before the seal returns, these calls fail with SERVER_UNAVAILABLE: release,
+ * and acquire again. They have the time limit of the acquire. Unlike the others they change the
+ * dataset, so no other thread may use it meanwhile. */
 
 /* Gives the dataset these tensors, of which it reads `name`, `dtype`, `rank`, `shape`, and
  * `strides` unless NULL. They are all zeros, and until the seal their `data` may be written. */

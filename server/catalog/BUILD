@@ -46,10 +46,27 @@ cc_module(
     deps = ["//server/memory:device"],
 )
 
+cc_library(
+    name = "tenant",
+    hdrs = ["tenant.h"],
+    visibility = ["//server/config:__pkg__"],
+)
+
+cc_module(
+    name = "receipt",
+    deps = [
+        ":leases",
+        "//common:device_id",
+        "//common:handle_kind",
+        "@env//:crypto",
+    ],
+)
+
 cc_module(
     name = "leases",
     deps = [
         ":patience",
+        ":tenant",
         ":version",
         "//common:id",
     ],
@@ -88,6 +105,7 @@ cc_module(
         ":demand",
         ":line",
         ":promises",
+        ":tenant",
         "//common:owned",
         "//server/memory:device",
     ],
@@ -110,11 +128,18 @@ cc_module(
         ":allotment",
         ":devices",
         ":leases",
+        ":receipt",
     ],
 )
 
-cc_module(
+cc_library(
     name = "replicas",
+    srcs = [
+        "replicas.cc",
+        "replicas_leasing.cc",
+        "replicas_returning.cc",
+    ],
+    hdrs = ["replicas.h"],
     deps = [
         ":demand",
         ":replica_event",
@@ -138,16 +163,32 @@ cc_module(
 cc_module(
     name = "sqlite",
     deps = [
+        "//common:digest",
         "//common:error",
         "//common:owned",
         "@env//:sqlite",
     ],
 )
 
+cc_library(
+    name = "disk",
+    hdrs = ["disk.h"],
+    deps = ["//common:fd"],
+)
+
+cc_module(
+    name = "schema",
+    deps = [
+        ":disk",
+        ":sqlite",
+        "//common:id",
+    ],
+)
+
 cc_module(
     name = "store",
     deps = [
-        ":sqlite",
+        ":schema",
         ":version",
         "//common:handle_kind",
         "//server/loader:inspection",
@@ -157,8 +198,8 @@ cc_module(
 cc_module(
     name = "vault",
     deps = [
-        ":version",
-        "//server/loader:inspection",
+        ":disk",
+        ":store",
         "//server/memory:device",
     ],
 )
@@ -201,26 +242,57 @@ cc_module(
     ],
 )
 
-cc_module(
-    name = "catalog",
-    visibility = [
-        "//server:__pkg__",
-        "//server/config:__pkg__",
-        "//server/rpc:__pkg__",
-        "//server/telemetry:__pkg__",
-    ],
+cc_library(
+    name = "pool",
+    hdrs = ["pool.h"],
     deps = [
         ":admission",
         ":budgets",
-        ":devices",
+        ":turns",
+    ],
+)
+
+ABOVE = [
+    "//server:__pkg__",
+    "//server/config:__pkg__",
+    "//server/rpc:__pkg__",
+    "//server/telemetry:__pkg__",
+]
+
+cc_library(
+    name = "catalog",
+    srcs = [
+        "catalog.cc",
+        "catalog_sharing.cc",
+    ],
+    hdrs = ["catalog.h"],
+    visibility = ABOVE,
+    deps = [
         ":drafts",
         ":names",
+        ":pool",
         ":recognizer",
         ":registry",
-        ":replicas",
-        ":store",
         "//server/loader",
     ],
+)
+
+cc_module(
+    name = "catalogs",
+    visibility = ABOVE,
+    deps = [":catalog"],
+)
+
+cc_module(
+    name = "hand_back",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":catalog"],
+)
+
+cc_module(
+    name = "verify",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":read"],
 )
 
 cc_module(
@@ -241,7 +313,7 @@ cc_library(
     hdrs = ["catalog_fixture.h"],
     visibility = ["//server/config:__pkg__"],
     deps = [
-        ":catalog",
+        ":catalogs",
         "//server/memory:host_device",
         "//tests/support:scratch",
     ],
@@ -252,7 +324,9 @@ cc_library(
     tags = ["tsan"],
     deps = [
         ":catalog_fixture",
+        ":hand_back",
         ":prefetcher",
+        ":verify",
     ],
 ) for name in [
     "admission_test",

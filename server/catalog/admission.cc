@@ -37,9 +37,12 @@ Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, 
     const Need need{.footprint = device.Footprint(size),
                     .reserved = Unpledged(demand),
                     .margin = overhead.slack + (makes_context ? overhead.context : 0),
-                    .margin_is_sure = refused};
+                    .margin_is_sure = refused,
+                    .tenant = tenant_.name,
+                    .quota = tenant_.quota};
     const auto explain = [&](Error error) {
-      if (makes_context && error.Is(kOutOfMemory) && !error.message.contains("budget")) {
+      const bool is_limit = error.message.contains("budget") || error.message.contains("quota");
+      if (makes_context && error.Is(kOutOfMemory) && !is_limit) {
         error.message += ". Loading also needs about 0.5 GiB for a CUDA context";
       }
       return error;
@@ -67,6 +70,19 @@ Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, 
   }
 }
 
+Result<std::unique_ptr<Allotment>> Admission::Adopt(Device& device, const Receipt& receipt,
+                                                    std::vector<Segment> segments) {
+  Result<std::unique_ptr<Memory>> memory = device.Adopt(receipt.size, std::move(segments));
+  if (!memory || (*memory)->identity() != receipt.identity) {
+    const Error cause =
+        memory ? Fail(kInvalidArgument, "it is other memory").error() : memory.error();
+    return Reword(cause, "cannot take ", Quote(receipt.name), " back: ", cause.message,
+                  ". Hand back the descriptors that its tickets gave, in their order.");
+  }
+  const Need need{.footprint = receipt.footprint, .tenant = tenant_.name};
+  return std::make_unique<Allotment>(rooms_.at(&device).Admit(need), *std::move(memory));
+}
+
 Status Admission::Reserve(const Device& device, Demand& demand) {
   if (Unpledged(demand) > 0) RETURN_IF_ERROR(Free(device, 0, demand));
   return {};
@@ -84,13 +100,17 @@ Failure Admission::CannotFit(const Error& error, const std::string& name, uint64
                              const Device& device, const Demand& demand) const {
   if (!error.Is(kOutOfMemory)) return Failure(error);
   const uint64_t more = demand.private_bytes;
-  return Shortage(Cat("load ", Quote(name), " (", ByteSize(size), ")",
-                      more ? Cat(" and keep ", ByteSize(more), " free") : ""),
-                  error, device, AccountOf(device), replicas_.Summarize().replicas, demand);
+  return Short(Cat("load ", Quote(name), " (", ByteSize(size), ")",
+                   more ? Cat(" and keep ", ByteSize(more), " free") : ""),
+               error, device, demand);
 }
 
 Result<uint64_t> Admission::Free(const Device& device, uint64_t spare, Demand& demand) {
-  const Need need{.reserved = Unpledged(demand), .spare = spare, .margin = device.overhead().slack};
+  const Need need{.reserved = Unpledged(demand),
+                  .spare = spare,
+                  .margin = device.overhead().slack,
+                  .tenant = tenant_.name,
+                  .quota = tenant_.quota};
   Errand errand(demand.urgency);
   uint64_t freed = 0;
   Result<Room::Share> share =
@@ -100,16 +120,22 @@ Result<uint64_t> Admission::Free(const Device& device, uint64_t spare, Demand& d
     return freed;
   }
   if (!share.error().Is(kOutOfMemory)) return Failure(share.error());
-  return Shortage(Cat("make ", ByteSize(need.free_bytes()), " free"), share.error(), device,
-                  AccountOf(device), replicas_.Summarize().replicas, demand);
+  return Short(Cat("make ", ByteSize(need.free_bytes()), " free"), share.error(), device, demand);
 }
 
 // A prefetch displaces nothing that matters more than it does.
 Room::Evict Admission::EvictFor(const Device& device, const Demand& demand, uint64_t& freed) {
   const int32_t ceiling = demand.urgency.prefetch ? demand.urgency.priority : INT32_MAX;
   return [this, &device, ceiling, &freed](uint64_t bytes) {
-    return replicas_.Reclaim({&device, bytes, ceiling, &freed});
+    return replicas_.Reclaim({tenant_.name, &device, bytes, ceiling, &freed});
   };
+}
+
+Failure Admission::Short(const std::string& wish, const Error& cause, const Device& device,
+                         const Demand& demand) const {
+  std::vector<ReplicaReport> held = replicas_.Summarize(tenant_.name).replicas;
+  std::erase_if(held, [&](const ReplicaReport& replica) { return replica.owner != tenant_.name; });
+  return Shortage(wish, cause, device, AccountOf(device), std::move(held), demand);
 }
 
 }  // namespace resident::server

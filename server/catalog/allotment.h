@@ -20,6 +20,7 @@ class Allotment final : public Memory {
   void Retire() const { charge_->AboutToBeFreed(); }
 
   std::span<const Segment> segments() const override { return memory_->segments(); }
+  std::string_view identity() const override { return memory_->identity(); }
   Result<std::unique_ptr<Upload>> OpenUpload() const override { return memory_->OpenUpload(); }
   Status Seal() const override { return memory_->Seal(); }
   Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {

@@ -7,9 +7,10 @@ namespace {
 
 // For a dataset that a client loaded, and that is not durable.
 Failure NotThere(const Dataset& dataset, std::vector<ReplicaReport> replicas) {
-  std::erase_if(replicas, [](const ReplicaReport& replica) { return replica.loaded.has_value(); });
+  std::erase_if(replicas,
+                [](const ReplicaReport& replica) { return replica.loaded || replica.damaged; });
   const std::string where = replicas.empty()
-                                ? "was evicted, or went with an earlier server"
+                                ? "was evicted or damaged, or went with an earlier server"
                                 : Cat("is only on ", replicas[0].placement.device->id().text,
                                       " as ", Name(replicas[0].placement.kind));
   return Fail(
@@ -19,43 +20,34 @@ Failure NotThere(const Dataset& dataset, std::vector<ReplicaReport> replicas) {
 
 }  // namespace
 
-Result<std::unique_ptr<Catalog>> Catalog::Open(const Devices& devices, Loader& loader,
-                                               const Options& options) {
+Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.state_directory));
   ASSIGN_OR_RETURN(const std::vector<Registration> stored, store->ReadAll());
-  std::unique_ptr<Catalog> catalog(new Catalog(devices, loader, std::move(store), options));
-  std::set<std::string> durable;
+  pool.replicas.Enroll(options.tenant);
+  std::unique_ptr<Catalog> catalog(new Catalog(pool, std::move(store), options));
   for (const Registration& registration : stored) {
-    if (registration.options.durable) durable.insert(registration.version->content->id());
     catalog->registry_.Restore(registration);
     if (registration.has_no_source()) continue;
     catalog->recognizer_.Remember({registration.version->content, registration.sighting});
   }
-  catalog->vault_.KeepOnly(durable);
-  catalog->Expire();
+  catalog->vault_.Sweep();
   return catalog;
 }
 
-Catalog::Catalog(const Devices& devices, Loader& loader, std::unique_ptr<Store> store,
-                 const Options& options)
-    : devices_(devices),
-      loader_(loader),
-      clock_(options.clock),
+Catalog::Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& options)
+    : tenant_(options.tenant),
+      bounds_(options.bounds),
+      commons_(options.commons),
+      devices_(pool.devices),
+      replicas_(pool.replicas),
+      returning_(pool.returning),
+      loader_(options.threads),
       store_(std::move(store)),
-      vault_(options.state_directory, options.state_is_chosen),
-      replicas_(options.clock, options.idle_timeout, options.listener),
-      admission_(rooms_, replicas_),
+      vault_(*store_, options.state_directory, options.state_is_chosen),
+      admission_(tenant_, pool.rooms, replicas_),
       registry_(*store_, vault_, replicas_),
-      recognizer_(loader),
-      drafts_(drafting_, registry_, vault_, replicas_, admission_) {
-  for (const auto& device : devices.all()) {
-    const auto budget = options.budgets.find(device.get());
-    rooms_.try_emplace(
-        device.get(), *device,
-        budget == options.budgets.end() ? std::nullopt : std::optional(budget->second),
-        options.clock);
-  }
-}
+      recognizer_(loader_),
+      drafts_(pool.drafting, registry_, vault_, replicas_, admission_) {}
 
 Result<std::shared_ptr<const Dataset>> Catalog::Register(const RegisterCommand& command,
                                                          const Patience& patience) {
@@ -66,6 +58,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::Register(const RegisterCommand& 
 }
 
 Status Catalog::Unregister(const std::string& name) {
+  RETURN_IF_ERROR(CheckMayChange(name));
   RETURN_IF_ERROR(registry_.CheckUndeclared(name));
   return registry_.Remove(name, [&](const Dataset&) { return registry_.CheckUndeclared(name); });
 }
@@ -78,7 +71,8 @@ Status Catalog::Validate(const RegisterCommand& command) const {
 }
 
 Status Catalog::CheckSource(const Source& source) const {
-  RETURN_IF_ERROR(loader_.Inspect(source));
+  RETURN_IF_ERROR(CheckMayWrite());
+  RETURN_IF_ERROR(loader_.Inspect(source, bounds_));
   return {};
 }
 
@@ -90,10 +84,17 @@ Status Catalog::Withdraw(const std::string& name) {
   return removed || removed.error().Is(kDatasetNotFound) ? Status() : removed;
 }
 
-Result<Grant> Catalog::Acquire(const AcquireCommand& command, const Patience& patience) {
+Result<Grant> Catalog::Acquire(AcquireCommand command, const Patience& patience) {
+  command.terms.tenant = tenant_.name;
+  if (command.terms.lifeline) command.terms.lifeline->tenant = tenant_.name;
+  const bool offers = !command.key.empty() || command.publish;
+  if (offers || command.source) {
+    RETURN_IF_ERROR(command.publish ? CheckMayChange(command.name) : CheckMayWrite());
+  }
   Demand demand(command.hints, patience);
-  Result<Grant> grant =
-      !command.key.empty() || command.publish ? Offer(command, demand) : Lend(command, demand);
+  Result<Grant> grant = offers                  ? Offer(command, demand)
+                        : Borrows(command.name) ? Borrow(command, demand)
+                                                : Lend(command, demand);
   if (grant && demand.pledge) {
     demand.pledge->Announce(/*outlasts_this=*/false);
     replicas_.Attach(grant->id, std::move(demand.pledge));
@@ -103,15 +104,16 @@ Result<Grant> Catalog::Acquire(const AcquireCommand& command, const Patience& pa
 
 Result<std::shared_ptr<const Dataset>> Catalog::Prefetch(AcquireCommand command,
                                                          const Patience& patience) {
-  const Replicas::Lifeline lifeline = replicas_.OpenLifeline();
+  const Replicas::Lifeline lifeline = replicas_.OpenLifeline(tenant_.name);
   command.terms = {.lifeline = lifeline.get()};
   command.hints.prefetch = true;
   ASSIGN_OR_RETURN(const Grant grant, Acquire(command, patience));
-  return registry_.Find(grant.version->name);
+  return Find(grant.version->name);
 }
 
 Result<uint64_t> Catalog::Evict(const std::string& name, const DeviceId& device, HandleKind kind,
                                 bool force) {
+  RETURN_IF_ERROR(CheckMayChange(name));
   ASSIGN_OR_RETURN(const std::shared_ptr<const Dataset> dataset, registry_.Find(name));
   ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : devices_.Find(device));
   ASSIGN_OR_RETURN(const uint64_t freed, replicas_.Evict(*dataset->version, only, kind, force));
@@ -119,15 +121,9 @@ Result<uint64_t> Catalog::Evict(const std::string& name, const DeviceId& device,
   return freed;
 }
 
-void Catalog::Expire() {
-  replicas_.Expire();
+void Catalog::Prune() {
   for (const auto& dataset : registry_.All()) ForgetIfSpent(*dataset);
   recognizer_.Prune();
-}
-
-void Catalog::Tend(const std::stop_token& stop, Duration limit) {
-  const auto end = [&] { return replicas_.empty_since().value_or(clock_()) + limit; };
-  while (replicas_.AwaitWork(stop, end()) && clock_() < end()) Expire();
 }
 
 Result<Grant> Catalog::Lend(const AcquireCommand& command, Demand& demand) {
@@ -179,7 +175,7 @@ Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand&
   ASSIGN_OR_RETURN(const Placement placement,
                    devices_.Place(command.device, command.kind, dataset.options.handle_kind));
   if (demand.urgency.priority == 0) demand.urgency.priority = dataset.options.priority;
-  Replicas::Order order{version->name, version->content, placement, {}, demand};
+  Replicas::Order order{version->name, version->content, placement, {}, demand, tenant_.name};
   if (command.may_wait) {
     order.load = [&](Errand& errand) {
       return Reload(dataset, *version,
@@ -217,6 +213,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::Refresh(const std::string& name,
 // Where a Register loads.
 Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) const {
   RETURN_IF_ERROR(CheckName(command.name));
+  RETURN_IF_ERROR(CheckMayChange(command.name));
   if (!command.options.declared) RETURN_IF_ERROR(registry_.CheckUndeclared(command.name));
   // A lazy Register needs no device, but one that it names must exist.
   const DeviceId device =
@@ -230,7 +227,7 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 // takes with it the replicas that no name wants.
 Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
                                          const std::vector<Placement>& placements, Demand& demand) {
-  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(command.source));
+  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(command.source, bounds_));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
   });
@@ -243,7 +240,8 @@ Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterComm
       return Load(inspection,
                   {command.name, *found.content, placement, demand, errand, placements.size() > 1});
     };
-    const Status loaded = replicas_.Load({command.name, found.content, placement, load, demand});
+    const Status loaded =
+        replicas_.Load({command.name, found.content, placement, load, demand, tenant_.name});
     if (loaded) continue;
     return admission_.CannotFit(loaded.error(), command.name, inspection.layout().size,
                                 *placement.device, demand);
@@ -266,7 +264,7 @@ Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
   if (dataset.options.durable) return Restore(shipment);
   const Content& content = shipment.content;
   if (dataset.has_no_source()) return NotThere(dataset, replicas_.Report(content));
-  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(dataset.sighting.source));
+  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(dataset.sighting.source, bounds_));
   // With a digest to go by, files that were only touched or copied still load.
   if (inspection.layout() != content.layout() ||
       (!content.digest() && inspection.Sight().files != dataset.sighting.files)) {
@@ -310,7 +308,8 @@ Catalog::Loaded Catalog::Load(const Inspection& inspection, const Shipment& ship
 void Catalog::ForgetIfSpent(const Dataset& dataset) {
   const auto spent = [this](const Dataset& now) -> Status {
     const bool transient = now.options.automatic && !now.options.durable;
-    if (transient && replicas_.Report(*now.version->content).empty()) return {};
+    const Content& content = *now.version->content;
+    if (transient && !replicas_.IsExpected(content) && replicas_.Report(content).empty()) return {};
     return Fail(kReplicaInUse);
   };
   // If the store fails, the name stays until the next try and does no harm.

@@ -3,13 +3,12 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <stop_token>
 #include <string>
 
 #include "server/catalog/admission.h"
-#include "server/catalog/budgets.h"
 #include "server/catalog/devices.h"
 #include "server/catalog/drafts.h"
+#include "server/catalog/pool.h"
 #include "server/catalog/recognizer.h"
 #include "server/catalog/registry.h"
 #include "server/catalog/replicas.h"
@@ -43,25 +42,44 @@ struct AcquireCommand {
   Hints hints;
 };
 
-// What the server knows and decides. It joins the names (Registry) to the memory (Replicas), and
-// does the operations that need both. residency.proto gives their contracts. Thread-safe.
+// What the server knows and decides for one tenant. It joins that tenant's names (Registry) to the
+// memory (Replicas), and does the operations that need both. residency.proto gives their contracts.
+// Thread-safe.
 class Catalog {
  public:
   struct Options {
+    Tenant tenant;
+    Bounds bounds;
     std::string state_directory;
-    Duration idle_timeout = kNever;
-    Clock clock = std::chrono::steady_clock::now;
-    ReplicaListener listener;
     bool state_is_chosen = true;  // See Vault.
-    Budgets budgets;
+    int threads = 1;              // Each tenant has its own, so that none takes another's.
+    Catalog* commons = nullptr;   // For a tenant the operator's, which may share names with it.
   };
 
-  // Takes up the stored names, none of them resident. `devices` and `loader` must outlive it.
-  static Result<std::unique_ptr<Catalog>> Open(const Devices& devices, Loader& loader,
-                                               const Options& options);
+  // Takes up the stored names, none of them resident. `pool` and the commons must outlive it.
+  static Result<std::unique_ptr<Catalog>> Open(Pool& pool, const Options& options);
 
-  // The listener is not told of the replicas that go with it.
-  ~Catalog() { replicas_.FallSilent(); }
+  // These three are of the tenant's own names, and then of those that are shared with it.
+  Result<std::shared_ptr<const Dataset>> Find(const std::string& name) const;
+  std::shared_ptr<const Dataset> After(const std::string& name) const;
+  std::vector<Registry::Subscription> Subscribe(const std::string& name,
+                                                const std::function<void()>& on_change);
+
+  // What the operator shares with this tenant.
+  std::vector<std::shared_ptr<const Dataset>> Shared() const;
+  bool IsShared(const std::string& name) const;
+
+  // The catalog of the tenant whose name it is.
+  Catalog& HomeOf(const std::string& name) { return Borrows(name) ? *commons_ : *this; }
+  Catalog& OfOwner(const std::string& owner) {
+    return commons_ && owner.empty() ? *commons_ : *this;
+  }
+
+  // A lease's, a lifeline's or a ticket's id, as this tenant gives it.
+  template <typename Id>
+  Id Own(std::string text) const {
+    return {std::move(text), tenant_.name};
+  }
 
   Result<std::shared_ptr<const Dataset>> Register(const RegisterCommand& command,
                                                   const Patience& patience = {});
@@ -76,7 +94,7 @@ class Catalog {
   // Removes the name if it is a declared one.
   Status Withdraw(const std::string& name);
 
-  Result<Grant> Acquire(const AcquireCommand& command, const Patience& patience = {});
+  Result<Grant> Acquire(AcquireCommand command, const Patience& patience = {});
 
   // An Acquire by name or source that leaves no lease.
   Result<std::shared_ptr<const Dataset>> Prefetch(AcquireCommand command,
@@ -85,12 +103,13 @@ class Catalog {
   Result<uint64_t> Evict(const std::string& name, const DeviceId& device, HandleKind kind,
                          bool force);
 
-  // Ends the leases, replicas and automatic names whose time has come.
-  void Expire();
+  // Forgets the automatic names that have no replica left.
+  void Prune();
 
-  // Calls Expire whenever that is due, until stopped or nothing has been resident for `limit`.
-  void Tend(const std::stop_token& stop, Duration limit);
+  // Makes loads fail soon, those in progress and all later ones.
+  void Stop() { loader_.Stop(); }
 
+  const Tenant& tenant() const { return tenant_; }
   const Devices& devices() const { return devices_; }
   const Registry& registry() const { return registry_; }
   Registry& registry() { return registry_; }
@@ -99,10 +118,11 @@ class Catalog {
   Admission& admission() { return admission_; }
   const Admission& admission() const { return admission_; }
   Drafts& drafts() { return drafts_; }
+  Store& store() { return *store_; }
+  Turns& returning() { return returning_; }
 
  private:
-  Catalog(const Devices& devices, Loader& loader, std::unique_ptr<Store> store,
-          const Options& options);
+  Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& options);
 
   // Until the claim goes, what was loaded stays.
   struct Admitted {
@@ -121,6 +141,10 @@ class Catalog {
   };
   using Loaded = Result<std::unique_ptr<Allotment>>;
 
+  bool Borrows(const std::string& name) const;
+  Status CheckMayWrite() const;
+  Status CheckMayChange(const std::string& name) const;
+  Result<Grant> Borrow(const AcquireCommand& command, Demand& demand);
   Result<std::vector<Placement>> Plan(const RegisterCommand& command) const;
   Result<Grant> Lend(const AcquireCommand& command, Demand& demand);
   Result<Grant> Offer(const AcquireCommand& command, Demand& demand);
@@ -133,14 +157,15 @@ class Catalog {
   Loaded Load(const Inspection& inspection, const Shipment& shipment);
   void ForgetIfSpent(const Dataset& dataset);
 
+  const Tenant tenant_;
+  const Bounds bounds_;
+  Catalog* const commons_;
   const Devices& devices_;
-  Loader& loader_;
-  const Clock clock_;
+  Replicas& replicas_;
+  Turns& returning_;
+  Loader loader_;
   const std::unique_ptr<Store> store_;
-  const Vault vault_;
-  Turns drafting_;  // Leases and replicas hold parts of these two, which must outlive them.
-  Rooms rooms_;
-  Replicas replicas_;
+  Vault vault_;
   Admission admission_;
   Registry registry_;
   Recognizer recognizer_;

@@ -3,7 +3,7 @@
 
 #include <thread>
 
-#include "server/catalog/catalog.h"
+#include "server/catalog/catalogs.h"
 #include "server/memory/host_device.h"
 #include "tests/support/scratch.h"
 
@@ -32,6 +32,11 @@ class FakeGpu final : public Device {
     return std::make_unique<Counted>(Must(host_->Allocate(size, kind)), used);
   }
 
+  Result<std::unique_ptr<Memory>> Adopt(uint64_t size, std::vector<Segment> segments) override {
+    ASSIGN_OR_RETURN(auto memory, host_->Adopt(size, std::move(segments)));
+    return std::make_unique<Counted>(std::move(memory), used);
+  }
+
   void Resume() {
     held_up = false;
     held_up.notify_all();
@@ -56,6 +61,7 @@ class FakeGpu final : public Device {
     ~Counted() override { used_ -= TotalSize(segments()); }
 
     std::span<const Segment> segments() const override { return memory_->segments(); }
+    std::string_view identity() const override { return memory_->identity(); }
     Result<std::unique_ptr<Upload>> OpenUpload() const override { return memory_->OpenUpload(); }
     Status Seal() const override { return memory_->Seal(); }
     Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
@@ -78,22 +84,24 @@ class CatalogTest : public testing::Test {
   CatalogTest() { Restart(); }
 
   void Restart() {
-    catalog.reset();
-    catalog = Must(Open());
+    catalogs.reset();
+    catalogs = Must(Open());
+    catalogs->AwaitReadersFor(return_timeout);
+    catalog = &catalogs->operators();
   }
 
-  Result<std::unique_ptr<Catalog>> Open() {
+  Result<std::unique_ptr<Catalogs>> Open() {
     const auto listener = [this](const ReplicaEvent& event) {
       if (event.kind == ReplicaEvent::Kind::kLoaded) last_load_seconds = event.age.count();
     };
-    return Catalog::Open(devices, loader,
-                         {scratch.path(), kIdleTimeout, [this] { return now.load(); }, listener,
-                          /*state_is_chosen=*/true, budgets});
+    return Catalogs::Open(devices,
+                          {scratch.path(), kIdleTimeout, [this] { return now.load(); }, listener,
+                           /*state_is_chosen=*/true, budgets, /*threads=*/2, tenants});
   }
 
   void Pass(Duration time) {
     now = now.load() + time;
-    catalog->Expire();
+    catalogs->Expire();
   }
 
   // Returns the version.
@@ -143,11 +151,13 @@ class CatalogTest : public testing::Test {
   FakeGpu* const gpu = new FakeGpu("GPU-a");
   FakeGpu* const other_gpu = new FakeGpu("GPU-b");
   const Devices devices{OwnGpus(), OpenHost(kBlockSize)};
-  Loader loader{/*threads=*/2};
   Budgets budgets;
+  Duration return_timeout{};
+  std::vector<std::pair<Tenant, Bounds>> tenants;
   std::atomic<Time> now;
   std::atomic<double> last_load_seconds = 0;
-  std::unique_ptr<Catalog> catalog;
+  std::unique_ptr<Catalogs> catalogs;
+  Catalog* catalog = nullptr;  // The one that the functions above call.
 
  private:
   std::vector<std::unique_ptr<Device>> OwnGpus() const {

@@ -41,10 +41,11 @@ Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
   if (offer.durable) RETURN_IF_ERROR(vault_.CheckDurable());
   const std::string name = NameFor(offer);
   RETURN_IF_ERROR(registry_.CheckUndeclared(name));
+  const std::string role = Cat(offer.terms.tenant, "/", name);
 
   // The replica is looked for again with the turn in hand: the loader before may have just sealed.
   for (std::optional<Turns::Turn> turn;;) {
-    ASSIGN_OR_RETURN(std::optional<Grant> grant, TryToRead(name, offer));
+    ASSIGN_OR_RETURN(std::optional<Grant> grant, TryToRead(name, offer, demand.patience));
     if (grant) return *std::move(grant);
     if (turn) {
       RETURN_IF_ERROR(admission_.Reserve(*offer.placement.device, demand));
@@ -54,11 +55,11 @@ Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
                                std::make_shared<Draft>(*std::move(turn), OptionsFor(offer), hints),
                                offer.terms);
     }
-    turn = turns_.TryToTake(name);
+    turn = turns_.TryToTake(role);
     if (turn) continue;
     if (!offer.may_wait)
       return Fail(kReplicaAbsent, "another client is loading ", Quote(name), ".");
-    RETURN_IF_ERROR(turns_.Await(name, demand.patience));
+    RETURN_IF_ERROR(turns_.Await(role, demand.patience));
   }
 }
 
@@ -97,18 +98,16 @@ Result<Grant> Drafts::Seal(const LeaseId& id, const Finish& finish) {
   const std::shared_ptr<const Version> version = Unnumbered(unsealed->name, std::move(layout));
 
   RETURN_IF_ERROR(memory->Seal());
+  Owned<std::string> file;
   if (draft->options.durable) {
-    ASSIGN_OR_RETURN(const Digest digest, vault_.Keep(*version->content, *memory));
-    version->content->Confirm(digest);
+    ASSIGN_OR_RETURN(file, vault_.Keep(*version->content, *memory));
   } else if (finish.digest) {
     version->content->Confirm(DigestFrom(*finish.digest));
   }
-  const auto dataset = replicas_.Revise(id, version, memory).and_then([&](const Grant&) {
-    return registry_.Put(registry_.Begin(), version->name, version->content, {}, draft->options);
-  });
-  if (dataset) return replicas_.Publish(id, (*dataset)->version);
-  vault_.Discard(*version->content);
-  return Failure(dataset.error());
+  RETURN_IF_ERROR(replicas_.Revise(id, version, memory));
+  ASSIGN_OR_RETURN(const auto dataset, registry_.Put(registry_.Begin(), version->name,
+                                                     version->content, {}, draft->options));
+  return replicas_.Publish(id, dataset->version);
 }
 
 Result<Drafts::Exclusive> Drafts::Take(const LeaseId& id) {
@@ -118,10 +117,13 @@ Result<Drafts::Exclusive> Drafts::Take(const LeaseId& id) {
   return call;
 }
 
-Result<std::optional<Grant>> Drafts::TryToRead(const std::string& name, const Offer& offer) {
+Result<std::optional<Grant>> Drafts::TryToRead(const std::string& name, const Offer& offer,
+                                               const Patience& patience) {
   ASSIGN_OR_RETURN(std::optional<Grant> earlier, replicas_.Regrant(name, offer.terms));
   const Result<std::shared_ptr<const Dataset>> dataset = registry_.Find(name);
   if (earlier || !dataset || offer.key.empty()) return earlier;
+  RETURN_IF_ERROR(replicas_.AwaitReturn(*(*dataset)->version->content, offer.placement,
+                                        offer.may_wait, patience));
   Result<Grant> grant = offer.read(**dataset);
   // What is not resident is built again, and so is what the vault has lost.
   if (!grant && grant.error().Is(offer.durable ? kSourceUnreadable : kReplicaAbsent)) {

@@ -16,8 +16,7 @@ namespace resident::server {
 // only its loader's lease knows of. residency.proto gives the contracts. Thread-safe.
 class Drafts {
  public:
-  Drafts(Turns& turns, Registry& registry, const Vault& vault, Replicas& replicas,
-         Admission& admission)
+  Drafts(Turns& turns, Registry& registry, Vault& vault, Replicas& replicas, Admission& admission)
       : turns_(turns),
         registry_(registry),
         vault_(vault),
@@ -55,11 +54,12 @@ class Drafts {
   };
 
   Result<Exclusive> Take(const LeaseId& id);
-  Result<std::optional<Grant>> TryToRead(const std::string& name, const Offer& offer);
+  Result<std::optional<Grant>> TryToRead(const std::string& name, const Offer& offer,
+                                         const Patience& patience);
 
-  Turns& turns_;  // By name: who is the loader.
+  Turns& turns_;  // By tenant and name: who is the loader.
   Registry& registry_;
-  const Vault& vault_;
+  Vault& vault_;
   Replicas& replicas_;
   Admission& admission_;
   Turns calls_;  // By lease.

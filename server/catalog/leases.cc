@@ -5,10 +5,9 @@
 namespace resident::server {
 
 Lease& Leases::Add(Lease lease) {
-  const LeaseId id{RandomToken()};
+  const LeaseId id = lease.id;
   Lease& added = leases_.emplace(id, std::move(lease)).first->second;
-  added.id = id;
-  if (!added.request_id.empty()) by_request_[added.request_id] = &added;
+  if (!added.request_id.empty()) by_request_[{added.request_id, id.tenant}] = &added;
   return added;
 }
 
@@ -17,14 +16,14 @@ Lease* Leases::Find(const LeaseId& id) {
   return found == leases_.end() ? nullptr : &found->second;
 }
 
-Lease* Leases::FindByRequest(const std::string& request_id) {
-  const auto found = by_request_.find(request_id);
+Lease* Leases::FindByRequest(const RequestId& request) {
+  const auto found = by_request_.find(request);
   return found == by_request_.end() ? nullptr : found->second;
 }
 
 Lease Leases::Remove(const LeaseId& id, std::vector<OnEnd>& notices) {
   Lease lease = std::move(leases_.extract(id).mapped());
-  by_request_.erase(lease.request_id);
+  by_request_.erase({lease.request_id, lease.id.tenant});
   SetExpiry(lease, std::nullopt);
   IssueTickets(lease, 0);
   for (const LifelineId& tied : lease.lifelines) {
@@ -46,8 +45,10 @@ Lease* Leases::NextToExpire() {
   return by_expiry_.empty() ? nullptr : Find(by_expiry_.begin()->second);
 }
 
-LifelineId Leases::OpenLifeline(OnEnd on_end) {
-  return lifelines_.emplace(LifelineId{RandomToken()}, Lifeline{std::move(on_end)}).first->first;
+LifelineId Leases::OpenLifeline(const std::string& tenant, OnEnd on_end) {
+  LifelineId id{RandomToken(), tenant};
+  lifelines_.emplace(id, Lifeline{std::move(on_end)});
+  return id;
 }
 
 void Leases::Tie(Lease& lease, const LifelineId& lifeline) {
@@ -77,7 +78,8 @@ void Leases::IssueTickets(Lease& lease, size_t segments) {
   for (const Ticket& old : lease.tickets) tickets_.erase(old);
   lease.tickets.clear();
   for (size_t segment = 0; segment < segments; ++segment) {
-    tickets_.emplace(lease.tickets.emplace_back(RandomToken()), Entitlement{&lease, segment});
+    tickets_.emplace(lease.tickets.emplace_back(RandomToken(), lease.id.tenant),
+                     Entitlement{&lease, segment});
   }
 }
 

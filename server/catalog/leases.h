@@ -11,13 +11,15 @@
 
 #include "common/id.h"
 #include "server/catalog/patience.h"
+#include "server/catalog/tenant.h"
 #include "server/catalog/version.h"
 
 namespace resident::server {
 
-using LeaseId = Id<struct LeaseTag>;
-using LifelineId = Id<struct LifelineTag>;
-using Ticket = Id<struct TicketTag>;
+using LeaseId = TenantsId<struct LeaseTag>;
+using LifelineId = TenantsId<struct LifelineTag>;
+using RequestId = TenantsId<struct RequestTag>;
+using Ticket = TenantsId<struct TicketTag>;
 
 // For display only: two containers' processes may well have the same id.
 struct Reader {
@@ -52,14 +54,12 @@ class Leases {
   // Called when a lease that is tied to a lifeline ends while that is open.
   using OnEnd = std::function<void()>;
 
-  size_t size() const { return leases_.size(); }
-
-  // Gives it an id. The reference is good until Remove.
+  // Its id must be new. The reference is good until Remove.
   Lease& Add(Lease lease);
 
   // Null if there is none.
   Lease* Find(const LeaseId& id);
-  Lease* FindByRequest(const std::string& request_id);
+  Lease* FindByRequest(const RequestId& request);
 
   // Returns the lease, and appends to `notices` what its lifelines asked to have called.
   Lease Remove(const LeaseId& id, std::vector<OnEnd>& notices);
@@ -69,7 +69,7 @@ class Leases {
   // The lease that expires first, or null.
   Lease* NextToExpire();
 
-  LifelineId OpenLifeline(OnEnd on_end);
+  LifelineId OpenLifeline(const std::string& tenant, OnEnd on_end);
   bool IsOpen(const LifelineId& lifeline) const { return lifelines_.contains(lifeline); }
 
   // The lease no longer expires. The lifeline must be open.
@@ -101,7 +101,7 @@ class Leases {
   };
 
   std::map<LeaseId, Lease> leases_;
-  std::map<std::string, Lease*> by_request_;
+  std::map<RequestId, Lease*> by_request_;
   std::set<std::pair<Time, LeaseId>> by_expiry_;
   std::map<Ticket, Entitlement> tickets_;
   std::map<LifelineId, Lifeline> lifelines_;

@@ -141,7 +141,7 @@ TEST_F(LeasingTest, RandomCallsAtOnceGiveRightBytesAndLeaveNothing) {
   const std::array<std::string, 2> contents = {"zero", "one"};
   const std::array paths = {scratch.Write("0", contents[0]), scratch.Write("1", contents[1])};
   {
-    const std::jthread tender([&](const std::stop_token& stop) { catalog->Tend(stop, kNever); });
+    const std::jthread tender([&](const std::stop_token& stop) { catalogs->Tend(stop, kNever); });
     InParallel(6, [&](int seed) {
       std::mt19937 random(seed);
       for (int step = 0; step < 150; ++step) {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <list>
+#include <optional>
+#include <string>
 
 #include "server/loader/errand.h"
 
@@ -16,10 +18,13 @@ struct Need {
   uint64_t spare = 0;      // To be free afterwards, for whoever takes it.
   uint64_t margin = 0;     // What the driver and a new context may take besides.
   bool margin_is_sure = false;
+  std::string tenant;
+  std::optional<uint64_t> quota;  // That tenant's.
 };
 
-// The requests for one device's memory, in the order in which they get it: by priority, and then as
-// they came. One that has been overtaken often goes first, so none starves. Not thread-safe.
+// One tenant's requests for one device's memory, in the order in which they get it: by priority,
+// and then as they came. One that has been overtaken often goes first, so none starves. Not
+// thread-safe.
 class Line {
  public:
   static constexpr int kMaxOvertaken = 8;

@@ -4,8 +4,15 @@
 
 namespace resident::server {
 
-Promises::Id Promises::Make(uint64_t bytes, Time expiry, Foreign foreign) {
-  open_[++last_id_] = {bytes, expiry};
+uint64_t Promises::OwedTo(const std::string& tenant) const {
+  uint64_t sum = 0;
+  for (const auto& [id, promise] : open_) sum += promise.tenant == tenant ? promise.at_most : 0;
+  return std::min(sum, owed_);
+}
+
+Promises::Id Promises::Make(const std::string& tenant, uint64_t bytes, Time expiry,
+                            Foreign foreign) {
+  open_[++last_id_] = {bytes, expiry, tenant};
   owed_ += bytes;
   foreign_ = foreign.most;
   return last_id_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <string>
 
 #include "server/catalog/patience.h"
 
@@ -21,9 +22,10 @@ class Promises {
   };
 
   uint64_t owed() const { return owed_; }
+  uint64_t OwedTo(const std::string& tenant) const;  // At most.
 
   // Observe must come just before, with the same `foreign`.
-  Id Make(uint64_t bytes, Time expiry, Foreign foreign);
+  Id Make(const std::string& tenant, uint64_t bytes, Time expiry, Foreign foreign);
   void Revoke(Id id);
   void Observe(Foreign foreign, Time now);
 
@@ -31,6 +33,7 @@ class Promises {
   struct Promise {
     uint64_t at_most;  // Of what is owed.
     Time expiry;
+    std::string tenant;
   };
 
   void Balance();

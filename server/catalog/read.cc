@@ -23,19 +23,23 @@ Result<Range> RangeOf(const Version& version, const std::optional<std::string>& 
 
 }  // namespace
 
+LeaseTerms ServersTerms(const Replicas::Lifeline& lifeline) {
+  return {.lifeline = lifeline.get(),
+          .reader = {.pid = static_cast<uint32_t>(getpid()), .program = "residentd"},
+          .tenant = lifeline.get().tenant};
+}
+
 Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sink& sink,
                  const Patience& patience) {
-  ASSIGN_OR_RETURN(const auto dataset, catalog.registry().Find(command.name));
+  ASSIGN_OR_RETURN(const auto dataset, catalog.Find(command.name));
   ASSIGN_OR_RETURN(const auto version, dataset->VersionNumbered(command.version));
   ASSIGN_OR_RETURN(const Range range, RangeOf(*version, command.tensor));
 
-  const Replicas::Lifeline lifeline = catalog.replicas().OpenLifeline();
-  AcquireCommand acquire{
-      .name = command.name,
-      .version = version->number,
-      .device = command.device,
-      .terms = {.lifeline = lifeline.get(),
-                .reader = {.pid = static_cast<uint32_t>(getpid()), .program = "residentd"}}};
+  const Replicas::Lifeline lifeline = catalog.replicas().OpenLifeline(catalog.tenant().name);
+  AcquireCommand acquire{.name = command.name,
+                         .version = version->number,
+                         .device = command.device,
+                         .terms = ServersTerms(lifeline)};
   for (const ReplicaReport& replica : catalog.replicas().Report(*version->content)) {
     const auto& [device, kind] = replica.placement;
     if (!command.device.text.empty() && command.device != device->id()) continue;

@@ -15,6 +15,9 @@ struct ReadCommand {
   std::optional<std::string> tensor;
 };
 
+// Of a lease that the server takes for itself.
+LeaseTerms ServersTerms(const Replicas::Lifeline& lifeline);
+
 // Passes a replica's bytes to `sink`, under a lease as any reader would take.
 Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sink& sink,
                  const Patience& patience);

@@ -117,7 +117,7 @@ TEST_F(CatalogTest, AnAutomaticNameGoesWithItsLastReplica) {
 
 TEST_F(CatalogTest, AStateThatIsInUseNewerOrDamagedIsRefused) {
   EXPECT_THAT(Outcome(Open()), FailsWith(kStateFailed, "another server"));
-  catalog.reset();
+  catalogs.reset();
   Must(Must(Database::Open(scratch.path() + "/catalog.sqlite")).Run("PRAGMA user_version = 2"));
   EXPECT_THAT(Outcome(Open()), FailsWith(kStateFailed, "newer server"));
   const std::string path = scratch.Write("catalog.sqlite", std::string(5000, 'x'));

@@ -5,7 +5,8 @@ namespace resident::server {
 Result<std::shared_ptr<const Version>> Dataset::VersionNumbered(uint64_t number) const {
   if (number == 0 || number == version->number) return version;
   for (const auto& weak : earlier) {
-    if (auto old = weak.lock(); old && old->number == number) return old;
+    if (auto old = weak.lock(); old && old->number == number && !old->content->is_forgotten())
+      return old;
   }
   return Fail(kVersionNotFound, Quote(version->name), " has no version ", number,
               ". The current one is ", version->number,
@@ -22,9 +23,30 @@ Registry::Turn Registry::LatestTurn(const std::string& name) {
   return changed_in_[name];
 }
 
-void Registry::Reserve(std::set<std::string> names) {
-  const std::scoped_lock lock(mutex_);
+void Registry::Reserve(Audiences names) {
+  std::unique_lock lock(mutex_);
   reserved_ = std::move(names);
+  const auto subscribers = subscribers_;  // Any of them may now see more, or less.
+  lock.unlock();
+  for (const auto& subscriber : subscribers) subscriber.second();
+}
+
+bool Registry::IsSharedWith(const std::string& name, const std::string& tenant) const {
+  const std::scoped_lock lock(mutex_);
+  const auto audience = reserved_.find(name);
+  return audience != reserved_.end() && audience->second.contains(tenant);
+}
+
+std::shared_ptr<const Dataset> Registry::SharedAfter(const std::string& name,
+                                                     const std::string& tenant) const {
+  const std::scoped_lock lock(mutex_);
+  for (auto next = reserved_.upper_bound(name); next != reserved_.end(); ++next) {
+    const auto entry = next->second.contains(tenant) ? entries_.find(next->first) : entries_.end();
+    if (entry != entries_.end() && entry->second.dataset->options.declared) {
+      return entry->second.dataset;
+    }
+  }
+  return nullptr;
 }
 
 Status Registry::CheckUndeclared(const std::string& name) const {
@@ -73,7 +95,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   entry = NewEntry(std::move(dataset));
   std::shared_ptr<const Dataset> current = entry.dataset;
   Exchange(name, entry);
-  if (old && old->options.durable) vault_.Discard(*old->version->content);
+  if (old && old->options.durable) vault_.Sweep();
   return current;
 }
 
@@ -86,7 +108,7 @@ Status Registry::Remove(const std::string& name,
   RETURN_IF_ERROR(store_.Remove(name));
   if (!dataset->options.automatic) changed_in_[name] = Begin();
   Exchange(name, entry);
-  if (dataset->options.durable) vault_.Discard(*dataset->version->content);
+  if (dataset->options.durable) vault_.Sweep();
   return {};
 }
 
@@ -103,6 +125,31 @@ Result<std::shared_ptr<const Dataset>> Registry::Find(const std::string& name) c
   }
   return Fail(kDatasetNotFound, "no dataset is called ", Quote(name),
               ". Register it, or see `resident ls` for the names there are.");
+}
+
+std::shared_ptr<const Version> Registry::Recall(const Receipt& receipt) {
+  const auto is_it = [&](const std::shared_ptr<const Version>& version) {
+    return version && version->number == receipt.version &&
+           version->content->id() == receipt.content;
+  };
+  if (const auto named = Find(receipt.name); named && is_it((*named)->version)) {
+    return (*named)->version;
+  }
+  auto version =
+      std::make_shared<const Version>(receipt.name, receipt.version, ContentFor(receipt));
+  Entry entry;  // As in Put.
+  const std::scoped_lock changing(change_mutex_);
+  const auto named = Find(receipt.name);
+  if (!named) return version;
+  for (const auto& weak : (*named)->earlier) {
+    if (auto known = weak.lock(); is_it(known) && known->content == version->content) return known;
+  }
+  Dataset dataset = **named;
+  std::erase_if(dataset.earlier, [](const auto& earlier) { return earlier.expired(); });
+  dataset.earlier.push_back(version);
+  entry = NewEntry(std::move(dataset));
+  Exchange(receipt.name, entry);
+  return version;
 }
 
 Registry::Subscription Registry::Subscribe(const std::string& name,
@@ -126,6 +173,14 @@ std::vector<std::shared_ptr<const Dataset>> Registry::All() const {
   all.reserve(entries_.size());
   for (const auto& [name, entry] : entries_) all.push_back(entry.dataset);
   return all;
+}
+
+std::shared_ptr<Content> Registry::ContentFor(const Receipt& receipt) const {
+  if (std::shared_ptr<Content> held = replicas_.ContentOf(receipt.replica)) return held;
+  for (const auto& dataset : All()) {
+    if (dataset->version->content->id() == receipt.content) return dataset->version->content;
+  }
+  return std::make_shared<Content>(receipt.content, Layout{.size = receipt.size});
 }
 
 Registry::Entry Registry::NewEntry(Dataset dataset) {

@@ -17,7 +17,7 @@
 namespace resident::server {
 
 struct Dataset : Registration {
-  // Earlier versions, newest first, which last for as long as their leases.
+  // Earlier versions, which last for as long as their leases.
   std::vector<std::weak_ptr<const Version>> earlier;
 
   // Where the configuration file has it stay resident.
@@ -31,7 +31,7 @@ struct Dataset : Registration {
 // can be seen, and lookups never wait for the disk. Thread-safe.
 class Registry {
  public:
-  Registry(Store& store, const Vault& vault, Replicas& replicas)
+  Registry(Store& store, Vault& vault, Replicas& replicas)
       : store_(store), vault_(vault), replicas_(replicas) {}
 
   // Takes up a registration that is already stored.
@@ -44,8 +44,15 @@ class Registry {
   // A turn that any further change of the name supersedes.
   Turn LatestTurn(const std::string& name);
 
-  // Sets the names that the configuration file declares, whether or not they have a version yet.
-  void Reserve(std::set<std::string> names);
+  // Sets the names that the configuration file declares, whether or not they have a version yet,
+  // each with the tenants that it is shared with.
+  using Audiences = std::map<std::string, std::set<std::string>>;
+  void Reserve(Audiences names);
+  bool IsSharedWith(const std::string& name, const std::string& tenant) const;
+
+  // As After, of those that have a declared version and are shared with the tenant.
+  std::shared_ptr<const Dataset> SharedAfter(const std::string& name,
+                                             const std::string& tenant) const;
 
   // Fails if the name is that file's.
   Status CheckUndeclared(const std::string& name) const;
@@ -63,6 +70,9 @@ class Registry {
 
   Result<std::shared_ptr<const Dataset>> Find(const std::string& name) const;
 
+  // The version that a reader hands back. If the name has moved on, it becomes an earlier one.
+  std::shared_ptr<const Version> Recall(const Receipt& receipt);
+
   // Calls `on_change` after each change of the name, on the thread that made it and with no other
   // change in progress. A call may still come just after the result is destroyed.
   using Subscription = Owned<std::multimap<std::string, std::function<void()>>::iterator>;
@@ -79,13 +89,14 @@ class Registry {
     Replicas::Claim claim;
   };
 
+  std::shared_ptr<Content> ContentFor(const Receipt& receipt) const;
   Entry NewEntry(Dataset dataset);
 
   // Swaps the name's entry with `entry`, where one without a dataset stands for none.
   void Exchange(const std::string& name, Entry& entry);
 
   Store& store_;
-  const Vault& vault_;
+  Vault& vault_;
   Replicas& replicas_;
   std::mutex change_mutex_;  // Orders changes, and is held while they are stored.
   std::atomic<Turn> last_turn_ = 0;
@@ -93,7 +104,7 @@ class Registry {
   mutable std::mutex mutex_;
   std::multimap<std::string, std::function<void()>> subscribers_;
   std::map<std::string, Entry> entries_;
-  std::set<std::string> reserved_;
+  Audiences reserved_;
 };
 
 }  // namespace resident::server

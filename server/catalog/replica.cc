@@ -1,26 +1,47 @@
 #include "server/catalog/replica.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace resident::server {
 
-ReplicaReport ReportOf(const Replica& replica, bool pinned) {
+ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& viewer) {
   constexpr size_t kMaxReportedHolders = 64;
   ReplicaReport report{.id = replica.id,
+                       .owner = replica.owner,
                        .name = replica.name,
                        .key = replica.key,
                        .placement = replica.placement,
                        .size = replica.content->layout().size,
                        .waiting = replica.errand.obstacle().has_value(),
                        .pinned = pinned,
-                       .lease_count = replica.leases.size()};
+                       .damaged = replica.damaged};
   if (replica.loading) report.loaded = replica.errand.loaded;
   if (replica.memory) report.allocated = TotalSize(replica.memory->segments());
-  for (const Lease* lease : replica.leases | std::views::take(kMaxReportedHolders)) {
+  for (const Lease* lease : replica.leases) {
+    if (!viewer.empty() && lease->id.tenant != viewer) continue;
+    if (report.lease_count++ >= kMaxReportedHolders) continue;
     report.holders.push_back({lease->reader, lease->lapsed});
   }
   return report;
+}
+
+std::optional<Receipt> ReceiptOf(const Lease& lease) {
+  const Replica& replica = *lease.replica;
+  if (lease.draft || replica.placement.kind == HandleKind::kCudaIpc) return std::nullopt;
+  return Receipt{.lease = lease.id,
+                 .request_id = lease.request_id,
+                 .reader = lease.reader,
+                 .owner = replica.owner,
+                 .name = lease.version->name,
+                 .version = lease.version->number,
+                 .content = replica.content->id(),
+                 .size = replica.content->layout().size,
+                 .replica = replica.id,
+                 .device = replica.placement.device->id(),
+                 .kind = replica.placement.kind,
+                 .footprint = TotalSize(replica.memory->segments()),
+                 .segment_size = replica.memory->segments().front().size,
+                 .identity = std::string(replica.memory->identity())};
 }
 
 Usage UsageOf(const Device& device, const std::vector<ReplicaReport>& replicas) {
@@ -30,6 +51,7 @@ Usage UsageOf(const Device& device, const std::vector<ReplicaReport>& replicas) 
     usage.resident += replica.allocated;
     usage.saved += (std::max<size_t>(replica.lease_count, 1) - 1) * replica.size;
     usage.leases += replica.lease_count;
+    usage.damaged += replica.damaged;
     usage.loads += replica.loaded.has_value();
   }
   return usage;

@@ -9,12 +9,14 @@
 #include "server/catalog/allotment.h"
 #include "server/catalog/devices.h"
 #include "server/catalog/leases.h"
+#include "server/catalog/receipt.h"
 
 namespace resident::server {
 
 // One content in one place. Only Replicas touches it, under its lock.
 struct Replica {
   const std::string id = RandomToken();
+  const std::string owner;  // The tenant that it is charged to.
   const std::string name;
   const std::string key;
   const std::shared_ptr<Content> content;
@@ -24,6 +26,7 @@ struct Replica {
   Time begun;
   bool drafted = false;  // A client loads it.
   bool loading = true;
+  bool damaged = false;
   std::optional<Error> failure;
   std::shared_ptr<const Allotment> memory;  // Null before the load ends, and once it is discarded.
   std::set<const Lease*> leases;
@@ -37,6 +40,7 @@ struct ReplicaReport {
   };
 
   std::string id;
+  std::string owner;
   std::string name;  // The one that it was loaded for.
   std::string key;   // Of a cache entry that a client loaded.
   Placement placement;
@@ -44,12 +48,17 @@ struct ReplicaReport {
   std::optional<uint64_t> loaded;  // The bytes so far, while it is loading.
   bool waiting;                    // For room to load in.
   bool pinned;
+  bool damaged;
   uint64_t allocated;  // With padding.
   size_t lease_count;
   std::vector<Holder> holders;  // The first few.
 };
 
-ReplicaReport ReportOf(const Replica& replica, bool pinned);
+// With the leases of the tenant `viewer`, or for the operator with all.
+ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& viewer);
+
+// Nothing for a lease that cannot be handed back: a loader's, or one of CUDA_IPC memory.
+std::optional<Receipt> ReceiptOf(const Lease& lease);
 
 // The sums over a device's replicas. The first two are bytes, as in resident.v1.Device.
 struct Usage {
@@ -57,6 +66,7 @@ struct Usage {
   uint64_t saved = 0;
   size_t leases = 0;
   size_t loads = 0;
+  size_t damaged = 0;
 };
 
 Usage UsageOf(const Device& device, const std::vector<ReplicaReport>& replicas);

@@ -12,13 +12,25 @@
 
 namespace resident::server {
 
-// A load has ended, or a resident replica was freed.
+// A load has ended, a replica was handed back, or a resident one was freed.
 struct ReplicaEvent {
-  enum class Kind { kLoaded, kFailed, kAbandoned, kIdle, kEvicted, kReclaimed, kUnnamed };
+  enum class Kind {
+    kLoaded,
+    kFailed,
+    kAbandoned,
+    kAdopted,
+    kIdle,
+    kEvicted,
+    kReclaimed,
+    kUnnamed,
+    kDamaged,
+    kDuplicate
+  };
 
   bool ends_a_load() const { return kind <= Kind::kAbandoned; }
 
   Kind kind;
+  std::string owner;
   std::string name;  // The one that it was loaded for.
   DeviceId device;
   uint64_t size;
@@ -26,8 +38,9 @@ struct ReplicaEvent {
 };
 
 // In the order of the kinds. They are public, as values in metrics and the log.
-inline constexpr std::array<std::string_view, 7> kReplicaEventNames = {
-    "loaded", "failed", "abandoned", "idle", "evicted", "reclaimed", "unnamed"};
+inline constexpr std::array<std::string_view, 10> kReplicaEventNames = {
+    "loaded",  "failed",    "abandoned", "adopted", "idle",
+    "evicted", "reclaimed", "unnamed",   "damaged", "duplicate"};
 
 inline std::string_view Name(ReplicaEvent::Kind kind) {
   return kReplicaEventNames[std::to_underlying(kind)];

@@ -3,9 +3,11 @@
 #include <condition_variable>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <stop_token>
 #include <vector>
 
@@ -26,6 +28,7 @@ struct LeaseTerms {
   std::optional<Duration> ttl;
   std::string request_id;
   Reader reader;
+  std::string tenant;
 };
 
 // A lease as its reader is told of it.
@@ -41,6 +44,7 @@ struct Grant {
   std::optional<Duration> ttl;  // None with a lifeline.
   std::vector<Segment> segments;
   bool loader = false;
+  std::optional<Receipt> receipt;
 };
 
 // Decides what is resident and who holds it. A replica stays while it has a lease, and while its
@@ -59,12 +63,26 @@ class Replicas {
     Placement placement;
     LoadFunction load;  // Without one, the order fails unless the replica is resident.
     const Demand& demand;
+    std::string owner;
+  };
+
+  // A lease that an earlier server gave.
+  struct Return {
+    const Receipt& receipt;
+    std::shared_ptr<const Version> version;
+    Placement placement;
+    LifelineId lifeline;
+    bool damaged;
+    std::function<Result<std::unique_ptr<Allotment>>()> adopt;  // If no other reader came first.
   };
 
   using Claim = Owned<std::shared_ptr<Content>>;
   using Lifeline = Owned<LifelineId>;
 
   Replicas(Clock clock, Duration idle_timeout, ReplicaListener listener);
+
+  // Sets a tenant's limits. It comes before any of its calls.
+  void Enroll(const Tenant& tenant);
 
   // Drops the listener. No other call may be in progress.
   void FallSilent() { listener_ = {}; }
@@ -77,6 +95,29 @@ class Replicas {
   Status Load(const Order& order);
   Result<Grant> Acquire(const Order& order, std::shared_ptr<const Version> version,
                         const LeaseTerms& terms);
+
+  // A lease on one particular resident replica, even a damaged one.
+  Result<Grant> Join(const std::string& replica, std::shared_ptr<const Version> version,
+                     const LeaseTerms& terms);
+
+  // Nobody gets the replica any more, and it is freed when its readers have left.
+  void Condemn(const std::string& replica);
+
+  // For `time` from now, an order for one of these contents, or of those given before, waits for
+  // readers to bring it back.
+  void Expect(std::set<std::string> content_ids, Duration time);
+  bool IsExpected(const Content& content) const;
+  bool expects_any() const;
+
+  // That wait alone. Unless it `may_wait`, it fails with REPLICA_ABSENT in its place.
+  Status AwaitReturn(const Content& content, const Placement& placement, bool may_wait,
+                     const Patience& patience);
+
+  // One at a time for each replica.
+  Status TakeBack(const Return& returned);
+
+  // Null if there is no such replica.
+  std::shared_ptr<Content> ContentOf(const std::string& replica) const;
 
   // The lease that an earlier Acquire with these terms' request id took, if it still lasts.
   Result<std::optional<Grant>> Regrant(const std::string& name, const LeaseTerms& terms);
@@ -113,7 +154,7 @@ class Replicas {
   Result<Leased> Find(const LeaseId& id);
 
   // The leases tied to a lifeline end when it is destroyed.
-  Lifeline OpenLifeline(Leases::OnEnd on_end = {});
+  Lifeline OpenLifeline(const std::string& tenant = "", Leases::OnEnd on_end = {});
   Status Tie(const LeaseId& id, const LifelineId& lifeline);
 
   // The segment that a ticket stands for. `connection` is the lifeline on which it was presented.
@@ -132,14 +173,15 @@ class Replicas {
   // Sleeps until Expire may have work, a replica has gone, or `limit`. False if stopped.
   bool AwaitWork(const std::stop_token& stop, Time limit);
 
-  std::vector<ReplicaReport> Report(const Content& content) const;
+  // These two are as the tenant `viewer` sees them. The operator sees all.
+  std::vector<ReplicaReport> Report(const Content& content, const std::string& viewer = "") const;
 
   struct Summary {
     std::vector<ReplicaReport> replicas;
     size_t lease_count;
     uint64_t load_count;
   };
-  Summary Summarize() const;
+  Summary Summarize(const std::string& viewer = "") const;
 
   // Since when there has been no replica, or nothing while there is one.
   std::optional<Time> empty_since() const;
@@ -147,25 +189,40 @@ class Replicas {
  private:
   class Lock;
 
+  struct Tally {
+    Tenant tenant;
+    size_t leases = 0;
+    size_t replicas = 0;
+    uint64_t loads = 0;
+  };
+
+  // These are in replicas.cc, with the rest of a replica's life.
   std::shared_ptr<Replica> FindReplica(const Content& content, const Placement& placement) const;
   Result<std::shared_ptr<Replica>> MakeResident(Lock& lock, const Order& order);
   Status AwaitLoad(Lock& lock, Replica& replica, const Demand& demand);
   Result<std::shared_ptr<Replica>> LoadNew(Lock& lock, const Order& order);
-  std::shared_ptr<Replica> Shelve(const std::string& name, const std::string& key,
-                                  const std::shared_ptr<Content>& content,
-                                  const Placement& placement, const Urgency& urgency = {});
-  Lease& AddLease(std::shared_ptr<const Version> version, const std::shared_ptr<Replica>& replica,
-                  const LeaseTerms& terms);
-  Result<Lease*> FindLease(const LeaseId& id);
-  Result<Lease*> FindRetried(const std::string& name, const LeaseTerms& terms);
-  Grant Issue(Lease& lease, const LeaseTerms& terms);
-  void StartTtl(Lease& lease);
-  void End(Lock& lock, const LeaseId& id);
+  Status CheckMayShelve(const std::string& owner) const;
+  std::shared_ptr<Replica> Shelve(Replica* made);
   void Discard(Lock& lock, const std::shared_ptr<Replica>& replica, ReplicaEvent::Kind why);
   void MakeUpShortfalls(Lock& lock);
   void Tell(Lock& lock, const Replica& replica, ReplicaEvent::Kind kind);
   void Review(Lock& lock, const Content& content);
   void WakeAt(Time time);
+
+  // In replicas_returning.cc.
+  bool MayStillReturn(const Content& content, const Placement& placement) const;
+  Status WaitForReturn(Lock& lock, const Content& content, const Placement& placement,
+                       const Patience& patience);
+
+  // In replicas_leasing.cc.
+  Status CheckMayLease(const std::string& tenant) const;
+  Lease& AddLease(std::shared_ptr<const Version> version, const std::shared_ptr<Replica>& replica,
+                  const LeaseTerms& terms, std::string id = RandomToken());
+  Result<Lease*> FindLease(const LeaseId& id);
+  Result<Lease*> FindRetried(const std::string& name, const LeaseTerms& terms);
+  Grant Issue(Lease& lease, const LeaseTerms& terms);
+  void StartTtl(Lease& lease);
+  void End(Lock& lock, const LeaseId& id);
 
   const Clock clock_;
   const Duration idle_timeout_;
@@ -177,10 +234,30 @@ class Replicas {
   Shelves shelves_;
   std::list<Shortfall> shortfalls_;
   Leases leases_;
-  size_t replica_count_ = 0;
-  uint64_t load_count_ = 0;
+  std::map<std::string, std::shared_ptr<Replica>> by_id_;
+  std::map<std::string, Tally> tallies_;
+  std::set<std::string> expected_;
+  Time expected_until_;
   Time emptied_;
   Time next_work_ = Time::max();
+};
+
+// Holds the mutex, and collects what must wait until it has let go.
+class Replicas::Lock {
+ public:
+  explicit Lock(Replicas& replicas) : held(replicas.mutex_) {}
+
+  ~Lock() {
+    held.unlock();
+    garbage.clear();
+    drafts.clear();
+    for (const Leases::OnEnd& notice : notices) notice();
+  }
+
+  std::unique_lock<std::mutex> held;
+  std::vector<std::shared_ptr<const Memory>> garbage;
+  std::vector<std::shared_ptr<Draft>> drafts;  // The next loader starts once the memory is free.
+  std::vector<Leases::OnEnd> notices;
 };
 
 }  // namespace resident::server

@@ -24,7 +24,7 @@ Result<Room::Share> Room::Take(const Need& need, Errand& errand, const Demand& d
     errand.set_obstacle(std::nullopt);
     if (served) return;
     const std::scoped_lock lock(mutex_);
-    line_.Leave(left, /*served=*/false);
+    parts_.at(need.tenant).line.Leave(left, /*served=*/false);
     Changed();
   });
   for (Time settled_by = std::chrono::steady_clock::now() + kSettlingTime;;) {
@@ -35,10 +35,26 @@ Result<Room::Share> Room::Take(const Need& need, Errand& errand, const Demand& d
   }
 }
 
-Room::Account Room::account() {
+std::unique_ptr<Charge> Room::Admit(const Need& need) {
+  const std::scoped_lock lock(mutex_);
+  return NewCharge(need);
+}
+
+Room::Account Room::AccountOf(const Tenant& tenant) {
   Lock lock(mutex_);
   Measure(lock);
-  return {capacity_, budget_, charged_, promised(), line_.blocked()};
+  const Part& part = parts_[tenant.name];
+  if (!tenant.is_operator()) {
+    return {capacity_, tenant.quota, part.charged, PromisedTo(tenant.name), part.line.blocked()};
+  }
+  size_t waiting = 0;
+  for (const auto& [name, other] : parts_) waiting += other.line.blocked();
+  return {capacity_, budget_, charged_, promised(), waiting};
+}
+
+const char* Room::Lack::what() const {
+  if (of_quota == bytes()) return "the quota";
+  return of_budget == bytes() ? "the budget" : "memory";
 }
 
 // Refuses what no wait would help.
@@ -49,10 +65,14 @@ Result<Line::Place> Room::Join(const Need& need, const Errand& errand) {
     return Fail(kOutOfMemory, "it takes ", ByteSize(need.footprint),
                 ", more than the whole budget");
   }
+  if (need.quota && need.footprint + need.reserved > *need.quota) {
+    return Fail(kOutOfMemory, "it takes ", ByteSize(need.footprint + need.reserved),
+                ", more than the whole quota");
+  }
   if (capacity_ && need.free_bytes() > capacity_->total) {
     return Fail(kOutOfMemory, "that is more than the whole device has");
   }
-  return line_.Join(need, errand);
+  return parts_[need.tenant].line.Join(need, errand);
 }
 
 // Gives nothing when something has changed, or it has waited a while for that.
@@ -62,7 +82,7 @@ Result<std::optional<Room::Share>> Room::Try(Line::Place place, Errand& errand,
   Owned<uint64_t> eviction;  // It ends after the lock has.
   Lock lock(mutex_);
   Measure(lock);
-  const Line::Ahead ahead = line_.AheadOf(place);
+  const Line::Ahead ahead = parts_.at(place->need.tenant).line.AheadOf(place);
   const Lack lack = LackFor(place->need, ahead.need);
   if (lack.bytes() == 0) return Serve(place);
 
@@ -86,8 +106,7 @@ Result<std::optional<Room::Share>> Room::Try(Line::Place place, Errand& errand,
   const Failure obstacle =
       ahead.count ? Fail(kOutOfMemory, "the room is kept for ", Count(ahead.count, "request"),
                          " ahead of this one")
-                  : Fail(kOutOfMemory, lack.of_budget >= lack.of_memory ? "the budget" : "memory",
-                         " is short by ", ByteSize(lack.bytes()));
+                  : Fail(kOutOfMemory, lack.what(), " is short by ", ByteSize(lack.bytes()));
   if (!demand.MayWaitForRoom()) return obstacle;
   errand.set_obstacle(obstacle.error());
   if (!std::exchange(place->blocked, true)) Changed();
@@ -100,6 +119,10 @@ Result<std::optional<Room::Share>> Room::Try(Line::Place place, Errand& errand,
 
 Room::Lack Room::LackFor(const Need& need, const Need& ahead) const {
   Lack lack;
+  if (need.quota && need.footprint + need.reserved > 0) {
+    const uint64_t taken = parts_.at(need.tenant).charged + PromisedTo(need.tenant);
+    lack.of_quota = Excess(taken + ahead.footprint + need.footprint + need.reserved, *need.quota);
+  }
   if (budget_ && need.footprint > 0) {
     lack.of_budget = Excess(charged_ + ahead.footprint + need.footprint, *budget_);
   }
@@ -119,18 +142,28 @@ bool Room::MayGoWithoutMargin(Need need) const {
 
 Room::Share Room::Serve(Line::Place place) {
   const Need need = place->need;
+  Part& part = parts_.at(need.tenant);
   Share share;
-  if (need.footprint > 0) {
-    share.charge = std::make_unique<Charge>(*this, need);
-    charged_ += need.footprint;
-    coming_ += need.footprint;
-    coming_margins_ += need.margin;
-  }
-  if (need.reserved > 0) share.pledge = std::make_shared<Pledge>(*this, need.reserved);
+  if (need.footprint > 0) share.charge = NewCharge(need);
+  if (need.reserved > 0) share.pledge = std::make_shared<Pledge>(*this, need);
   reserved_ += need.reserved;
-  line_.Leave(place, /*served=*/true);
+  part.reserved += need.reserved;
+  part.line.Leave(place, /*served=*/true);
   Changed();
   return share;
+}
+
+std::unique_ptr<Charge> Room::NewCharge(const Need& need) {
+  auto charge = std::make_unique<Charge>(*this, need);
+  charged_ += need.footprint;
+  parts_[need.tenant].charged += need.footprint;
+  coming_ += need.footprint;
+  coming_margins_ += need.margin;
+  return charge;
+}
+
+uint64_t Room::PromisedTo(const std::string& tenant) const {
+  return parts_.at(tenant).reserved + promises_.OwedTo(tenant);
 }
 
 // Lets go of the lock meanwhile.
@@ -165,7 +198,10 @@ void Charge::Become(State state) {
   }
   if (state_ == State::kGoing) room_.going_ -= need_.footprint;
   if (state == State::kGoing) room_.going_ += need_.footprint;
-  if (state == State::kGone) room_.charged_ -= need_.footprint;
+  if (state == State::kGone) {
+    room_.charged_ -= need_.footprint;
+    room_.parts_.at(need_.tenant).charged -= need_.footprint;
+  }
   state_ = state;
   ++room_.movements_;
   room_.Changed();
@@ -173,7 +209,7 @@ void Charge::Become(State state) {
 
 Pledge::~Pledge() {
   const std::scoped_lock lock(room_.mutex_);
-  room_.reserved_ -= reserved_;
+  Unreserve();
   room_.promises_.Revoke(promise_);
   room_.Changed();
 }
@@ -181,9 +217,15 @@ Pledge::~Pledge() {
 void Pledge::Announce(bool outlasts_this) {
   Room::Lock lock(room_.mutex_);
   const Promises::Foreign foreign = room_.Measure(lock);
-  const Promises::Id promise = room_.promises_.Make(reserved_, room_.clock_() + kLifetime, foreign);
-  room_.reserved_ -= std::exchange(reserved_, 0);
+  const Promises::Id promise =
+      room_.promises_.Make(tenant_, reserved_, room_.clock_() + kLifetime, foreign);
+  Unreserve();
   if (!outlasts_this) promise_ = promise;
+}
+
+void Pledge::Unreserve() {
+  room_.reserved_ -= reserved_;
+  room_.parts_.at(tenant_).reserved -= std::exchange(reserved_, 0);
 }
 
 }  // namespace resident::server

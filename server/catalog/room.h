@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "server/catalog/demand.h"
 #include "server/catalog/line.h"
 #include "server/catalog/promises.h"
+#include "server/catalog/tenant.h"
 #include "server/memory/device.h"
 
 namespace resident::server {
@@ -19,6 +21,8 @@ class Charge;
 // The account of one device's memory: what replicas take of the budget, what callers were promised,
 // and who waits. The device's own figure of what is free is the truth, and is read for each
 // decision. It must outlive all that it hands out.
+//
+// Each tenant has a line of its own, so that none can go ahead of another or hold it up.
 //
 // Thread-safe. It calls no one under its lock, so a charge or a pledge may end under any other.
 class Room {
@@ -38,6 +42,9 @@ class Room {
   // cause as the errand's obstacle, and then fails with OUT_OF_MEMORY.
   Result<Share> Take(const Need& need, Errand& errand, const Demand& demand, const Evict& evict);
 
+  // For memory that is there already, whether or not there is room for it.
+  std::unique_ptr<Charge> Admit(const Need& need);
+
   struct Account {
     std::optional<Capacity> capacity;
     std::optional<uint64_t> budget;
@@ -45,7 +52,8 @@ class Room {
     uint64_t promised;
     size_t waiting;
   };
-  Account account();
+  // The operator's is the whole device's. A tenant's has its own part, and its quota as the budget.
+  Account AccountOf(const Tenant& tenant);
 
  private:
   friend class Charge;
@@ -54,10 +62,19 @@ class Room {
   using Lock = std::unique_lock<std::mutex>;
 
   struct Lack {
-    uint64_t bytes() const { return std::max(of_budget, of_memory); }
+    uint64_t bytes() const { return std::max({of_quota, of_budget, of_memory}); }
+    const char* what() const;
 
+    uint64_t of_quota = 0;
     uint64_t of_budget = 0;
     uint64_t of_memory = 0;
+  };
+
+  // One tenant's.
+  struct Part {
+    Line line;
+    uint64_t charged = 0;
+    uint64_t reserved = 0;
   };
 
   Result<Line::Place> Join(const Need& need, const Errand& errand);
@@ -66,6 +83,8 @@ class Room {
   Lack LackFor(const Need& need, const Need& ahead) const;
   bool MayGoWithoutMargin(Need need) const;
   Share Serve(Line::Place place);
+  std::unique_ptr<Charge> NewCharge(const Need& need);
+  uint64_t PromisedTo(const std::string& tenant) const;
   Promises::Foreign Measure(Lock& lock);
   uint64_t promised() const { return reserved_ + promises_.owed(); }
   void Changed();
@@ -85,13 +104,13 @@ class Room {
   uint64_t coming_margins_ = 0;
   uint64_t reserved_ = 0;
   Promises promises_;
-  Line line_;
+  std::map<std::string, Part> parts_;
 };
 
 // A replica's part of the account, from before its memory is allocated until that is freed.
 class Charge {
  public:
-  Charge(Room& room, const Need& need) : room_(room), need_(need) {}
+  Charge(Room& room, Need need) : room_(room), need_(std::move(need)) {}
   Charge(const Charge&) = delete;
   ~Charge() { Become(State::kGone); }
 
@@ -113,7 +132,8 @@ class Pledge {
  public:
   static constexpr Duration kLifetime = std::chrono::minutes(2);
 
-  Pledge(Room& room, uint64_t bytes) : room_(room), reserved_(bytes) {}
+  Pledge(Room& room, const Need& need)
+      : room_(room), tenant_(need.tenant), reserved_(need.reserved) {}
   Pledge(const Pledge&) = delete;
   ~Pledge();
 
@@ -122,7 +142,10 @@ class Pledge {
   void Announce(bool outlasts_this);
 
  private:
+  void Unreserve();
+
   Room& room_;
+  const std::string tenant_;
   uint64_t reserved_;
   Promises::Id promise_ = 0;
 };

@@ -5,6 +5,13 @@
 
 namespace resident::server {
 
+std::shared_ptr<Replica> Shelf::Find(const Placement& placement) const {
+  const auto found = std::ranges::find_if(replicas, [&](const std::shared_ptr<Replica>& replica) {
+    return replica->placement == placement && !replica->damaged;
+  });
+  return found == replicas.end() ? nullptr : *found;
+}
+
 bool Shelf::IsPreloaded(const Replica& replica) const {
   return std::ranges::any_of(claims, [&](const Keeping& claim) {
     return std::ranges::contains(claim.preloaded, replica.placement);
@@ -23,6 +30,7 @@ std::vector<std::shared_ptr<Replica>> VictimsFor(const Shortfall& shortfall,
     for (const Keeping& claim : shelf.claims) priority = std::max(priority, claim.priority);
     for (const std::shared_ptr<Replica>& replica : shelf.replicas) {
       if (replica->placement.device != shortfall.device || priority > shortfall.ceiling) continue;
+      if (replica->owner != shortfall.owner) continue;
       if (replica->loading || !replica->leases.empty() || shelf.IsPinned(*replica)) continue;
       idle.emplace(std::pair(priority, replica->last_used), replica);
     }

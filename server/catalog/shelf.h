@@ -19,6 +19,9 @@ struct Keeping {
 
 // A content's replicas, and the claims on them, of which the strongest counts.
 struct Shelf {
+  // The one that readers get there, or null. A reader that comes back late may bring a second.
+  std::shared_ptr<Replica> Find(const Placement& placement) const;
+
   bool IsPreloaded(const Replica& replica) const;
   bool IsPinned(const Replica& replica) const;  // Or preloaded.
 
@@ -30,6 +33,7 @@ using Shelves = std::map<const Content*, Shelf>;
 
 // Bytes that are to be freed on a device.
 struct Shortfall {
+  std::string owner;  // Only this tenant's replicas may go.
   const Device* device;
   uint64_t bytes;
   int32_t ceiling;  // The highest priority that may go for them.

@@ -2,6 +2,11 @@
 
 #include <sqlite3.h>
 
+#include <charconv>
+#include <span>
+
+#include "common/digest.h"
+
 namespace resident::server {
 namespace {
 
@@ -19,6 +24,19 @@ struct Binder {
   sqlite3_stmt* statement;
   int index;
 };
+
+void Checksum(sqlite3_context* context, int count, sqlite3_value** values) {
+  Hasher hasher;
+  for (sqlite3_value* value : std::span(values, count)) {
+    const auto* bytes = static_cast<const std::byte*>(sqlite3_value_blob(value));
+    const size_t size = sqlite3_value_bytes(value);
+    hasher.Add(std::as_bytes(std::span(&size, 1)));
+    hasher.Add({bytes, size});
+  }
+  const Hash hash = hasher.Finish();
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how SQLite defines it.
+  sqlite3_result_blob(context, hash.data(), hash.size(), SQLITE_TRANSIENT);
+}
 
 }  // namespace
 
@@ -38,7 +56,14 @@ Result<Database> Database::Open(const std::string& path) {
   const int result = sqlite3_open(path.c_str(), &connection);
   database.connection_ = {connection, sqlite3_close};
   if (result != SQLITE_OK) return database.LastFailure();
+  sqlite3_db_config(connection, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+  sqlite3_create_function(connection, "checksum", -1, SQLITE_UTF8 | SQLITE_DETERMINISTIC, nullptr,
+                          Checksum, nullptr, nullptr);
   return database;
+}
+
+void Database::Trust() {
+  sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
 }
 
 Status Database::Run(const char* sql, std::initializer_list<Value> values,
@@ -59,9 +84,33 @@ Status Database::Run(const char* sql, std::initializer_list<Value> values,
   return {};
 }
 
+Result<int64_t> Database::Integer(const char* sql, std::initializer_list<Value> values) {
+  return Text(sql, values).transform([](const std::string& text) {
+    int64_t number = 0;
+    std::from_chars(text.data(), text.data() + text.size(), number);
+    return number;
+  });
+}
+
+Result<std::string> Database::Text(const char* sql, std::initializer_list<Value> values) {
+  std::string text;
+  RETURN_IF_ERROR(Run(sql, values, [&](const Row& row) {
+    text = row.Bytes(0);
+    return Status();
+  }));
+  return text;
+}
+
 Status Database::Transaction(const std::function<Status()>& body) {
   RETURN_IF_ERROR(Run("BEGIN EXCLUSIVE"));
-  Status status = body().and_then([this] { return Run("COMMIT"); });
+  const int64_t changes = sqlite3_total_changes64(connection_.get());
+  Status status = body().and_then([&] {
+    Status committed = Run("COMMIT");
+    // The next commit that writes takes the place in the log of one that failed.
+    if (committed && sqlite3_total_changes64(connection_.get()) != changes) in_doubt_ = false;
+    if (!committed && sqlite3_errcode(connection_.get()) != SQLITE_FULL) in_doubt_ = true;
+    return committed;
+  });
   if (!status) std::ignore = Run("ROLLBACK");  // Some failures have rolled back already.
   return status;
 }
@@ -70,9 +119,19 @@ Failure Database::Unusable(std::string_view cause) const {
   return Fail(kStateFailed, "cannot use the catalog ", Quote(path_), ": ", cause);
 }
 
+Failure Database::Damaged(const std::string& path, std::string_view how) {
+  return Fail(kStateFailed, "the catalog ", Quote(path), " is damaged: ", Printable(how),
+              ". Restore its directory from a backup, or move that away to start with no names.");
+}
+
 Failure Database::LastFailure() const {
-  if (sqlite3_errcode(connection_.get()) == SQLITE_BUSY) {
+  const int code = sqlite3_errcode(connection_.get());
+  if (code == SQLITE_BUSY) {
     return Unusable("another server has it. Give each server its own --state-dir.");
+  }
+  if (code == SQLITE_FULL) return Unusable("its disk is full. Make room there, and try again.");
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
+    return Damaged(sqlite3_errmsg(connection_.get()));
   }
   return Unusable(Cat(sqlite3_errmsg(connection_.get()),
                       ". Check that file and its disk, or use another --state-dir."));

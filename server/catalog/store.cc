@@ -1,8 +1,9 @@
 #include "server/catalog/store.h"
 
-#include <array>
 #include <map>
 #include <nlohmann/json.hpp>
+
+#include "server/catalog/schema.h"
 
 namespace resident::server {
 
@@ -14,50 +15,6 @@ namespace {
 
 using Json = nlohmann::json;
 using Row = Database::Row;
-
-// Kept as SQLite's user_version.
-constexpr int64_t kFormat = 1;
-
-constexpr std::array kSchema = {
-    R"(CREATE TABLE contents (
-         id TEXT PRIMARY KEY,
-         digest_algorithm TEXT,
-         digest BLOB,  -- NULL until the bytes have been read.
-         layout BLOB NOT NULL))",
-    R"(CREATE TABLE datasets (
-         name TEXT PRIMARY KEY,
-         version INTEGER NOT NULL,
-         content TEXT,  -- NULL once unregistered. The row stays, so that no version is reused.
-         sighting BLOB NOT NULL,
-         handle_kind INTEGER NOT NULL,
-         pinned INTEGER NOT NULL,
-         automatic INTEGER NOT NULL,
-         declared INTEGER NOT NULL,
-         durable INTEGER NOT NULL,
-         priority INTEGER NOT NULL))",
-    "CREATE INDEX datasets_by_content ON datasets (content)",
-};
-
-Result<int64_t> ReadInteger(Database& database, const char* sql,
-                            std::initializer_list<Database::Value> values = {}) {
-  int64_t value = 0;
-  RETURN_IF_ERROR(database.Run(sql, values, [&](const Row& row) {
-    value = row.Integer(0);
-    return Status();
-  }));
-  return value;
-}
-
-Status Prepare(Database& database) {
-  ASSIGN_OR_RETURN(const int64_t format, ReadInteger(database, "PRAGMA user_version"));
-  if (format == kFormat) return {};
-  if (format != 0) {
-    return database.Unusable(Cat("it has format ", format, ", and this server reads format ",
-                                 kFormat, ". Use a newer server, or another --state-dir."));
-  }
-  for (const char* statement : kSchema) RETURN_IF_ERROR(database.Run(statement));
-  return database.Run(Cat("PRAGMA user_version = ", kFormat).c_str());
-}
 
 // A layout is MessagePack, with a column for each field of its tensors. That takes a fraction of
 // the time that a record for each would.
@@ -127,7 +84,7 @@ Result<T> Decode(const Database& database, T (*decode)(const std::string&),
   try {
     return decode(bytes);
   } catch (const std::exception&) {
-    return database.Unusable("a record is damaged. Move the file away to start with no names.");
+    return database.Damaged("a record cannot be read");
   }
 }
 
@@ -141,11 +98,7 @@ Result<std::shared_ptr<Content>> DecodeContent(const Database& database, const R
 }  // namespace
 
 Result<std::unique_ptr<Store>> Store::Open(const std::string& directory) {
-  ASSIGN_OR_RETURN(Database database, Database::Open(directory + "/catalog.sqlite"));
-  RETURN_IF_ERROR(database.Run("PRAGMA locking_mode = EXCLUSIVE"));
-  RETURN_IF_ERROR(database.Transaction([&] { return Prepare(database); }));
-  RETURN_IF_ERROR(database.Run("PRAGMA journal_mode = WAL"));
-  RETURN_IF_ERROR(database.Run("PRAGMA synchronous = FULL"));
+  ASSIGN_OR_RETURN(Database database, OpenCatalogFile(directory));
   return std::make_unique<Store>(std::move(database));
 }
 
@@ -183,7 +136,7 @@ Result<std::vector<Registration>> Store::ReadAll() {
 
 Result<uint64_t> Store::LastVersion(const std::string& name) {
   const std::scoped_lock lock(mutex_);
-  return ReadInteger(database_, "SELECT version FROM datasets WHERE name = ?", {name});
+  return database_.Integer("SELECT version FROM datasets WHERE name = ?", {name});
 }
 
 Status Store::Put(const Registration& registration) {
@@ -193,11 +146,10 @@ Status Store::Put(const Registration& registration) {
   const std::string seen = EncodeSighting(sighting);
 
   return Change(version->name, [&]() -> Status {
-    RETURN_IF_ERROR(database_.Run("INSERT OR IGNORE INTO contents (id, layout) VALUES (?, ?)",
-                                  {content.id(), Database::Blob{layout}}));
+    RETURN_IF_ERROR(WriteContent(content.id(), layout));
     RETURN_IF_ERROR(WriteDigest(content));
     return database_.Run(
-        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
         {version->name, static_cast<int64_t>(version->number), content.id(), Database::Blob{seen},
          std::to_underlying(options.handle_kind), int64_t{options.pinned},
          int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable},
@@ -216,30 +168,81 @@ Status Store::PutDigest(const Content& content) {
   return WriteDigest(content);
 }
 
+Status Store::Announce(const Content& content) {
+  const std::string layout = EncodeLayout(content.layout());
+  const std::scoped_lock lock(mutex_);
+  return database_.Transaction([&] { return WriteContent(content.id(), layout); });
+}
+
+Result<std::vector<std::string>> Store::Unnamed() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<std::string> ids;
+  if (database_.is_in_doubt()) return ids;
+  RETURN_IF_ERROR(database_.Run(
+      "SELECT id FROM contents WHERE NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)", {},
+      [&](const Row& row) {
+        ids.push_back(row.Bytes(0));
+        return Status();
+      }));
+  return ids;
+}
+
+Status Store::Forget(const std::string& content_id) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Transaction([&] { return DeleteIfUnnamed(content_id); });
+}
+
+Status Store::Condemn(const std::string& replica) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Run("INSERT OR IGNORE INTO damaged_replicas VALUES (?)", {replica});
+}
+
+Result<bool> Store::IsCondemned(const std::string& replica) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Integer("SELECT 1 FROM damaged_replicas WHERE id = ?", {replica});
+}
+
+Result<std::string> Store::ReceiptKey() {
+  const std::scoped_lock lock(mutex_);
+  return database_.Text("SELECT key FROM receipt_key");
+}
+
+Status Store::WriteContent(const std::string& id, const std::string& layout) {
+  return database_.Run(
+      "INSERT OR IGNORE INTO contents (id, layout, checksum, digest_checksum) "
+      "VALUES (?1, ?2, checksum(?1, ?2), checksum(NULL, NULL))",
+      {id, Database::Blob{layout}});
+}
+
 Status Store::WriteDigest(const Content& content) {
   const Digest* digest = content.digest();
   if (!digest) return {};
-  const Database::Blob blob{BytesOf(*digest)};
   return database_.Run(
-      "UPDATE contents SET digest_algorithm = ?, digest = ? WHERE id = ? AND digest IS NULL",
-      {kDigestAlgorithm, blob, content.id()});
+      "UPDATE contents SET digest_algorithm = ?1, digest = ?2, digest_checksum = checksum(?1, ?2) "
+      "WHERE id = ?3 AND digest IS NULL",
+      {kDigestAlgorithm, Database::Blob{BytesOf(*digest)}, content.id()});
 }
 
-// Changes a name's row, and drops the content that it had if no name has that now.
+Status Store::DeleteIfUnnamed(const std::string& content_id) {
+  return database_.Run(
+      "DELETE FROM contents WHERE id = ? AND "
+      "NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)",
+      {content_id});
+}
+
+// Changes a name's row, and drops the content that it had if no name has that now. A durable one
+// stays until its file has gone.
 Status Store::Change(const std::string& name, const std::function<Status()>& change) {
+  const std::string sum =
+      Cat("UPDATE datasets SET checksum = ", kDatasetChecksum, " WHERE name = ?");
   const std::scoped_lock lock(mutex_);
   return database_.Transaction([&]() -> Status {
-    std::string before;
-    RETURN_IF_ERROR(
-        database_.Run("SELECT content FROM datasets WHERE name = ?", {name}, [&](const Row& row) {
-          before = row.Bytes(0);
-          return Status();
-        }));
+    ASSIGN_OR_RETURN(
+        const std::string before,
+        database_.Text("SELECT content FROM datasets WHERE name = ? AND NOT durable", {name}));
     RETURN_IF_ERROR(change());
-    return database_.Run(
-        "DELETE FROM contents WHERE id = ? AND "
-        "NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)",
-        {before});
+    RETURN_IF_ERROR(database_.Run(sum.c_str(), {name}));
+    return DeleteIfUnnamed(before);
   });
 }
 

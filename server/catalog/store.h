@@ -39,7 +39,7 @@ struct Registration {
 // The catalog on disk, without secrets. A change is durable when its call returns. Thread-safe.
 class Store {
  public:
-  // Opens or creates the catalog in `directory`, and keeps other servers out of it.
+  // As OpenCatalogFile.
   static Result<std::unique_ptr<Store>> Open(const std::string& directory);
 
   explicit Store(Database database) : database_(std::move(database)) {}
@@ -55,7 +55,22 @@ class Store {
   // Stores the digest of a content that was Put before it had one.
   Status PutDigest(const Content& content);
 
+  // A content with a file has a row from before the file is begun until it has been removed.
+  Status Announce(const Content& content);
+  Status Forget(const std::string& content_id);
+
+  // The ids of such contents that surely have no name.
+  Result<std::vector<std::string>> Unnamed();
+
+  // The replicas that Verify found damaged, in case a reader hands one back.
+  Status Condemn(const std::string& replica);
+  Result<bool> IsCondemned(const std::string& replica);
+
+  Result<std::string> ReceiptKey();
+
  private:
+  Status WriteContent(const std::string& id, const std::string& layout);
+  Status DeleteIfUnnamed(const std::string& content_id);
   Status WriteDigest(const Content& content);
   Status Change(const std::string& name, const std::function<Status()>& change);
 

@@ -6,7 +6,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <filesystem>
+#include "server/catalog/disk.h"
 
 namespace resident::server {
 namespace {
@@ -14,12 +14,6 @@ namespace {
 Failure CannotKeep(const std::string& path) {
   return Fail(kStateFailed, "cannot keep the dataset in ", Quote(path), ": ", ErrnoText(),
               ". Make room there, or do without durable.");
-}
-
-Status Sync(const std::string& path) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file || fsync(file.get()) != 0) return CannotKeep(path);
-  return {};
 }
 
 }  // namespace
@@ -37,30 +31,36 @@ Status Vault::CheckDurable() const {
   return {};
 }
 
-Result<Digest> Vault::Keep(const Content& content, const Memory& memory) const {
-  Result<Digest> digest = Write(content, memory);
-  if (!digest) Discard(content);
-  return digest;
+Result<Owned<std::string>> Vault::Keep(Content& content, const Memory& memory) {
+  std::unique_lock lock(mutex_);
+  writing_.insert(content.id());
+  lock.unlock();
+  Owned<std::string> kept(content.id(), [this](const std::string& id) {
+    std::unique_lock ending(mutex_);
+    writing_.erase(id);
+    ending.unlock();
+    Sweep();
+  });
+  RETURN_IF_ERROR(store_.Announce(content));
+  ASSIGN_OR_RETURN(const Digest digest, Write(content, memory));
+  content.Confirm(digest);
+  return kept;
 }
 
 Result<Inspection> Vault::Open(const Content& content) const {
-  return Inspection::OfImage(PathOf(content), content.layout());
+  return Inspection::OfImage(PathOf(content.id()), content.layout());
 }
 
-void Vault::Discard(const Content& content) const { unlink(PathOf(content).c_str()); }
-
-void Vault::KeepOnly(const std::set<std::string>& content_ids) const {
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(directory_, absent)) {
-    // The user may have chosen a state directory that already had a "data" in it.
-    if (entry.path().extension() != kExtension || content_ids.contains(entry.path().stem()))
-      continue;
-    unlink(entry.path().c_str());
+void Vault::Sweep() {
+  const std::scoped_lock lock(mutex_);
+  for (const std::string& id : store_.Unnamed().value_or(std::vector<std::string>())) {
+    if (writing_.contains(id)) continue;
+    if (unlink(PathOf(id).c_str()) == 0 || errno == ENOENT) std::ignore = store_.Forget(id);
   }
 }
 
 Result<Digest> Vault::Write(const Content& content, const Memory& memory) const {
-  const std::string path = PathOf(content);
+  const std::string path = PathOf(content.id());
   mkdir(directory_.c_str(), 0700);
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) return CannotKeep(path);
@@ -78,9 +78,9 @@ Result<Digest> Vault::Write(const Content& content, const Memory& memory) const 
     return {};
   };
   RETURN_IF_ERROR(memory.Read(0, content.layout().size, append));
-  if (fsync(file.get()) != 0) return CannotKeep(path);
-  for (const std::string& directory : {directory_, state_directory_})
-    RETURN_IF_ERROR(Sync(directory));
+  if (fsync(file.get()) != 0 || !Sync(directory_) || !Sync(state_directory_)) {
+    return CannotKeep(path);
+  }
   return digest;
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <mutex>
 #include <set>
 #include <string>
 
-#include "server/catalog/version.h"
-#include "server/loader/inspection.h"
+#include "server/catalog/store.h"
 #include "server/memory/device.h"
 
 namespace resident::server {
@@ -14,32 +14,37 @@ namespace resident::server {
 class Vault {
  public:
   // `chosen` says that the user named the directory, and so means to keep it.
-  Vault(const std::string& state_directory, bool chosen)
-      : state_directory_(state_directory), directory_(state_directory + "/data"), chosen_(chosen) {}
+  Vault(Store& store, const std::string& state_directory, bool chosen)
+      : store_(store),
+        state_directory_(state_directory),
+        directory_(state_directory + "/data"),
+        chosen_(chosen) {}
 
   // Fails with STATE_NOT_DURABLE if what is kept here would not outlast the server.
   Status CheckDurable() const;
 
-  // The file is on disk when this returns, and gone again if it fails.
-  Result<Digest> Keep(const Content& content, const Memory& memory) const;
+  // Writes a content's file, and gives it its digest. The file is on disk when this returns, and
+  // goes with the result unless the content has a name by then.
+  Result<Owned<std::string>> Keep(Content& content, const Memory& memory);
 
   Result<Inspection> Open(const Content& content) const;
-  void Discard(const Content& content) const;
 
-  // Removes the files that a crash left behind, which are those of all other contents.
-  void KeepOnly(const std::set<std::string>& content_ids) const;
+  // Removes the files that the catalog knows to have no name. It touches no other, so that a
+  // catalog that is lost or out of date destroys nothing. What fails is tried again the next time.
+  void Sweep();
 
  private:
-  static constexpr const char* kExtension = ".replica";
-
-  std::string PathOf(const Content& content) const {
-    return Cat(directory_, "/", content.id(), kExtension);
+  std::string PathOf(const std::string& content_id) const {
+    return Cat(directory_, "/", content_id, ".replica");
   }
   Result<Digest> Write(const Content& content, const Memory& memory) const;
 
+  Store& store_;
   const std::string state_directory_;
   const std::string directory_;
   const bool chosen_;
+  std::mutex mutex_;
+  std::set<std::string> writing_;
 };
 
 }  // namespace resident::server

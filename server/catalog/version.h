@@ -19,6 +19,9 @@ class Content {
   const std::string& id() const { return id_; }
   const Layout& layout() const { return layout_; }
 
+  // Only its size is known: its name moved on, and then a reader brought it to a later server.
+  bool is_forgotten() const { return layout_.tensors.empty() && layout_.size > 0; }
+
   // Null until the bytes have been read once. From then on it never changes.
   const Digest* digest() const;
 

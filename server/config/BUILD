@@ -11,9 +11,32 @@ cc_module(
 )
 
 cc_module(
-    name = "config_file",
+    name = "values",
     deps = [
         ":yaml",
+        "//common:url",
+    ],
+)
+
+cc_module(
+    name = "tenants",
+    visibility = [
+        "//server:__pkg__",
+        "//server/rpc:__pkg__",
+    ],
+    deps = [
+        ":values",
+        "//common:quantity",
+        "//common:socket_path",
+        "//server/catalog:tenant",
+        "//server/sources:prefixes",
+    ],
+)
+
+cc_module(
+    name = "config_file",
+    deps = [
+        ":tenants",
         "//common:handle_kind",
         "//server/catalog:names",
         "//server/loader:source",

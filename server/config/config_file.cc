@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "server/catalog/names.h"
-#include "server/config/yaml.h"
+#include "server/config/values.h"
 #include "server/sources/local.h"
 
 namespace resident::server {
@@ -45,13 +45,6 @@ Result<std::string> ParseDevice(const YamlNode& value) {
   return value.Refuse(Quote(text), " is no device. Use all, cuda:N, a GPU's UUID or cpu.");
 }
 
-template <typename Number>
-Result<Number> ParseNumber(const YamlNode& value, const std::string& what, const char* example) {
-  ASSIGN_OR_RETURN(const std::string text, value.AsText(what));
-  if (Number number = 0; absl::SimpleAtoi(text, &number)) return number;
-  return value.Refuse(Quote(text), " is no ", what, ". Use a whole number, such as ", example, ".");
-}
-
 Result<std::vector<int64_t>> ParseLengths(const YamlNode& value) {
   ASSIGN_OR_RETURN(const std::vector<YamlNode> items, value.AsList("shape"));
   std::vector<int64_t> shape;
@@ -61,22 +54,22 @@ Result<std::vector<int64_t>> ParseLengths(const YamlNode& value) {
   return shape;
 }
 
-Result<std::string> ParsePath(const YamlNode& value, const std::string& directory) {
-  ASSIGN_OR_RETURN(const std::string text, value.AsText("source"));
-  if (text.empty() || std::ranges::any_of(text, [](unsigned char c) { return c < ' '; })) {
-    return value.Refuse(Quote(WithoutSecrets(text)), " is no path. Write it on one line.");
-  }
-  if (text.starts_with("~/") || text.starts_with('$')) {
-    return value.Refuse(Quote(text), " is not expanded here. Write the path out.");
-  }
-  return text.starts_with('/') || !SchemeOf(text).empty() ? text : directory + text;
+Result<std::set<std::string>> ParseAudience(const YamlNode& value, const Config& config) {
+  const auto tenant = [&](const YamlNode& item) -> Result<std::string> {
+    ASSIGN_OR_RETURN(std::string name, item.AsText("a tenant"));
+    const auto is_it = [&](const auto& declared) { return declared.tenant.name == name; };
+    if (std::ranges::any_of(config.tenants, is_it)) return name;
+    return item.Refuse("there is no tenant ", Quote(name), R"(. Declare it under "tenants".)");
+  };
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ParseEach(value, tenant));
+  return std::set(names.begin(), names.end());
 }
 
 Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
            const std::string& directory) {
   const std::string name = key.key();
   if (name == "source") {
-    ASSIGN_OR_RETURN(declaration.source.location, ParsePath(value, directory));
+    ASSIGN_OR_RETURN(declaration.source.location, ParseLocation(value, name, directory));
   } else if (name == "format") {
     ASSIGN_OR_RETURN(declaration.source.format, ParseChoice(value, name, kFormats));
   } else if (name == "dtype") {
@@ -98,24 +91,32 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
   } else {
     return key.Refuse("unknown key ", Quote(name),
                       ". A dataset has source, format, dtype, shape, offset, device, handle, lazy, "
-                      "pin and priority.");
+                      "pin, priority and tenants.");
   }
   return {};
 }
 
-Result<Declaration> ParseDeclaration(const YamlNode& name, const YamlNode& body,
-                                     const std::string& directory) {
-  if (const Status valid = CheckName(name.key()); !valid) return name.Refuse(valid.error().message);
-  Declaration declaration;
+Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body,
+                  const std::string& directory) {
+  if (config.datasets.size() == kMaxDatasets) {
+    return name.Refuse("a file can declare at most ", kMaxDatasets, " datasets.");
+  }
+  RETURN_IF_ERROR(At(name, CheckName(name.key())));
+  Declaration& declaration = config.datasets[name.key()];
   if (!body.is_mapping()) {
-    ASSIGN_OR_RETURN(declaration.source.location, ParsePath(body, directory));
-    return declaration;
+    ASSIGN_OR_RETURN(declaration.source.location, ParseLocation(body, "source", directory));
+    return {};
   }
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a dataset"));
-  for (const auto& [key, value] : entries) RETURN_IF_ERROR(Set(declaration, key, value, directory));
-  if (declaration.source.location.shown.empty())
-    return name.Refuse(Quote(name.key()), " has no source.");
-  return declaration;
+  for (const auto& [key, value] : entries) {
+    if (key.key() == "tenants") {
+      ASSIGN_OR_RETURN(config.audiences[name.key()], ParseAudience(value, config));
+    } else {
+      RETURN_IF_ERROR(Set(declaration, key, value, directory));
+    }
+  }
+  if (!declaration.source.location.shown.empty()) return {};
+  return name.Refuse(Quote(name.key()), " has no source.");
 }
 
 std::string Describe(const RawArray& raw) {
@@ -141,32 +142,38 @@ Result<Config> ParseConfig(const std::string& path, std::string_view text) {
   if (sections.empty()) return root.Refuse(R"(the file has no "datasets".)");
   const std::string directory = path.substr(0, path.rfind('/') + 1);
   Config config;
+  YamlNode::Entries datasets;
   for (const auto& [section, contents] : sections) {
-    if (section.key() != "datasets") {
-      return section.Refuse("unknown key ", Quote(section.key()),
-                            R"(. The file has "datasets", with the names indented below it.)");
-    }
-    ASSIGN_OR_RETURN(const YamlNode::Entries datasets, contents.AsMapping("datasets"));
-    for (const auto& [name, body] : datasets) {
-      if (config.datasets.size() == kMaxDatasets) {
-        return name.Refuse("a file can declare at most ", kMaxDatasets, " datasets.");
-      }
-      ASSIGN_OR_RETURN(config.datasets[name.key()], ParseDeclaration(name, body, directory));
+    if (section.key() == "tenants") {
+      ASSIGN_OR_RETURN(config.tenants, ParseTenants(contents, directory));
+    } else if (section.key() == "datasets") {
+      ASSIGN_OR_RETURN(datasets, contents.AsMapping("datasets"));
+    } else {
+      return section.Refuse(
+          "unknown key ", Quote(section.key()),
+          R"(. The file has "datasets" and "tenants", with the names indented below them.)");
     }
   }
+  for (const auto& [name, body] : datasets)
+    RETURN_IF_ERROR(AddDataset(config, name, body, directory));
   return config;
 }
 
 std::string Describe(const Config& config) {
   std::string lines;
   for (const auto& [name, declared] : config.datasets) {
-    lines += Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
-                 Name(declared.source.format), Describe(declared.source.raw), ", device ",
-                 declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
-                 Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
-                 declared.pinned ? ", pinned" : "",
-                 declared.priority ? Cat(", priority ", declared.priority) : "", "\n");
+    const auto audience = config.audiences.find(name);
+    const bool is_shared = audience != config.audiences.end() && !audience->second.empty();
+    lines +=
+        Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
+            Name(declared.source.format), Describe(declared.source.raw), ", device ",
+            declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
+            Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
+            declared.pinned ? ", pinned" : "",
+            declared.priority ? Cat(", priority ", declared.priority) : "",
+            is_shared ? ", shared with " + absl::StrJoin(audience->second, " and ") : "", "\n");
   }
+  for (const TenantDeclaration& declared : config.tenants) lines += Describe(declared);
   return lines;
 }
 

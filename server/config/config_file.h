@@ -2,11 +2,13 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <string_view>
 
 #include "common/error.h"
 #include "common/handle_kind.h"
+#include "server/config/tenants.h"
 #include "server/loader/source.h"
 
 namespace resident::server {
@@ -25,6 +27,9 @@ struct Declaration {
 
 struct Config {
   std::map<std::string, Declaration> datasets;
+  std::map<std::string, std::set<std::string>>
+      audiences;  // Of datasets: the tenants that see each.
+  std::vector<TenantDeclaration> tenants;
 };
 
 Result<std::string> ReadConfig(const std::string& path);
@@ -32,7 +37,7 @@ Result<std::string> ReadConfig(const std::string& path);
 // `path` is the file's own, and absolute. Nothing is looked up, so any machine can check a file.
 Result<Config> ParseConfig(const std::string& path, std::string_view text);
 
-// A line for each dataset, with what the file leaves out filled in.
+// A line for each dataset and tenant, with what the file leaves out filled in.
 std::string Describe(const Config& config);
 
 }  // namespace resident::server

@@ -24,9 +24,10 @@ void LogOutcome(const std::string& name, const Result<std::shared_ptr<const Data
     LogFailure("declaration_failed", Cat(Quote(name), " is not as declared: "), outcome.error(),
                {{"dataset", name}});
   } else if (const std::shared_ptr<const Dataset>& dataset = *outcome) {
-    LogVersion(name, dataset->version->number, dataset->sighting.source.location.shown);
+    LogVersion(/*tenant=*/"", name, dataset->version->number,
+               dataset->sighting.source.location.shown);
   } else {
-    LogRemoval(name);
+    LogRemoval(/*tenant=*/"", name);
   }
 }
 
@@ -42,7 +43,9 @@ Result<ConfigFile> ConfigFile::Read(const std::string& path) {
 }
 
 Configuration::Configuration(Catalog& catalog, const ConfigFile& file)
-    : path_(file.path), declarations_(catalog, file.config, LogOutcome) {
+    : path_(file.path),
+      tenants_(file.config.tenants),
+      declarations_(catalog, file.config, LogOutcome) {
   if (path_.empty()) return;
   watcher_ =
       std::jthread([this, text = file.text](const std::stop_token& stop) { Watch(stop, text); });
@@ -73,9 +76,16 @@ void Configuration::Watch(const std::stop_token& stop, Result<std::string> appli
   }
 }
 
+Result<Config> Configuration::Parse(const std::string& text) const {
+  ASSIGN_OR_RETURN(Config config, ParseConfig(path_, text));
+  if (config.tenants == tenants_) return config;
+  return Fail(kInvalidArgument, Printable(path_), ": the tenants have changed, which takes effect ",
+              "only at a start. Restart the server: its readers will carry on.");
+}
+
 void Configuration::Apply(const Result<std::string>& text) {
   const Result<Config> config =
-      text.and_then([this](const std::string& read) { return ParseConfig(path_, read); });
+      text.and_then([this](const std::string& read) { return Parse(read); });
   if (config) {
     Log(Level::kInfo, "config_applied",
         Cat(Quote(path_), " declares ", Count(config->datasets.size(), "dataset")),

@@ -38,9 +38,11 @@ class Configuration {
 
  private:
   void Watch(const std::stop_token& stop, Result<std::string> applied);
+  Result<Config> Parse(const std::string& text) const;
   void Apply(const Result<std::string>& text);
 
   const std::string path_;
+  const std::vector<TenantDeclaration> tenants_;
   Declarations declarations_;
   mutable std::mutex mutex_;
   std::condition_variable_any asked_;

@@ -29,8 +29,9 @@ Declarations::Declarations(Catalog& catalog, const Config& config, Listener list
 }
 
 void Declarations::Apply(const Config& config) {
-  const auto names = std::views::keys(config.datasets);
-  catalog_.registry().Reserve({names.begin(), names.end()});
+  Registry::Audiences audiences = config.audiences;
+  for (const std::string& name : std::views::keys(config.datasets)) audiences.try_emplace(name);
+  catalog_.registry().Reserve(std::move(audiences));
   const std::scoped_lock lock(mutex_);
   for (auto& [name, entry] : entries_) {
     if (!config.datasets.contains(name)) Want(entry, std::nullopt);

@@ -32,7 +32,8 @@ struct Urgency {
 // What a load has in common with all who wait for it. Thread-safe.
 class Errand {
  public:
-  explicit Errand(const Urgency& urgency = {}) : urgency_(urgency) {}
+  Errand() = default;
+  explicit Errand(const Urgency& urgency) : urgency_(urgency) {}
 
   // That of the most urgent of them.
   Urgency urgency() const {

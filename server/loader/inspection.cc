@@ -7,7 +7,6 @@
 
 #include "server/formats/dtype.h"
 #include "server/sources/local.h"
-#include "server/sources/locate.h"
 
 namespace resident::server {
 namespace {
@@ -24,8 +23,9 @@ void ReverseEach(std::span<std::byte> bytes) {
 
 }  // namespace
 
-Result<Inspection> Inspection::Of(const Source& source, const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(Place place, Locate(source.location, stop));
+Result<Inspection> Inspection::Of(const Source& source, const Bounds& bounds,
+                                  const std::stop_token& stop) {
+  ASSIGN_OR_RETURN(Place place, Locate(source.location, bounds, stop));
   Source found = source;
   found.location.commit = place.commit;
   ASSIGN_OR_RETURN(ParsedPlace parsed, ParsePlace(std::move(place), source.format, source.raw));

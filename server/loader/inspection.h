@@ -6,6 +6,7 @@
 
 #include "server/formats/layout.h"
 #include "server/loader/source.h"
+#include "server/sources/locate.h"
 
 namespace resident::server {
 
@@ -22,7 +23,8 @@ struct Sighting {
 class Inspection {
  public:
   // After `stop`, whatever waits for the network fails soon.
-  static Result<Inspection> Of(const Source& source, const std::stop_token& stop = {});
+  static Result<Inspection> Of(const Source& source, const Bounds& bounds,
+                               const std::stop_token& stop);
 
   // A file that holds a replica's bytes as they lie in memory.
   static Result<Inspection> OfImage(const std::string& path, const Layout& layout);

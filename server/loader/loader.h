@@ -25,8 +25,8 @@ class Loader {
   // The processors that this process may use, up to the number that fills a PCIe 5 link.
   static int DefaultThreads();
 
-  Result<Inspection> Inspect(const Source& source) const {
-    return Inspection::Of(source, stop_.get_token());
+  Result<Inspection> Inspect(const Source& source, const Bounds& bounds = {}) const {
+    return Inspection::Of(source, bounds, stop_.get_token());
   }
 
   struct Options {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/device_id.h"
@@ -51,6 +52,9 @@ class Memory {
 
   virtual std::span<const Segment> segments() const = 0;
 
+  // The same for the same memory in any process. Empty where the device cannot tell.
+  virtual std::string_view identity() const { return ""; }
+
   virtual Result<std::unique_ptr<Upload>> OpenUpload() const = 0;
 
   // Forbids writing from now on, where the device can. Every writer must have let go.
@@ -91,11 +95,17 @@ class Device {
   // never refuses: its kernel kills a process once too much is written, so ask capacity() first.
   virtual Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) = 0;
 
+  // Takes over sealed memory of `size` bytes that an earlier server allocated. It needs no context,
+  // and fails if the descriptors are not of such segments.
+  virtual Result<std::unique_ptr<Memory>> Adopt(uint64_t size, std::vector<Segment> segments) = 0;
+
   // What an allocation of `size` takes.
   uint64_t Footprint(uint64_t size) const;
 
   bool is_host() const { return id() == HostId(); }
 };
+
+std::vector<SegmentFd> DescriptorsOf(std::span<const Segment> segments);
 
 // Sizes of segments that hold `size` bytes: at least one, each a multiple of `granularity`, and
 // none larger than `limit` rounded up to that.

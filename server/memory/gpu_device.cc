@@ -108,6 +108,14 @@ class VmmMemory final : public GpuMemory {
     return {};
   }
 
+  // A handle maps only whole, so the mapping proves the sizes.
+  Status Adopt(std::vector<Segment> segments) {
+    segments_ = std::move(segments);
+    ASSIGN_OR_RETURN(allocations_, gpu_.Import(DescriptorsOf(segments_)));
+    RETURN_IF_ERROR(Map(/*writable=*/false));
+    return {};
+  }
+
   Result<Owned<CUdeviceptr>> Map(bool writable) const override {
     return gpu_.Map(allocations_, writable);
   }
@@ -170,6 +178,12 @@ class GpuDevice final : public Device {
     }
     auto memory = std::make_unique<VmmMemory>(gpu_, context_);
     RETURN_IF_ERROR(memory->Allocate(size, granularity_, max_segment_size_));
+    return memory;
+  }
+
+  Result<std::unique_ptr<Memory>> Adopt(uint64_t /*size*/, std::vector<Segment> segments) override {
+    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
+    RETURN_IF_ERROR(memory->Adopt(std::move(segments)));
     return memory;
   }
 

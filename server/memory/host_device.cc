@@ -18,9 +18,19 @@ namespace resident::server {
 namespace {
 
 Result<Owned<std::byte*>> Map(std::span<const Segment> segments, bool writable) {
-  std::vector<SegmentFd> fds;
-  for (const Segment& segment : segments) fds.push_back({segment.descriptor.get(), segment.size});
-  return MapHostSegments(fds, writable);
+  return MapHostSegments(DescriptorsOf(segments), writable);
+}
+
+constexpr int kSeals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW;
+
+Result<std::string> IdentityOfFiles(std::span<const Segment> segments) {
+  std::string files;
+  for (const Segment& segment : segments) {
+    struct stat status{};
+    if (fstat(segment.descriptor.get(), &status) != 0) return SystemFailure("fstat");
+    files += Cat(status.st_dev, ":", status.st_ino, ":", status.st_size, " ");
+  }
+  return Fingerprint(files);
 }
 
 // The pages that memory in the making will take. The kernel counts each only once it is written.
@@ -84,13 +94,18 @@ class HostUpload final : public Upload {
 
 class HostMemory final : public Memory {
  public:
-  HostMemory(std::vector<Segment> segments, uint64_t size, Unwritten& unwritten)
-      : segments_(std::move(segments)), size_(size), unwritten_(unwritten) {
+  HostMemory(std::vector<Segment> segments, std::string identity, uint64_t size,
+             Unwritten& unwritten)
+      : segments_(std::move(segments)),
+        identity_(std::move(identity)),
+        size_(size),
+        unwritten_(unwritten) {
     unwritten_.Add(segments_);
   }
   ~HostMemory() override { unwritten_.Remove(segments_); }
 
   std::span<const Segment> segments() const override { return segments_; }
+  std::string_view identity() const override { return identity_; }
 
   Result<std::unique_ptr<Upload>> OpenUpload() const override {
     ASSIGN_OR_RETURN(Owned<std::byte*> mapping, Map(segments_, /*writable=*/true));
@@ -98,7 +113,6 @@ class HostMemory final : public Memory {
   }
 
   Status Seal() const override {
-    constexpr int kSeals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW;
     for (const Segment& segment : segments_) {
       if (fcntl(segment.descriptor.get(), F_ADD_SEALS, kSeals) == 0) continue;
       if (errno != EBUSY) return SystemFailure("seal");
@@ -118,6 +132,7 @@ class HostMemory final : public Memory {
 
  private:
   const std::vector<Segment> segments_;
+  const std::string identity_;
   const uint64_t size_;
   Unwritten& unwritten_;
 };
@@ -151,10 +166,26 @@ class HostDevice final : public Device {
       }
       segments.push_back({.size = part, .descriptor = std::move(memfd)});
     }
-    return std::make_unique<HostMemory>(std::move(segments), size, unwritten_);
+    return Own(size, std::move(segments));
+  }
+
+  Result<std::unique_ptr<Memory>> Adopt(uint64_t size, std::vector<Segment> segments) override {
+    for (const Segment& segment : segments) {
+      const int seals = fcntl(segment.descriptor.get(), F_GET_SEALS);
+      if (seals < 0 || (seals & kSeals) != kSeals)
+        return Fail(kInvalidArgument, "it is not sealed");
+    }
+    ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, Own(size, std::move(segments)));
+    RETURN_IF_ERROR(memory->Seal());
+    return memory;
   }
 
  private:
+  Result<std::unique_ptr<Memory>> Own(uint64_t size, std::vector<Segment> segments) {
+    ASSIGN_OR_RETURN(std::string identity, IdentityOfFiles(segments));
+    return std::make_unique<HostMemory>(std::move(segments), std::move(identity), size, unwritten_);
+  }
+
   const DeviceId id_ = HostId();
   const std::string model_ = "host memory";
   const uint64_t max_segment_size_;

@@ -1,20 +1,38 @@
 load("//bazel:cc.bzl", "cc_module")
 
-package(default_visibility = ["//server:__pkg__"])
+cc_library(
+    name = "subject",
+    hdrs = ["subject.h"],
+    deps = [
+        "//server/catalog",
+        "//server/config:configuration",
+    ],
+)
 
 cc_library(
-    name = "call_listener",
-    hdrs = ["call_listener.h"],
-    deps = ["//common:error"],
+    name = "gate",
+    hdrs = ["gate.h"],
+    deps = [
+        "//common:error",
+        "//common:owned",
+    ],
 )
 
 cc_module(
     name = "messages",
     deps = [
-        "//common:release",
         "//proto:messages",
         "//server/catalog",
         "//server/catalog:read",
+        "//server/catalog:verify",
+    ],
+)
+
+cc_module(
+    name = "status",
+    deps = [
+        ":messages",
+        "//common:release",
         "//server/config:configuration",
     ],
 )
@@ -30,37 +48,50 @@ cc_module(
 cc_module(
     name = "streams",
     deps = [
+        ":gate",
         ":messages",
         "//proto:service",
+    ],
+)
+
+cc_module(
+    name = "service",
+    deps = [
+        ":pages",
+        ":status",
+        ":streams",
+        ":subject",
+        "//proto:service",
+        "//server/catalog:prefetcher",
+        "//server/telemetry:log",
     ],
 )
 
 cc_module(
     name = "grpc_server",
     deps = [
-        ":call_listener",
-        ":messages",
-        ":pages",
-        ":streams",
+        ":service",
         "//common:socket_path",
         "//proto:health_descriptor",
-        "//proto:service",
-        "//server/catalog:prefetcher",
-        "//server/telemetry:log",
+        "//server/config:tenants",
+        "//server/sources:local",
         "@env//:grpc++_reflection",
     ],
 )
 
 cc_module(
-    name = "handle_server",
+    name = "conversation",
     deps = [
-        ":call_listener",
-        ":messages",
         ":pages",
+        ":subject",
         "//common:unix_socket",
-        "//proto:messages",
-        "//server/catalog",
+        "//server/catalog:hand_back",
     ],
+)
+
+cc_module(
+    name = "handle_server",
+    deps = [":conversation"],
 )
 
 cc_module(
@@ -68,5 +99,21 @@ cc_module(
     deps = [
         "//common:socket_path",
         "//common:unix_socket",
+    ],
+)
+
+cc_module(
+    name = "permissions",
+    deps = ["//server/config:tenants"],
+)
+
+cc_module(
+    name = "endpoint",
+    visibility = ["//server:__pkg__"],
+    deps = [
+        ":grpc_server",
+        ":handle_server",
+        ":permissions",
+        ":socket_lock",
     ],
 )

@@ -2,14 +2,12 @@
 
 #include <condition_variable>
 #include <list>
-#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
 
 #include "common/fd.h"
-#include "server/catalog/catalog.h"
-#include "server/rpc/call_listener.h"
+#include "server/rpc/subject.h"
 
 namespace resident::server {
 
@@ -19,28 +17,19 @@ namespace resident::server {
 // client leaves is freed at once, and a driver that is slow to free it delays nobody else.
 class HandleServer {
  public:
-  static Result<std::unique_ptr<HandleServer>> Start(Catalog& catalog, const std::string& path,
-                                                     CallListener on_call);
-
-  HandleServer(Catalog& catalog, std::string path, Fd listener, CallListener on_call);
+  // `listener` listens at `path`.
+  HandleServer(Subject subject, std::string path, Fd listener);
   ~HandleServer();
 
  private:
-  struct Reply {
-    std::shared_ptr<const Segment> segment;  // Whose descriptor to pass, if any.
-    std::string acquired;
-  };
-
   void Accept(const std::stop_token& stop);
-  Status Converse(int connection);
-  Status Answer(int connection, const LifelineId& lifeline, const std::string& packet);
-  Result<Reply> Redeem(const Ticket& ticket, const LifelineId& lifeline);
-  Result<Reply> Acquire(const std::string& serialized, const LifelineId& lifeline);
+  void Admit(Fd accepted);
+  void Refuse(const Fd& connection, const Failure& failure) const;
 
-  Catalog& catalog_;
+  const Subject subject_;
   const std::string path_;
   const Fd listener_;
-  const CallListener on_call_;
+  Fd spare_;  // Makes room to refuse a connection when there are no descriptors left.
   std::mutex mutex_;
   std::condition_variable closed_;
   std::list<Fd> connections_;

@@ -1,10 +1,6 @@
 #include "server/rpc/messages.h"
 
-#include <unistd.h>
-
 #include <set>
-
-#include "common/release.h"
 
 namespace resident::server {
 namespace {
@@ -14,8 +10,8 @@ constexpr size_t kMaxKeySize = 1024;
 constexpr size_t kMaxSourceSize = 64 << 10;
 
 Access FromMessage(const v1::Access& access) {
-  return {access.endpoint(),   access.region(),      access.key_id(),  access.secret_key(),
-          access.token(),      access.cache(),       access.offline(), access.ca_file(),
+  return {access.endpoint(),   access.region(),      access.key_id(),      access.secret_key(),
+          access.token(),      access.hub_cache(),   access.hub_offline(), access.ca_file(),
           access.http_proxy(), access.https_proxy(), access.no_proxy()};
 }
 
@@ -47,56 +43,29 @@ v1::Source ToMessage(const Source& source) {
   return message;
 }
 
-void AddReplicas(const Version& version, const Replicas& replicas, v1::Dataset& dataset) {
-  for (const ReplicaReport& report : replicas.Report(*version.content)) {
-    v1::Replica& replica = *dataset.add_replicas();
-    replica.set_id(report.id);
-    replica.set_version(version.number);
-    replica.set_device(report.placement.device->id().text);
-    replica.set_handle_kind(static_cast<v1::HandleKind>(report.placement.kind));
-    replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
-    replica.set_lease_count(report.lease_count);
-    for (const auto& [reader, lapsed] : report.holders) {
-      v1::Holder& holder = *replica.add_holders();
-      holder.mutable_reader()->set_pid(reader.pid);
-      holder.mutable_reader()->set_program(reader.program);
-      holder.set_lapsed(lapsed);
-    }
+v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
+  v1::Replica replica;
+  replica.set_id(report.id);
+  replica.set_version(version);
+  replica.set_device(report.placement.device->id().text);
+  replica.set_handle_kind(static_cast<v1::HandleKind>(report.placement.kind));
+  replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
+  if (report.damaged) replica.set_state(v1::REPLICA_STATE_DAMAGED);
+  replica.set_lease_count(report.lease_count);
+  for (const auto& [reader, lapsed] : report.holders) {
+    v1::Holder& holder = *replica.add_holders();
+    holder.mutable_reader()->set_pid(reader.pid);
+    holder.mutable_reader()->set_program(reader.program);
+    holder.set_lapsed(lapsed);
   }
+  return replica;
 }
 
-v1::Device ToMessage(const Device& device, const Room::Account& account,
-                     const std::vector<ReplicaReport>& replicas) {
-  v1::Device message;
-  message.set_id(device.id().text);
-  message.set_model(device.model());
-  message.set_has_context(device.has_context());
-  const Capacity capacity = account.capacity.value_or(Capacity());
-  message.set_total_bytes(capacity.total);
-  message.set_free_bytes(capacity.free);
-  message.set_budget_bytes(account.budget.value_or(0));
-  message.set_promised_bytes(account.promised);
-  message.set_waiting_count(account.waiting);
-  const Usage usage = UsageOf(device, replicas);
-  message.set_resident_bytes(usage.resident);
-  message.set_saved_bytes(usage.saved);
-  return message;
-}
-
-v1::Configuration ToMessage(const Configuration::Standing& standing) {
-  constexpr size_t kMaxErrorSize = 2000;  // So that a thousand of them fit a reply.
-  v1::Configuration message;
-  message.set_path(Printable(standing.path, kMaxErrorSize));
-  if (standing.error) message.set_error(Printable(standing.error->message, kMaxErrorSize));
-  for (const auto& [name, lazy, delays_readiness, error] : standing.pending) {
-    v1::PendingDataset& pending = *message.add_pending();
-    pending.set_name(name);
-    pending.set_delays_readiness(delays_readiness);
-    if (!error) continue;
-    pending.set_reason(error->reason);
-    pending.set_error(Printable(error->message, kMaxErrorSize));
+void AddReplicas(const Version& version, const Catalog& catalog, v1::Dataset& dataset) {
+  for (const ReplicaReport& report :
+       catalog.replicas().Report(*version.content, catalog.tenant().name)) {
+    *dataset.add_replicas() = ToMessage(report, version.number);
   }
-  return message;
 }
 
 }  // namespace
@@ -221,7 +190,7 @@ v1::Tensor ToMessage(const Tensor& tensor) {
   return message;
 }
 
-v1::Lease ToMessage(const Grant& grant) {
+v1::Lease ToMessage(const Grant& grant, const Notary& notary) {
   v1::Lease lease;
   lease.set_id(grant.id.text);
   lease.set_name(grant.version->name);
@@ -229,10 +198,23 @@ v1::Lease ToMessage(const Grant& grant) {
   lease.set_device(grant.placement.device->id().text);
   lease.set_ttl_ms(grant.ttl.value_or(Duration()) / std::chrono::milliseconds(1));
   lease.set_role(grant.loader ? v1::ROLE_LOADER : v1::ROLE_READER);
+  if (grant.receipt) lease.set_receipt(notary.Sign(*grant.receipt));
   return lease;
 }
 
-v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
+v1::Verdict ToMessage(const Verdict& verdict) {
+  v1::Verdict message;
+  *message.mutable_replica() = ToMessage(verdict.replica, verdict.version);
+  message.set_damaged_bytes(verdict.damaged_bytes);
+  message.set_first_damaged_offset(verdict.first_damaged_offset);
+  message.set_unchecked_bytes(verdict.unchecked_bytes);
+  if (!verdict.reload_error) return message;
+  message.set_reload_reason(verdict.reload_error->reason);
+  message.set_reload_error(Printable(verdict.reload_error->message, kMaxErrorSize));
+  return message;
+}
+
+v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog) {
   const Version& current = *dataset.version;
   v1::Dataset message;
   message.set_name(current.name);
@@ -248,39 +230,13 @@ v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas) {
   message.set_priority(dataset.options.priority);
   message.set_declared(dataset.options.declared);
 
-  AddReplicas(current, replicas, message);
+  AddReplicas(current, catalog, message);
   std::set<const Content*> listed = {current.content.get()};
   for (const auto& weak : dataset.earlier) {
     const std::shared_ptr<const Version> old = weak.lock();
-    if (old && listed.insert(old->content.get()).second) AddReplicas(*old, replicas, message);
+    if (old && listed.insert(old->content.get()).second) AddReplicas(*old, catalog, message);
   }
   return message;
-}
-
-v1::GetStatusResponse ToMessage(const Catalog& catalog, const Configuration::Standing& standing) {
-  const Replicas::Summary summary = catalog.replicas().Summarize();
-  v1::GetStatusResponse status;
-  status.set_release(kRelease);
-  status.set_pid(getpid());
-  status.set_lease_count(summary.lease_count);
-  status.set_load_count(summary.load_count);
-  status.set_ready(standing.ready);
-  if (!standing.path.empty()) *status.mutable_configuration() = ToMessage(standing);
-  for (const auto& device : catalog.devices().all()) {
-    *status.add_devices() =
-        ToMessage(*device, catalog.admission().AccountOf(*device), summary.replicas);
-  }
-  for (const ReplicaReport& replica : summary.replicas) {
-    if (!replica.loaded) continue;
-    v1::Load& load = *status.add_loads();
-    load.set_name(replica.name);
-    load.set_device(replica.placement.device->id().text);
-    load.set_key(replica.key);
-    load.set_waiting(replica.waiting);
-    load.set_size(replica.size);
-    load.set_loaded_bytes(*replica.loaded);
-  }
-  return status;
 }
 
 }  // namespace resident::server

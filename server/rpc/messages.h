@@ -6,9 +6,12 @@
 #include "resident/v1/residency.pb.h"
 #include "server/catalog/catalog.h"
 #include "server/catalog/read.h"
-#include "server/config/configuration.h"
+#include "server/catalog/verify.h"
 
 namespace resident::server {
+
+// A thousand of them fit a reply. Clients drop trailers past 8 KiB, where a byte may take three.
+inline constexpr size_t kMaxErrorSize = 2000;
 
 Result<HandleKind> FromMessage(v1::HandleKind kind);
 Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request);
@@ -26,8 +29,10 @@ uint64_t Plausible(uint64_t bytes);
 std::optional<Duration> FromMilliseconds(uint32_t milliseconds);
 
 v1::Tensor ToMessage(const Tensor& tensor);
-v1::Lease ToMessage(const Grant& grant);
-v1::Dataset ToMessage(const Dataset& dataset, const Replicas& replicas);
-v1::GetStatusResponse ToMessage(const Catalog& catalog, const Configuration::Standing& standing);
+v1::Lease ToMessage(const Grant& grant, const Notary& notary);
+v1::Verdict ToMessage(const Verdict& verdict);
+
+// As that catalog's tenant sees it.
+v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog);
 
 }  // namespace resident::server

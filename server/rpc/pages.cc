@@ -87,12 +87,12 @@ v1::ListDatasetsResponse ListDatasets(Catalog& catalog, const v1::ListDatasetsRe
   v1::ListDatasetsResponse page;
   PageRoom room(request.page_size());
   std::string last = request.page_token();
-  while (const std::shared_ptr<const Dataset> dataset = catalog.registry().After(last)) {
+  while (const std::shared_ptr<const Dataset> dataset = catalog.After(last)) {
     if (room.full()) {
       page.set_next_page_token(last);
       break;
     }
-    room.Take((*page.add_datasets() = ToMessage(*dataset, catalog.replicas())).ByteSizeLong());
+    room.Take((*page.add_datasets() = ToMessage(*dataset, catalog)).ByteSizeLong());
     last = dataset->version->name;
   }
   return page;
@@ -103,20 +103,22 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
   ASSIGN_OR_RETURN(const TensorToken token, TokenOf(request));
   std::shared_ptr<const Version> version;
   if (request.lease_id().empty()) {
-    ASSIGN_OR_RETURN(const auto dataset, catalog.registry().Find(request.name()));
+    ASSIGN_OR_RETURN(const auto dataset, catalog.Find(request.name()));
     ASSIGN_OR_RETURN(version, dataset->VersionNumbered(token.version));
   } else {
-    ASSIGN_OR_RETURN(const Replicas::Leased leased, catalog.replicas().Find({request.lease_id()}));
+    ASSIGN_OR_RETURN(const Replicas::Leased leased,
+                     catalog.replicas().Find(catalog.Own<LeaseId>(request.lease_id())));
     version = leased.version;
   }
   return TensorPage(*version, token, request.page_size());
 }
 
-v1::AcquireResponse ToAcquireResponse(const Grant& grant, const std::string& handle_socket,
-                                      bool with_digest, size_t limit) {
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const Notary& notary,
+                                      const std::string& handle_socket, bool with_digest,
+                                      size_t limit) {
   v1::AcquireResponse response;
   response.set_handle_socket(handle_socket);
-  *response.mutable_lease() = ToMessage(grant);
+  *response.mutable_lease() = ToMessage(grant, notary);
   for (const auto& [handle, size] : grant.segments) {
     v1::Segment& segment = *response.add_segments();
     segment.set_handle_kind(static_cast<v1::HandleKind>(grant.placement.kind));

@@ -8,8 +8,8 @@ namespace resident::server {
 // The sole right to listen on a socket path. The kernel takes it from a server that is killed.
 class SocketLock {
  public:
-  // Fails if a server answers there, and waits for one that is starting or stopping. Removes the
-  // sockets that a dead one left.
+  // Fails if a server answers there, and waits for one that is starting, stopping or dying. Removes
+  // the sockets that a dead one left.
   static Result<SocketLock> Take(const SocketPath& socket);
 
   SocketLock(SocketLock&&) = default;
@@ -17,8 +17,7 @@ class SocketLock {
   // Removes the sockets. The lock file stays, because another server may be waiting on it.
   ~SocketLock();
 
-  // Gives both sockets, once they are listening, this file mode.
-  Status SetMode(unsigned mode) const;
+  const SocketPath& socket() const { return socket_; }
 
  private:
   SocketLock(SocketPath socket, Fd file) : socket_(std::move(socket)), file_(std::move(file)) {}

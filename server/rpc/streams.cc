@@ -9,13 +9,24 @@
 namespace resident::server {
 namespace {
 
+template <typename Response>
+class RefusedCall final : public grpc::ServerWriteReactor<Response> {
+ public:
+  RefusedCall(grpc::CallbackServerContext& context, const Error& error) {
+    this->Finish(ToGrpc(context, Failure(error)));
+  }
+
+  void OnDone() override { delete this; }
+};
+
 class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
  public:
-  static HoldCall* Start(grpc::CallbackServerContext& context, Replicas& replicas,
+  static HoldCall* Start(grpc::CallbackServerContext& context, Gate::Pass pass, Replicas& replicas,
                          const LeaseId& lease) {
     auto call = std::make_shared<HoldCall>();
     call->self_ = call;
-    call->lifeline_ = replicas.OpenLifeline([weak = std::weak_ptr(call)] {
+    call->pass_ = std::move(pass);
+    call->lifeline_ = replicas.OpenLifeline(lease.tenant, [weak = std::weak_ptr(call)] {
       if (const auto alive = weak.lock()) alive->End();
     });
     if (const Status tied = replicas.Tie(lease, call->lifeline_.get())) {
@@ -44,16 +55,18 @@ class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
   const v1::HoldResponse response_;
   std::atomic<bool> ended_ = false;
   std::atomic<int> steps_left_ = 2;
+  Gate::Pass pass_;
   Replicas::Lifeline lifeline_;
   std::shared_ptr<HoldCall> self_;
 };
 
 class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
  public:
-  static WatchCall* Start(Catalog& catalog, const std::string& name) {
+  static WatchCall* Start(Gate::Pass pass, Catalog& catalog, const std::string& name) {
     auto call = std::make_shared<WatchCall>(catalog, name);
     call->self_ = call;
-    call->subscription_ = catalog.registry().Subscribe(name, [weak = std::weak_ptr(call)] {
+    call->pass_ = std::move(pass);
+    call->subscriptions_ = catalog.Subscribe(name, [weak = std::weak_ptr(call)] {
       if (const auto alive = weak.lock()) alive->Advance(std::unique_lock(alive->mutex_));
     });
     call->Advance(std::unique_lock(call->mutex_));
@@ -76,14 +89,14 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
   }
 
   void OnDone() override {
-    subscription_ = {};
+    subscriptions_.clear();
     const auto last = std::move(self_);
   }
 
  private:
   void Advance(std::unique_lock<std::mutex> lock) {
     if (busy_) return;
-    const auto dataset = catalog_.registry().Find(name_).value_or(nullptr);
+    const auto dataset = catalog_.Find(name_).value_or(nullptr);
     const uint64_t version = dataset ? dataset->version->number : 0;
     const bool finish = cancelled_;
     if (std::exchange(told_, version) == version && !finish) return;
@@ -91,7 +104,7 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
     lock.unlock();
     if (finish) return Finish(grpc::Status::CANCELLED);
     response_.Clear();
-    if (dataset) *response_.mutable_dataset() = ToMessage(*dataset, catalog_.replicas());
+    if (dataset) *response_.mutable_dataset() = ToMessage(*dataset, catalog_);
     StartWrite(&response_);
   }
 
@@ -102,7 +115,8 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
   bool cancelled_ = false;
   uint64_t told_ = UINT64_MAX;
   v1::WatchResponse response_;
-  Registry::Subscription subscription_;
+  Gate::Pass pass_;
+  std::vector<Registry::Subscription> subscriptions_;
   std::shared_ptr<WatchCall> self_;
 };
 
@@ -111,19 +125,24 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
 grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status) {
   if (status) return grpc::Status::OK;
   const auto& [code, reason, message] = status.error();
-  // Clients drop trailers past 8 KiB, and each byte may take three there.
-  const std::string text = Printable(message, 2000);
   context.AddTrailingMetadata(kReasonTrailer, reason);
-  return {static_cast<grpc::StatusCode>(code), text};
+  return {static_cast<grpc::StatusCode>(code), Printable(message, kMaxErrorSize)};
 }
 
 grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContext& context,
-                                                      Replicas& replicas, const LeaseId& lease) {
-  return HoldCall::Start(context, replicas, lease);
+                                                      Gate& gate, Replicas& replicas,
+                                                      const LeaseId& lease) {
+  Result<Gate::Pass> pass = gate.Enter();
+  if (!pass) return new RefusedCall<v1::HoldResponse>(context, pass.error());
+  return HoldCall::Start(context, *std::move(pass), replicas, lease);
 }
 
-grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(Catalog& catalog, const std::string& name) {
-  return WatchCall::Start(catalog, name);
+grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(grpc::CallbackServerContext& context,
+                                                        Gate& gate, Catalog& catalog,
+                                                        const std::string& name) {
+  Result<Gate::Pass> pass = gate.Enter();
+  if (!pass) return new RefusedCall<v1::WatchResponse>(context, pass.error());
+  return WatchCall::Start(*std::move(pass), catalog, name);
 }
 
 }  // namespace resident::server

@@ -8,14 +8,18 @@
 
 #include "resident/v1/residency.pb.h"
 #include "server/catalog/catalog.h"
+#include "server/rpc/gate.h"
 
 namespace resident::server {
 
 grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status);
 
 grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContext& context,
-                                                      Replicas& replicas, const LeaseId& lease);
+                                                      Gate& gate, Replicas& replicas,
+                                                      const LeaseId& lease);
 
-grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(Catalog& catalog, const std::string& name);
+grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(grpc::CallbackServerContext& context,
+                                                        Gate& gate, Catalog& catalog,
+                                                        const std::string& name);
 
 }  // namespace resident::server

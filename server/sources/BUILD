@@ -42,11 +42,17 @@ cc_module(
 )
 
 cc_module(
+    name = "roots",
+    deps = ["//common:fd"],
+)
+
+cc_module(
     name = "local",
-    visibility = READERS,
+    visibility = READERS + ["//server/rpc:__pkg__"],
     deps = [
         ":direct_reader",
         ":folder",
+        ":roots",
         "//common:quantity",
     ],
 )
@@ -58,6 +64,25 @@ cc_module(
         "//common:text",
         "@env//:absl",
         "@env//:curl",
+    ],
+)
+
+cc_module(
+    name = "prefixes",
+    visibility = READERS,
+    deps = [
+        ":url_parts",
+        "//common:error",
+        "//common:url",
+    ],
+)
+
+cc_library(
+    name = "route",
+    hdrs = ["route.h"],
+    deps = [
+        ":prefixes",
+        "//common:access",
     ],
 )
 
@@ -76,6 +101,7 @@ cc_module(
     name = "site",
     deps = [
         ":connection",
+        ":route",
         ":url_parts",
     ],
 )

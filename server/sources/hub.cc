@@ -1,7 +1,8 @@
 #include "server/sources/hub.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <ranges>
@@ -20,6 +21,7 @@ constexpr uint64_t kMaxListingSize = 32 << 20;
 struct Repository {
   std::string name;   // "hf://owner/model"
   std::string cache;  // Its directory there, which need not exist.
+  Roots roots;
   std::shared_ptr<Site> site;
   std::string api;  // These URLs lack the revision.
   std::string resolve;
@@ -46,11 +48,13 @@ class HubFolder final : public Folder {
 
   Result<FilePtr> Open(const std::string& name) const override {
     const std::string within = Cat(snapshot_.commit, "/", directory_, name);
-    Result<FilePtr> cached = OpenLocalFile(Cat(repository_.cache, "/snapshots/", within));
+    const auto in_cache = [this](const std::string& path) {
+      return OpenLocalFile(repository_.cache + path, repository_.roots);
+    };
+    Result<FilePtr> cached = in_cache("/snapshots/" + within);
     const auto blob = snapshot_.blobs.find(directory_ + name);
     if (!cached && blob != snapshot_.blobs.end() && IsHash(blob->second)) {
-      cached =
-          OpenLocalFile(Cat(repository_.cache, "/blobs/", blob->second));  // Of another commit.
+      cached = in_cache("/blobs/" + blob->second);  // Of another commit.
     }
     if (cached) return cached;
     return OpenRemoteFile(repository_.site, path() + name, repository_.resolve + EncodePath(within),
@@ -75,8 +79,8 @@ class HubFolder final : public Folder {
   const std::string directory_;
 };
 
-Result<Repository> RepositoryAt(const HubAddress& address, const Access& access,
-                                const std::stop_token& stop) {
+Result<Repository> RepositoryAt(const HubAddress& address, const Route& route, const Roots& roots) {
+  const Access& access = route.access;
   const auto home =
       UrlParts::Parse(access.endpoint.empty() ? "https://huggingface.co" : access.endpoint);
   if (!home)
@@ -84,12 +88,17 @@ Result<Repository> RepositoryAt(const HubAddress& address, const Access& access,
   const std::string root =
       home->origin + home->path.substr(0, home->path.find_last_not_of('/') + 1);
   const std::string id = address.kind == "models" ? address.id : Cat(address.kind, "/", address.id);
+  const std::string api = Cat(root, "/api/", address.kind, "/", address.id, "/revision/");
+  const std::string resolve = Cat(root, "/", id, "/resolve/");
+  const std::string small_files = Cat(root, "/api/resolve-cache/", address.kind, "/", address.id);
+  ASSIGN_OR_RETURN(Route to_hub, route.To("hf://" + id, {api, resolve, small_files}));
   return Repository{.name = "hf://" + id,
                     .cache = Cat(access.cache, "/", address.kind, "--",
                                  absl::StrReplaceAll(address.id, {{"/", "--"}})),
-                    .site = std::make_shared<Site>(Service::kHub, *home, access, stop),
-                    .api = Cat(root, "/api/", address.kind, "/", address.id, "/revision/"),
-                    .resolve = Cat(root, "/", id, "/resolve/")};
+                    .roots = roots,
+                    .site = std::make_shared<Site>(Service::kHub, *home, std::move(to_hub)),
+                    .api = api,
+                    .resolve = resolve};
 }
 
 // In one reply, since two would differ in the count of downloads.
@@ -124,10 +133,11 @@ Result<Snapshot> AskHub(const Repository& repository, const std::string& revisio
 }  // namespace
 
 // As the Hub's own client does, it makes do with the cache when it cannot ask.
-Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
-                          const Access& access, const std::stop_token& stop) {
+Result<Place> LocateOnHub(const std::string& address, const std::string& commit, const Route& route,
+                          const Roots& roots) {
+  const Access& access = route.access;
   ASSIGN_OR_RETURN(const HubAddress parsed, HubAddress::Parse(address));
-  ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, access, stop));
+  ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, route, roots));
   const std::string& revision = commit.empty() ? parsed.revision : commit;
   Result<Snapshot> snapshot =
       access.offline
@@ -135,12 +145,11 @@ Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
                  Quote(access.cache), ", and HF_HUB_OFFLINE is set. Download it, or unset that.")
           : AskHub(repository, revision);
   if (!snapshot) {
-    const std::string known = CachedCommit(repository.cache, revision);
+    const std::string known = CachedCommit(repository.cache, revision, roots);
     const std::string path =
         Cat(repository.cache, "/snapshots/", known, parsed.path.empty() ? "" : "/", parsed.path);
-    std::error_code absent;
-    if (!IsHash(known) || !std::filesystem::exists(path, absent)) return Failure(snapshot.error());
-    ASSIGN_OR_RETURN(Place place, LocatePath(path));
+    if (!IsHash(known) || !roots.Open(path, O_PATH)) return Failure(snapshot.error());
+    ASSIGN_OR_RETURN(Place place, LocatePath(path, roots));
     place.commit = known;
     return place;
   }

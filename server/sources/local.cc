@@ -1,15 +1,18 @@
 #include "server/sources/local.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <ctime>
 #include <filesystem>
 
 #include "common/fd.h"
+#include "common/owned.h"
 #include "common/quantity.h"
 #include "server/sources/direct_reader.h"
 
@@ -20,6 +23,12 @@ FileIdentity IdentityOf(const struct stat& status) {
   return {Cat(status.st_dev, ":", status.st_ino),
           Cat(status.st_size, " ", status.st_mtim.tv_sec, ":", status.st_mtim.tv_nsec, " ",
               status.st_ctim.tv_sec, ":", status.st_ctim.tv_nsec)};
+}
+
+Result<struct stat> Examine(const Fd& file, const std::string& path) {
+  struct stat status{};
+  if (fstat(file.get(), &status) == 0) return status;
+  return Fail(kSourceUnreadable, "cannot examine ", Quote(path), ": ", ErrnoText(), ".");
 }
 
 class LocalFile final : public File {
@@ -68,8 +77,8 @@ class LocalFile final : public File {
   }
 
   Status CheckUnchanged() const override {
-    struct stat status{};
-    if (fstat(fd_.get(), &status) == 0 && IdentityOf(status) == identity_) return {};
+    ASSIGN_OR_RETURN(const struct stat status, Examine(fd_, path()));
+    if (IdentityOf(status) == identity_) return {};
     return ChangedMeanwhile(path());
   }
 
@@ -81,43 +90,37 @@ class LocalFile final : public File {
 
 class LocalFolder final : public Folder {
  public:
-  using Folder::Folder;
+  LocalFolder(std::string path, Roots roots) : Folder(std::move(path)), roots_(std::move(roots)) {}
 
   Result<FilePtr> Open(const std::string& name) const override {
-    return OpenLocalFile(std::filesystem::path(path()) / name);
+    return OpenLocalFile(std::filesystem::path(path()) / name, roots_);
   }
 
   Result<std::vector<std::string>> List(std::span<const std::string_view>) const override {
-    std::error_code error;
+    ASSIGN_OR_RETURN(const Fd directory, roots_.Open(path(), O_RDONLY | O_DIRECTORY));
+    dirent** entries = nullptr;
+    const int count = scandirat(directory.get(), ".", &entries, nullptr, nullptr);
+    if (count < 0) return Fail(kSourceUnreadable, "cannot list ", Quote(path()), ": ", ErrnoText());
+    const Owned<dirent**> owner(entries, std::free);
     std::vector<std::string> names;
-    for (std::filesystem::directory_iterator entry(path(), error), end; !error && entry != end;
-         entry.increment(error)) {
-      names.push_back(entry->path().filename());
+    for (dirent* entry : std::span(entries, count)) {
+      const Owned<dirent*> owned(entry, std::free);
+      const std::string_view name = entry->d_name;
+      if (name != "." && name != "..") names.emplace_back(name);
     }
-    if (error) return Fail(kSourceUnreadable, "cannot list ", Quote(path()), ": ", error.message());
     return names;
   }
-};
 
-Failure OpenFailure(const std::string& path) {
-  if (errno == ENOENT || errno == ENOTDIR) {
-    return Fail(kSourceNotFound, Quote(path),
-                " does not exist. Check the path, and that the server can see it too.");
-  }
-  if (errno == EACCES || errno == EPERM) {
-    return Fail(kSourceDenied, "the server (uid ", geteuid(), ") may not read ", Quote(path),
-                ". Change the permissions of the file or of its directories.");
-  }
-  return Fail(kSourceUnreadable, "cannot open ", Quote(path), ": ", ErrnoText(), ".");
-}
+ private:
+  const Roots roots_;
+};
 
 }  // namespace
 
-Result<FilePtr> OpenLocalFile(const std::string& path) {
+Result<FilePtr> OpenLocalFile(const std::string& path, const Roots& roots) {
   // O_NONBLOCK, or a FIFO would block until someone wrote to it.
-  Fd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
-  struct stat status{};
-  if (!fd || fstat(fd.get(), &status) != 0) return OpenFailure(path);
+  ASSIGN_OR_RETURN(Fd fd, roots.Open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY));
+  ASSIGN_OR_RETURN(const struct stat status, Examine(fd, path));
   if (!S_ISREG(status.st_mode)) {
     return Fail(kSourceUnsupported, Quote(path),
                 " is not a regular file. Save the data in one, and name that.");
@@ -125,7 +128,7 @@ Result<FilePtr> OpenLocalFile(const std::string& path) {
   return std::make_shared<LocalFile>(path, std::move(fd), status);
 }
 
-Result<Place> LocatePath(const std::string& path) {
+Result<Place> LocatePath(const std::string& path, const Roots& roots) {
   if (!path.starts_with('/') || path.contains('\0')) {
     return Fail(kInvalidArgument, "a source needs an absolute path, not ", Quote(path), ".");
   }
@@ -135,21 +138,23 @@ Result<Place> LocatePath(const std::string& path) {
     return Fail(kSourceUnsupported, Quote(path),
                 " would be the server's own file, not the caller's. Give the file's real path.");
   }
-  std::error_code unknown;  // Opening it will say why.
-  if (!std::filesystem::is_directory(path, unknown)) {
+  const auto is_directory = [&](const std::string& candidate) {
+    return roots.Open(candidate, O_PATH | O_DIRECTORY).has_value();
+  };
+  if (!is_directory(path)) {  // If it is no file either, opening it will say why.
     const size_t name = path.rfind('/', path.find_last_not_of('/')) + 1;
-    return Place{std::make_unique<LocalFolder>(path.substr(0, name)), path.substr(name)};
+    return Place{std::make_unique<LocalFolder>(path.substr(0, name), roots), path.substr(name)};
   }
-  const std::string snapshot = Cat(path, "/snapshots/", CachedCommit(path, "main"));
-  const bool in_cache = std::filesystem::exists(path + "/refs/main", unknown) &&
-                        std::filesystem::is_directory(snapshot, unknown);
-  return Place{std::make_unique<LocalFolder>(in_cache ? snapshot : path)};
+  const std::string snapshot = Cat(path, "/snapshots/", CachedCommit(path, "main", roots));
+  const bool in_cache = is_directory(path + "/refs") && is_directory(snapshot);
+  return Place{std::make_unique<LocalFolder>(in_cache ? snapshot : path, roots)};
 }
 
-std::string CachedCommit(const std::string& repository, const std::string& revision) {
+std::string CachedCommit(const std::string& repository, const std::string& revision,
+                         const Roots& roots) {
   const auto read = [](const FilePtr& file) { return file->ReadString(0, 100); };
   const std::string text =
-      OpenLocalFile(Cat(repository, "/refs/", revision)).and_then(read).value_or(revision);
+      OpenLocalFile(Cat(repository, "/refs/", revision), roots).and_then(read).value_or(revision);
   return std::string(Trimmed(text));
 }
 

@@ -12,6 +12,12 @@
 namespace resident::server {
 namespace {
 
+// A tenant could have the server connect to any host as a proxy, or read any file as authorities.
+Access WithoutDetours(Access given) {
+  given.ca_file = given.http_proxy = given.https_proxy = given.no_proxy = "";
+  return given;
+}
+
 // The server's credentials go only where, and by the way that, its own environment says.
 Access Completed(Access given, Access own) {
   const bool lends = (own.has_credentials() || !own.endpoint.empty()) && !given.has_credentials() &&
@@ -34,21 +40,25 @@ Access Completed(Access given, Access own) {
 
 }  // namespace
 
-Result<Place> Locate(const Location& location, const std::stop_token& stop) {
+Result<Place> Locate(const Location& location, const Bounds& bounds, const std::stop_token& stop) {
   const std::string scheme = SchemeOf(location.typed);
-  if (scheme.empty()) return LocatePath(location.typed);
+  if (scheme.empty()) return LocatePath(location.typed, bounds.roots);
 
-  const Access access = Completed(location.access, Access::FromEnvironment(location.typed));
+  const Access own = Access::FromEnvironment(location.typed);
+  const Access access =
+      Completed(bounds.prefixes.are_set() ? WithoutDetours(location.access) : location.access, own);
+  const Route route{access, bounds.prefixes,
+                    WithoutSecrets(access.endpoint) == WithoutSecrets(own.endpoint), stop};
   const std::string sent = Cat(location.typed, access.endpoint, access.region, access.key_id,
                                access.secret_key, access.token);
   if (std::ranges::any_of(sent, absl::ascii_iscntrl)) {
     return Fail(kInvalidArgument, "the URL or its credentials have a line break or another ",
                 "control character. Check how they were copied.");
   }
-  if (scheme == "http" || scheme == "https") return LocateOnWeb(location.typed, access, stop);
+  if (scheme == "http" || scheme == "https") return LocateOnWeb(location.typed, route);
   const std::string rest = location.typed.substr(scheme.size() + 3);
-  if (scheme == "s3") return LocateInBucket(rest, access, stop);
-  if (scheme == "hf") return LocateOnHub(rest, location.commit, access, stop);
+  if (scheme == "s3") return LocateInBucket(rest, route);
+  if (scheme == "hf") return LocateOnHub(rest, location.commit, route, bounds.roots);
   return Fail(kSourceUnsupported, Quote(scheme + "://"), " is not supported. ",
               "Give a path, or a URL that begins with https://, http://, s3:// or hf://.");
 }

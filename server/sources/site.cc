@@ -59,6 +59,7 @@ Result<std::string> Site::Get(Connection& connection, std::string url, const std
     if (!parts || (home_.origin.starts_with("https:") && !parts->origin.starts_with("https:"))) {
       return Fail(kSourceUnreadable, "it redirects to a URL that is not https");
     }
+    RETURN_IF_ERROR(prefixes_.Check(*parts));
     HttpRequest request = Authorized(*parts);
     request.range = range;
     const Status sent = connection.Get(request);

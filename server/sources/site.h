@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "server/sources/connection.h"
+#include "server/sources/route.h"
 #include "server/sources/url_parts.h"
 
 namespace resident::server {
@@ -19,11 +20,12 @@ enum class Service { kWeb, kS3, kHub };
 class Site {
  public:
   // Only the origin of `home` ever gets credentials.
-  Site(Service service, UrlParts home, Access access, std::stop_token stop)
+  Site(Service service, UrlParts home, Route route)
       : service_(service),
         home_(std::move(home)),
-        access_(std::move(access)),
-        stop_(std::move(stop)) {}
+        access_(std::move(route.access)),
+        prefixes_(std::move(route.prefixes)),
+        stop_(std::move(route.stop)) {}
 
   // It goes back when it is destroyed, which must be before the site is.
   using Borrowed = Owned<std::unique_ptr<Connection>>;
@@ -50,6 +52,7 @@ class Site {
   const Service service_;
   const UrlParts home_;
   const Access access_;
+  const Prefixes prefixes_;
   const std::stop_token stop_;
   std::atomic<uint64_t> progress_ = 0;
   std::atomic<bool> answered_ = false;

@@ -46,10 +46,9 @@ class WebFolder final : public Folder {
 };
 
 // `path` is the URL as messages show it.
-Place PlaceOf(const std::string& path, Service service, const UrlParts& url, const Access& access,
-              const std::stop_token& stop) {
-  auto folder = std::make_unique<WebFolder>(
-      path.substr(0, path.rfind('/') + 1), std::make_shared<Site>(service, url, access, stop), url);
+Place PlaceOf(const std::string& path, Service service, const UrlParts& url, const Route& route) {
+  auto folder = std::make_unique<WebFolder>(path.substr(0, path.rfind('/') + 1),
+                                            std::make_shared<Site>(service, url, route), url);
   std::string name = folder->first();
   return {std::move(folder), std::move(name)};
 }
@@ -74,18 +73,17 @@ std::string UrlOfBucket(const std::string& bucket, const Access& access) {
 
 // A malformed URL is not quoted, because there is no telling where its password is.
 
-Result<Place> LocateOnWeb(const std::string& url, const Access& access,
-                          const std::stop_token& stop) {
+Result<Place> LocateOnWeb(const std::string& url, const Route& route) {
   const std::optional<UrlParts> parts = UrlParts::Parse(url);
   if (!parts) {
     return Fail(kInvalidArgument, "the URL is malformed. Check its host and port, and ",
                 "percent-encode any password in it.");
   }
-  return PlaceOf(parts->origin + parts->path, Service::kWeb, *parts, access, stop);
+  return PlaceOf(parts->origin + parts->path, Service::kWeb, *parts, route);
 }
 
-Result<Place> LocateInBucket(const std::string& address, const Access& access,
-                             const std::stop_token& stop) {
+Result<Place> LocateInBucket(const std::string& address, const Route& route) {
+  const Access& access = route.access;
   const std::string bucket = address.substr(0, address.find('/'));
   const std::string key = address.size() > bucket.size() ? address.substr(bucket.size()) : "/";
   if (bucket.empty() || bucket.starts_with('.') || !IsMadeOf(bucket, "-._")) {
@@ -105,7 +103,13 @@ Result<Place> LocateInBucket(const std::string& address, const Access& access,
   if (!url || !url->query.empty()) {
     return Fail(kInvalidArgument, "AWS_ENDPOINT_URL must be a URL such as http://localhost:9000.");
   }
-  return PlaceOf(Cat("s3://", bucket, key), Service::kS3, *url, access, stop);
+  // A file's neighbours may be read too, unless the prefix is that one file.
+  const std::string path = Cat("s3://", bucket, key);
+  const bool has_neighbours = route.prefixes.Check(path.substr(0, path.rfind('/'))).has_value();
+  const std::string first = url->Join();
+  ASSIGN_OR_RETURN(const Route to_bucket,
+                   route.To(path, {has_neighbours ? first.substr(0, first.rfind('/')) : first}));
+  return PlaceOf(path, Service::kS3, *url, to_bucket);
 }
 
 }  // namespace resident::server

@@ -15,7 +15,7 @@ cc_module(
     name = "metrics",
     deps = [
         "//common:release",
-        "//server/catalog",
+        "//server/catalog:catalogs",
         "//server/config:configuration",
         "@env//:prometheus",
     ],

@@ -42,6 +42,8 @@ std::string_view Why(ReplicaEvent::Kind kind) {
   if (kind == kEvicted) return "it was evicted";
   if (kind == kReclaimed) return "the room was needed";
   if (kind == kAbandoned) return "its loader left";
+  if (kind == kDamaged) return "it was damaged";
+  if (kind == kDuplicate) return "there is another copy";
   return "no name refers to it";
 }
 
@@ -70,36 +72,56 @@ void Log(Level level, std::string_view event, std::string_view message,
   std::fputs((line + '\n').c_str(), stderr);
 }
 
+void LogFor(const std::string& tenant, Level level, std::string_view event,
+            std::string_view message, std::vector<Field> fields) {
+  if (!tenant.empty()) fields.push_back({"tenant", tenant});
+  Log(level, event, tenant.empty() ? std::string(message) : Cat("tenant ", tenant, ": ", message),
+      fields);
+}
+
 void LogFailure(std::string_view event, std::string_view preface, const Error& error,
-                std::vector<Field> fields) {
+                std::vector<Field> fields, const std::string& tenant) {
   fields.push_back({"reason", error.reason});
-  Log(Level::kWarning, event, Cat(preface, error.message), fields);
+  LogFor(tenant, Level::kWarning, event, Cat(preface, error.message), std::move(fields));
 }
 
-void LogVersion(const std::string& name, uint64_t version, const std::string& source) {
-  Log(Level::kInfo, "registered",
-      Cat(Quote(name), " is version ", version, ", from ",
-          source.empty() ? "a client" : Quote(source)),
-      {{"dataset", name}, {"version", version}, {"source", source}});
+void LogVersion(const std::string& tenant, const std::string& name, uint64_t version,
+                const std::string& source) {
+  LogFor(tenant, Level::kInfo, "registered",
+         Cat(Quote(name), " is version ", version, ", from ",
+             source.empty() ? "a client" : Quote(source)),
+         {{"dataset", name}, {"version", version}, {"source", source}});
 }
 
-void LogRemoval(const std::string& name) {
-  Log(Level::kInfo, "unregistered", Cat(Quote(name), " is unregistered"), {{"dataset", name}});
+void LogRemoval(const std::string& tenant, const std::string& name) {
+  LogFor(tenant, Level::kInfo, "unregistered", Cat(Quote(name), " is unregistered"),
+         {{"dataset", name}});
+}
+
+void LogDamage(const std::string& tenant, const std::string& name, const DeviceId& device) {
+  LogFor(tenant, Level::kError, "damaged",
+         Cat("a replica of ", Quote(name), " on ", device.text, " is damaged. Restart its readers"),
+         {{"dataset", name}, {"device", device.text}});
 }
 
 void LogReplica(const ReplicaEvent& event) {
-  if (event.kind == ReplicaEvent::Kind::kFailed) return;  // Whoever asked for it logs the cause.
+  using enum ReplicaEvent::Kind;
+  if (event.kind == kFailed) return;  // Whoever asked for it logs the cause.
   const std::string what =
       Cat(Quote(event.name), " (", ByteSize(event.size), ") on ", event.device.text);
   std::vector<Field> fields = {
       {"dataset", event.name}, {"device", event.device.text}, {"bytes", event.size}};
-  if (event.kind == ReplicaEvent::Kind::kLoaded) {
+  if (event.kind == kLoaded) {
     fields.push_back({"seconds", event.age.count()});
     const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(event.age).count();
-    Log(Level::kInfo, "loaded", Cat("loaded ", what, " in ", milliseconds, " ms"), fields);
+    LogFor(event.owner, Level::kInfo, "loaded", Cat("loaded ", what, " in ", milliseconds, " ms"),
+           fields);
+  } else if (event.kind == kAdopted) {
+    LogFor(event.owner, Level::kInfo, "adopted", Cat("a reader handed back ", what), fields);
   } else {
     fields.push_back({"cause", std::string(Name(event.kind))});
-    Log(Level::kInfo, "freed", Cat("freed ", what, ", because ", Why(event.kind)), fields);
+    LogFor(event.owner, Level::kInfo, "freed", Cat("freed ", what, ", because ", Why(event.kind)),
+           fields);
   }
 }
 

@@ -28,12 +28,18 @@ void StartLog(LogFormat format);
 void Log(Level level, std::string_view event, std::string_view message,
          const std::vector<Field>& fields = {});
 
+// The same for what one tenant has done, or the operator.
+void LogFor(const std::string& tenant, Level level, std::string_view event,
+            std::string_view message, std::vector<Field> fields);
+
 void LogFailure(std::string_view event, std::string_view preface, const Error& error,
-                std::vector<Field> fields = {});
+                std::vector<Field> fields = {}, const std::string& tenant = "");
 
 // `source` is empty if a client loaded it.
-void LogVersion(const std::string& name, uint64_t version, const std::string& source);
-void LogRemoval(const std::string& name);
+void LogVersion(const std::string& tenant, const std::string& name, uint64_t version,
+                const std::string& source);
+void LogRemoval(const std::string& tenant, const std::string& name);
+void LogDamage(const std::string& tenant, const std::string& name, const DeviceId& device);
 void LogReplica(const ReplicaEvent& event);
 
 }  // namespace resident::server

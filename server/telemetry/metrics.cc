@@ -22,8 +22,8 @@ const Buckets kSeconds = {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.1, 1, 
 // The gauges, which are read off the server's state at each scrape.
 class Gauges final : public prometheus::Collectable {
  public:
-  Gauges(const Catalog& catalog, const Configuration& configuration)
-      : catalog_(catalog), configuration_(configuration) {}
+  Gauges(const Catalogs& catalogs, const Configuration& configuration)
+      : catalogs_(catalogs), configuration_(configuration) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     prometheus::Registry registry;
@@ -35,7 +35,10 @@ class Gauges final : public prometheus::Collectable {
     add("resident_build_info", "The server's release.", {{"release", kRelease}}, 1);
     AddConfiguration(add);
     AddDevices(add);
-    AddDatasets(add);
+    for (const auto& catalog : catalogs_.all()) {
+      AddDatasets(add, *catalog);
+      if (!catalog->tenant().is_operator()) AddTenant(add, *catalog);
+    }
     return registry.Collect();
   }
 
@@ -57,8 +60,9 @@ class Gauges final : public prometheus::Collectable {
   }
 
   void AddDevices(const Add& add) const {
-    const Replicas::Summary summary = catalog_.replicas().Summarize();
-    for (const auto& device : catalog_.devices().all()) {
+    const Catalog& catalog = catalogs_.operators();
+    const Replicas::Summary summary = catalog.replicas().Summarize();
+    for (const auto& device : catalog.devices().all()) {
       const prometheus::Labels labels = {{"device", device->id().text}};
       const Usage usage = UsageOf(*device, summary.replicas);
       add("resident_memory_bytes", "What the replicas take.", labels, usage.resident);
@@ -66,8 +70,10 @@ class Gauges final : public prometheus::Collectable {
           labels, usage.saved);
       add("resident_leases", "Leases that are held.", labels, usage.leases);
       add("resident_loads_in_progress", "Replicas that are loading.", labels, usage.loads);
+      add("resident_damaged_replicas", "Damaged replicas that still have readers.", labels,
+          usage.damaged);
       const auto [capacity, budget, charged, promised, waiting] =
-          catalog_.admission().AccountOf(*device);
+          catalog.admission().AccountOf(*device);
       add("resident_promised_bytes", "Free memory that is kept for callers.", labels, promised);
       add("resident_waiting_requests", "Requests that wait for room.", labels, waiting);
       if (budget) add("resident_budget_bytes", "The most that replicas may take.", labels, *budget);
@@ -77,12 +83,26 @@ class Gauges final : public prometheus::Collectable {
     }
   }
 
-  void AddDatasets(const Add& add) const {
-    for (const auto& dataset : catalog_.registry().All()) {
+  static void AddTenant(const Add& add, const Catalog& catalog) {
+    const Tenant& tenant = catalog.tenant();
+    add("resident_tenant_leases", "Leases that a tenant holds.", {{"tenant", tenant.name}},
+        catalog.replicas().Summarize(tenant.name).lease_count);
+    for (const auto& device : catalog.devices().all()) {
+      const prometheus::Labels labels = {{"tenant", tenant.name}, {"device", device->id().text}};
+      add("resident_tenant_memory_bytes", "What a tenant's replicas take.", labels,
+          catalog.admission().AccountOf(*device).charged);
+      if (tenant.quota)
+        add("resident_tenant_quota_bytes", "The most that they may take.", labels, *tenant.quota);
+    }
+  }
+
+  static void AddDatasets(const Add& add, const Catalog& catalog) {
+    for (const auto& dataset : catalog.registry().All()) {
       if (dataset->options.automatic) continue;  // There is no end to such names.
-      for (const ReplicaReport& replica : catalog_.replicas().Report(*dataset->version->content)) {
-        const prometheus::Labels labels = {{"dataset", dataset->version->name},
-                                           {"device", replica.placement.device->id().text}};
+      for (const ReplicaReport& replica : catalog.replicas().Report(*dataset->version->content)) {
+        prometheus::Labels labels = {{"dataset", dataset->version->name},
+                                     {"device", replica.placement.device->id().text}};
+        if (!catalog.tenant().is_operator()) labels["tenant"] = catalog.tenant().name;
         add("resident_dataset_bytes", "What a dataset's current version takes.", labels,
             replica.allocated);
         add("resident_dataset_leases", "Leases on that version.", labels, replica.lease_count);
@@ -90,7 +110,7 @@ class Gauges final : public prometheus::Collectable {
     }
   }
 
-  const Catalog& catalog_;
+  const Catalogs& catalogs_;
   const Configuration& configuration_;
 };
 
@@ -106,6 +126,7 @@ struct Metrics::Counters {
   }
 
   Counter& Of(const ReplicaEvent& event) {
+    if (event.kind == ReplicaEvent::Kind::kAdopted) return adoptions;
     const std::string name(Name(event.kind));
     return event.ends_a_load() ? loads.Add({{"result", name}}) : evictions.Add({{"cause", name}});
   }
@@ -116,6 +137,8 @@ struct Metrics::Counters {
   Histogram& load_times =
       NewHistogram("resident_load_duration_seconds", "The time of loads that succeeded.")
           .Add({}, kSeconds);
+  Counter& adoptions =
+      NewCounter("resident_adoptions_total", "Replicas that readers handed back.").Add({});
   Family<Counter>& evictions = NewCounter("resident_evictions_total", "Replicas that were freed.");
   Family<Histogram>& call_times =
       NewHistogram("resident_request_duration_seconds", "The time of calls, with their loads.");
@@ -147,9 +170,9 @@ void Metrics::CountCall(std::string_view method, Duration time, const Status& st
   if (!status) counters_->errors.Add({{"reason", status.error().reason}}).Increment();
 }
 
-Result<Owned<int>> Metrics::Serve(const std::string& address, const Catalog& catalog,
+Result<Owned<int>> Metrics::Serve(const std::string& address, const Catalogs& catalogs,
                                   const Configuration& configuration) {
-  auto gauges = std::make_shared<Gauges>(catalog, configuration);
+  auto gauges = std::make_shared<Gauges>(catalogs, configuration);
   std::unique_ptr<prometheus::Exposer> exposer;
   try {
     exposer = std::make_unique<prometheus::Exposer>(address);

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "common/owned.h"
-#include "server/catalog/catalog.h"
+#include "server/catalog/catalogs.h"
 #include "server/config/configuration.h"
 
 namespace resident::server {
@@ -21,7 +21,7 @@ class Metrics {
 
   // Answers GET /metrics at "HOST:PORT" for as long as the result lasts, which is the port. This
   // object and the arguments must outlive that.
-  Result<Owned<int>> Serve(const std::string& address, const Catalog& catalog,
+  Result<Owned<int>> Serve(const std::string& address, const Catalogs& catalogs,
                            const Configuration& configuration);
 
  private:

@@ -11,6 +11,7 @@ import hints
 import interposer
 import loading
 import models
+import resilience
 import scale
 import speed
 import urls
@@ -27,6 +28,8 @@ TARGETED = {
     "room": hints.room,
     "views": speed.views,
     "scale": scale.scale,
+    "restart": resilience.restart,
+    "killed-readers": resilience.killed_readers,
 }
 OTHERS = {
     "acquire": speed.acquire,
@@ -52,7 +55,8 @@ def run(name, report):
             OTHERS[name](machine, server)
         else:
             models.share(machine, server, os.path.abspath(name))
-        server.stop()
+        if server.process.returncode is None:
+            server.stop()
 
 
 def main():

@@ -2,7 +2,10 @@
 
 import contextlib
 import hashlib
+import os
 import random
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -13,6 +16,7 @@ from web_server import WebServer
 
 def pytest_addoption(parser):
     parser.addoption("--backend", choices=["host", "stand-in", "gpu"], default="gpu")
+    parser.addoption("--long", action="store_true", help="every fault, and a long history")
 
 
 def pytest_configure(config):
@@ -40,6 +44,18 @@ def machine(request):
     machine = Machine(request.config.getoption("--backend"))
     yield machine
     machine.close()
+
+
+@pytest.fixture
+def state():
+    """A directory on a disk, which /tmp may not be."""
+    with tempfile.TemporaryDirectory(dir=os.environ.get("TEST_TMPDIR", "/var/tmp")) as directory:
+        yield Path(directory)
+
+
+@pytest.fixture
+def is_long(request):
+    return request.config.getoption("--long")
 
 
 @pytest.fixture

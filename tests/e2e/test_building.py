@@ -1,7 +1,5 @@
 """get_or_create, publish, and what they need of the server."""
 
-import os
-import shutil
 import signal
 import tempfile
 from pathlib import Path
@@ -44,14 +42,6 @@ def builds(machine):
 @pytest.fixture
 def builder(machine):
     return builders(machine, 1)[0]
-
-
-@pytest.fixture
-def state():
-    """On a disk, which /tmp may not be."""
-    directory = Path(tempfile.mkdtemp(dir=os.environ.get("TEST_TMPDIR", "/var/tmp")))
-    yield directory
-    shutil.rmtree(directory)
 
 
 def test_of_sixteen_processes_one_builds(machine, server):
@@ -185,7 +175,6 @@ def test_durable_data_survives_eviction_and_a_kill(machine, start_server, state,
     assert builder("get(durable=True), digests(data)") == built
 
     server.kill()
-    (state / "data/orphan.replica").touch()
     start_server("--state-dir", state)
     assert builder("get(durable=True, device='cpu'), digests(data)") == built
     assert builder("first_byte(resident.open('table'))") == 7

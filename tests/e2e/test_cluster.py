@@ -14,6 +14,7 @@ CHART = HOME / "deploy/helm/resident"
 PLAIN = HOME / "deploy/kubernetes"
 ADMIN = {"resource.kubernetes.io/admin-access": "true"}
 APPLICATION = ["--set=sidecar.application.image=application"]
+RED = "--set=node.tenants.red.namespaces={a}"
 
 # The operator's own definitions are not at hand, so these check nothing under `spec`.
 OPERATOR = """
@@ -49,6 +50,14 @@ def render(machine, *flags, **options):
 def containers(pod):
     spec = pod["spec"]
     return {one["name"]: one for one in spec.get("initContainers", []) + spec["containers"]}
+
+
+def declared_in(cluster, namespace):
+    """What residentd makes of the ConfigMap there."""
+    maps = (each["data"] for each in cluster.get("configmaps", namespace))
+    (text,) = (data["config.yaml"] for data in maps if "config.yaml" in data)
+    path = cluster.machine.write("config.yaml", text.encode())
+    return cluster.machine.run("residentd", "--check", "--config", path).stdout
 
 
 @pytest.mark.parametrize("name", ["sidecar", "shim"])
@@ -116,11 +125,7 @@ def test_every_shape_installs_with_all_values_set_and_is_scheduled(cluster, shap
 
     (pod,) = cluster.await_pods(namespace, 1)
     assert containers(pod)["resident"]["image"] == "registry.example.com/resident:20261225"
-    (config,) = (
-        each for each in cluster.get("configmaps", namespace) if "config.yaml" in each["data"]
-    )
-    path = machine.write("config.yaml", config["data"]["config.yaml"].encode())
-    declared = machine.run("residentd", "--check", "--config", path).stdout
+    declared = declared_in(cluster, namespace)
     assert '1.0: "/data/a: #b"' in declared
     assert 'no: "/data/é"' in declared
 
@@ -140,6 +145,29 @@ def test_an_edit_of_the_datasets_restarts_no_pod(machine):
     assert workload() == workload("--set=datasets.model=/data/model")
 
 
+def test_a_tenants_namespaces_get_its_socket_alone(cluster):
+    machine, namespace = cluster.machine, cluster.namespace("tenants", "privileged", **ADMIN)
+    red = {"namespaces": [cluster.namespace("red")], "quota": "1GiB", "max_leases": 1000000}
+    values = {
+        "shape": "node",
+        "datasets": {"model": {"source": "/data/model", "tenants": ["red"]}},
+        "node": {"tenants": {"red": red}},
+    }
+    flags = ["--values", machine.write("values.json", json.dumps(values).encode()), "-n", namespace]
+    machine.run("helm", "install", "test", CHART, *flags)
+
+    (pod,) = cluster.await_pods(namespace, 1)
+    assert "--socket-mode=666" not in containers(pod)["resident"]["args"]
+    volume = cluster.kubectl("get", "pv", "test-socket.red", "-o=jsonpath={.spec.hostPath.path}")
+    assert volume.stdout == "/run/resident/tenants/red"
+    declared = declared_in(cluster, namespace)
+    assert '"/run/resident/tenants/red/resident.sock", mode 666, quota 1GiB' in declared
+    assert "1000000 leases" in declared
+    workload = [*flags, "--show-only=templates/node.yaml"]
+    edited = render(machine, *workload, "--set=node.tenants.red.quota=2GiB")
+    assert edited.stdout != render(machine, *workload).stdout
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
@@ -149,6 +177,9 @@ def test_an_edit_of_the_datasets_restarts_no_pod(machine):
         ([*APPLICATION, "--set=datasets.a.source=/a,datasets.a.device=gpu0"], "gpu0"),
         ([*APPLICATION, "--set=sidecar.application.securityContext.runAsUser=0"], "runAsNonRoot"),
         ([*APPLICATION, "--set=pod.spec.volumes[0].name=a"], "pod.volumes"),
+        ([*APPLICATION, RED], "needs shape: node"),
+        (["--set=shape=node,node.clientNamespaces={b}", RED], "every tenant's socket"),
+        (["--set=shape=node,node.tenants.blue.namespaces={a}", RED], "namespace a twice"),
     ],
 )
 def test_a_mistake_in_the_values_is_named(machine, flags, cause):

@@ -13,10 +13,6 @@ from harness import MIB, RemoteError, wait_until
 stand_in = pytest.mark.backends("stand-in")
 
 
-def names(server):
-    return [dataset.name for dataset in server.call("ListDatasets").datasets]
-
-
 def test_bad_sources_change_nothing(machine, server, blob, reader):
     reader("data = resident.open('blob')")
     array = io.BytesIO()
@@ -42,7 +38,7 @@ def test_bad_sources_change_nothing(machine, server, blob, reader):
         for name in ("blob", "new"):
             with pytest.raises(RemoteError, match=expected):
                 server.register(name, path)
-    assert names(server) == ["blob"]
+    assert server.names() == ["blob"]
     assert server.call("GetDataset", name="blob").dataset.version == 1
     assert reader("digests(data)") == blob.digests
 
@@ -74,7 +70,7 @@ def test_a_dataset_larger_than_the_device(machine, server, blob, reader):
     held = r'Held: "blob" \(9.0 MiB, 1 reader: "python.*", pid \d+\)'
     with pytest.raises(RemoteError, match=f"RESOURCE_EXHAUSTED OUT_OF_MEMORY.*are free.*{held}"):
         server.register("huge", huge, handle_kind=pb.HANDLE_KIND_CUDA_IPC if machine.has_gpu else 0)
-    assert names(server) == ["blob"]
+    assert server.names() == ["blob"]
     assert server.used_memory() <= memory
     assert reader("digests(data)") == blob.digests
 
@@ -89,7 +85,7 @@ def test_a_gpu_that_another_process_has_filled(machine, server, reader, size):
     os.truncate(path, size)
     with pytest.raises(RemoteError, match=r"OUT_OF_MEMORY.*CUDA context.*are free.*Free some"):
         server.register("file", path)
-    assert names(server) == []
+    assert server.names() == []
     assert server.used_memory() <= memory + 16 * MIB
 
 
@@ -113,7 +109,7 @@ def test_a_load_during_a_save_is_refused(machine, server, reader):
         return False
 
     wait_until(is_refused)
-    assert names(server) == []
+    assert server.names() == []
     assert server.status().devices[0].resident_bytes == 0
 
 
@@ -145,7 +141,7 @@ def test_a_driver_failure_during_a_load_leaves_nothing(machine, server, make_blo
         pytest.raises(RemoteError, match=f"INTERNAL DRIVER_FAILED.*{function}"),
     ):
         server.register("blob", blob.path, handle_kind=kind)
-    assert (names(server), server.used_memory()) == ([], 0)
+    assert (server.names(), server.used_memory()) == ([], 0)
     assert server.register("blob", blob.path, handle_kind=kind).version == 1
 
 
@@ -159,7 +155,7 @@ def test_a_driver_call_that_hangs_freezes_nothing_else(machine, server, blob, ma
             assert server.channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == b"\x08\x01"
             assert reader("digests(resident.open('blob'))") == blob.digests
             assert [load.name for load in server.status().loads] == ["slow"]
-            assert names(server) == ["blob"]
+            assert server.names() == ["blob"]
         assert registering.result().version == 1
 
 

@@ -12,21 +12,17 @@ from harness import PATIENCE, Lifeline, Reader, RemoteError, together, wait_unti
 cuda = pytest.mark.backends("stand-in", "gpu")
 
 
-def descriptors_of(server):
-    return len(os.listdir(f"/proc/{server.process.pid}/fd"))
-
-
 @pytest.mark.parametrize("step", ["reply", "ticket", "map"])
 def test_a_reader_killed_after_any_step_leaves_nothing(machine, server, make_blob, reader, step):
     server.register("blob", make_blob("blob.bin").path)
     server.call("Evict", name="blob")
-    memory, descriptors = server.used_memory(), descriptors_of(server)
+    memory, descriptors = server.used_memory(), server.descriptors()
     if step == "map":
         reader("data = resident.open('blob')")
     else:
         lifeline = reader("""
-            import harness, types
-            lifeline = harness.Lifeline(types.SimpleNamespace(socket=os.environ["RESIDENT_SOCKET"]))
+            import harness
+            lifeline = harness.Lifeline(os.environ["RESIDENT_SOCKET"])
             lifeline.id""")
         reply = server.call("Acquire", name="blob", lifeline=lifeline)
         if step == "ticket":
@@ -37,7 +33,7 @@ def test_a_reader_killed_after_any_step_leaves_nothing(machine, server, make_blo
 
     server.await_leases(0)
     server.call("Evict", name="blob")
-    wait_until(lambda: server.used_memory() <= memory and descriptors_of(server) <= descriptors)
+    wait_until(lambda: server.used_memory() <= memory and server.descriptors() <= descriptors)
 
 
 @pytest.mark.parametrize("child", ["time.sleep(600)", "os.execlp('sleep', 'sleep', '600')"])
@@ -103,6 +99,7 @@ def test_a_child_is_told_why_it_cannot_have_the_gpu(server, blob, reader):
 )
 def test_a_failed_import_leaves_nothing(machine, server, blob, reader, function, handle, advice):
     counts = "descriptor_count(), cuda_driver.library().standInObjectCount()"
+    reader("resident.open('blob', device='cpu').close()")  # The library's thread stays.
     before = reader(counts)
     with (
         machine.fault(reader.process, function, "fail"),
@@ -173,7 +170,7 @@ def test_a_ticket_is_good_once_and_only_while_its_lease_lasts(machine, server, b
     assert reply.handle_socket == f"{machine.socket}.handles"
     with pytest.raises(RemoteError, match="FAILED_PRECONDITION REPLICA_IN_USE"):
         server.call("Evict", name="blob", force=True)
-    with Lifeline(machine) as lifeline:
+    with Lifeline(machine.socket) as lifeline:
         os.close(lifeline.redeem(reply.segments[0].handle))
         with pytest.raises(RemoteError, match="TICKET_NOT_FOUND"):
             lifeline.redeem(reply.segments[0].handle)
@@ -192,7 +189,7 @@ def test_a_resident_replica_is_one_exchange_on_the_handle_socket(machine, server
         return handles_pb2.HandleRequest(acquire=acquire).SerializeToString()
 
     server.register("lazy", machine.write("lazy", b"x"), lazy=True)
-    with Lifeline(machine) as lifeline:
+    with Lifeline(machine.socket) as lifeline:
         os.close(lifeline.exchange(shortcut(name="blob")))
         with pytest.raises(RemoteError, match="REPLICA_ABSENT"):
             lifeline.exchange(shortcut(name="lazy"))

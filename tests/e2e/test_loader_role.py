@@ -17,8 +17,8 @@ def offer(server, lifeline, **fields):
 
 
 def test_a_waiter_takes_over_from_a_dead_loader_and_publishes(machine, server, reader):
-    with Lifeline(machine) as lifeline, ThreadPoolExecutor() as pool:
-        with Lifeline(machine) as doomed:
+    with Lifeline(machine.socket) as lifeline, ThreadPoolExecutor() as pool:
+        with Lifeline(machine.socket) as doomed:
             first = offer(server, doomed)
             server.call("Allocate", lease_id=first.id, tensors=TENSORS)
             server.call("Renew", lease_id=first.id, loaded_bytes=3)
@@ -57,5 +57,5 @@ def test_a_waiter_takes_over_from_a_dead_loader_and_publishes(machine, server, r
     ],
 )
 def test_a_bad_offer_is_refused(machine, server, fields):
-    with Lifeline(machine) as lifeline, pytest.raises(RemoteError, match="INVALID_ARGUMENT"):
+    with Lifeline(machine.socket) as lifeline, pytest.raises(RemoteError, match="INVALID_ARGUMENT"):
         offer(server, lifeline, **fields)

@@ -2,38 +2,13 @@
 
 import json
 import re
-import urllib.request
 
 import pytest
 
 from harness import HOME, MIB, Reader, RemoteError, together, wait_until
+from watched import Watched
 
 ALERTS = HOME / "deploy/helm/resident/alerts.yaml"
-
-
-class Watched:
-    """A server, as its operator sees it."""
-
-    def __init__(self, machine, start_server, *flags):
-        self.log = machine.directory / "log"
-        with self.log.open("w") as log:
-            flags = ["--log-format=json", "--metrics-address=127.0.0.1:0", *flags]
-            self.server = start_server(*flags, stderr=log)
-        wait_until(lambda: self.events("started"))
-        self.port = self.events("started")[0]["metrics_port"]
-
-    def events(self, kind):
-        lines = self.log.read_text().split("\n")[:-1]
-        return [record for record in map(json.loads, lines) if record["event"] == kind]
-
-    def page(self):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"http://127.0.0.1:{self.port}/metrics") as reply:
-            return reply.read().decode()
-
-    def metrics(self):
-        lines = (line.rsplit(" ", 1) for line in self.page().splitlines() if line[0] != "#")
-        return {name: float(value) for name, value in lines}
 
 
 @pytest.fixture
@@ -151,6 +126,7 @@ def test_each_alert_fires_on_its_trouble_and_none_on_a_healthy_server(machine, t
         "ResidentConfigRefused": ("resident_config_valid", "0+0x70"),
         "ResidentOutOfMemory": (errors % "OUT_OF_MEMORY", step),
         "ResidentInternalErrors": (errors % "DRIVER_FAILED", step),
+        "ResidentReplicaDamaged": ("resident_damaged_replicas", steady),
         "ResidentReloading": ('resident_evictions_total{cause="idle"}', "0+1x70"),
     }
     assert set(troubles) == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))

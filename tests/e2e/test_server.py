@@ -45,7 +45,7 @@ def test_sigterm_exits_cleanly_under_readers(machine, server, blob, reader):
     assert not [path for path in machine.directory.iterdir() if path.is_socket()]
     assert reader("digests(data)") == blob.digests
     with pytest.raises(RemoteError, match=r"ConnectionError SERVER_UNAVAILABLE.*Start residentd"):
-        reader("data.close(); resident.open('blob')")
+        reader("data.close(); resident.open('blob', timeout=0.1)")
 
 
 def test_a_server_with_nothing_resident_exits_if_told_to(machine):

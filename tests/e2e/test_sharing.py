@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import residency_pb2 as pb
 
-from harness import MIB, Lifeline, Reader, RemoteError, together, wait_until
+from harness import MIB, Lifeline, Reader, RemoteError, together
 
 cuda = pytest.mark.backends("stand-in", "gpu")
 
@@ -70,9 +70,7 @@ def test_a_misaligned_file_larger_than_the_staging_buffers(
 
     assert reader("digests(data)['floats']") == floats.digests["data"]
     assert reader("data['floats'].address % 256") == 0
-    replica = b"".join(
-        part.data for part in server.stub.Read(pb.ReadRequest(name=reader("data.name")))
-    )
+    replica = server.read(reader("data.name"))
     assert replica == b"abc" + bytes(253) + floats.data
 
 
@@ -111,18 +109,6 @@ def test_an_eviction_has_freed_the_memory_when_it_returns(server, blob, reader):
     assert reader("digests(resident.open('blob'))") == blob.digests
 
 
-def test_a_reader_outlives_the_server(machine, start_server, server, blob, reader):
-    reader("data = resident.open('blob')")
-    server.kill()
-    assert reader("digests(data)") == blob.digests
-
-    restarted = start_server()
-    assert reader("digests(resident.open('blob'))") == blob.digests
-    held = restarted.used_memory()
-    reader("data.close()")
-    wait_until(lambda: restarted.used_memory() <= held - len(blob.data))
-
-
 @pytest.mark.backends("host")
 def test_a_reader_that_writes_host_memory_dies_alone(machine, server, blob, reader):
     writer = Reader(machine, environment={"ASAN_OPTIONS": "handle_segv=0"})
@@ -134,7 +120,10 @@ def test_a_reader_that_writes_host_memory_dies_alone(machine, server, blob, read
 
 def test_a_host_descriptor_cannot_be_written(machine, server, blob):
     segment = server.call("Acquire", name="blob", device="host").segments[0]
-    with Lifeline(machine) as lifeline, open(lifeline.redeem(segment.handle), "r+b", 0) as memory:
+    with (
+        Lifeline(machine.socket) as lifeline,
+        open(lifeline.redeem(segment.handle), "r+b", 0) as memory,
+    ):
         with pytest.raises(PermissionError):
             memory.write(b"x")
         assert memory.read() == blob.data[: segment.size]

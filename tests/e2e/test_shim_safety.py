@@ -259,7 +259,7 @@ class TestGoingOn:
         assert "too slow" in program.report()
 
     def test_when_the_server_dies_under_a_loader_a_waiter_and_a_reader(self, machine, server):
-        loader, waiter, reader = (Program(machine, BY_SIZE, "--stall-timeout=1h") for _ in range(3))
+        loader, waiter, reader = (Program(machine, BY_SIZE, "--stall-timeout=2s") for _ in range(3))
         reader("p = put(data(1, SIZE))")
         loader("p = upload(malloc(SIZE), A[:1000])")
         waiter.send("p = upload(malloc(SIZE), A[:1000])")
@@ -269,6 +269,15 @@ class TestGoingOn:
         assert together([loader, waiter], rest) == [expected()] * 2
         assert reader("seen(p, SIZE)") == expected(1)
         assert loader("scribble(p, b'x')") == 0
+
+    def test_when_the_server_is_replaced(self, machine, start_server, server):
+        first, second = (Program(machine, BY_SIZE, "--stall-timeout=1h") for _ in range(2))
+        first("p = put(A)")
+        server.kill()
+        second.send("seen(put(A), SIZE)")
+        server = start_server("--return-timeout=never")
+        assert second.receive() == first("seen(p, SIZE)") == expected()
+        assert (readers(server), server.status().load_count) == ([2], 0)
 
     def test_when_the_loader_dies(self, machine, server):
         loader, *others = (Program(machine, BY_SIZE, "--stall-timeout=1h") for _ in range(3))

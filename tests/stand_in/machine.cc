@@ -12,6 +12,9 @@
 
 #include "common/id.h"
 
+// Null unless tests/faults is preloaded.
+extern "C" [[gnu::weak]] bool FaultIsDue(const char* function);
+
 namespace stand_in {
 namespace {
 
@@ -114,7 +117,7 @@ bool IsToldToFail(const std::string& function) {
   const auto told = [&](const char* order) { return fs::exists(PathOf(stem + order)); };
   if (told(".hang")) Open(stem + ".hanging", O_CREAT);
   while (told(".hang")) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-  return told(".fail");
+  return told(".fail") || (FaultIsDue && FaultIsDue(function.c_str()));
 }
 
 }  // namespace stand_in

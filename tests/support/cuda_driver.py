@@ -55,6 +55,16 @@ def try_to_write(address):
     return library().cuMemsetD8_v2(c_uint64(address), 0xFF, c_size_t(1))
 
 
+def overwrite(segment, size, offset):
+    """Gets write access to a mapped segment, and flips the bits of a byte in it."""
+    on_device, read_write = 1, 3
+    access = (ctypes.c_int * 3)(on_device, 0, read_write)
+    call("cuMemSetAccess", c_uint64(segment), c_size_t(size), access, c_size_t(1))
+    (byte,) = download(segment + offset, 1)
+    call("cuMemsetD8_v2", c_uint64(segment + offset), byte ^ 0xFF, c_size_t(1))
+    call("cuCtxSynchronize")
+
+
 def allocate(size):
     address = c_uint64()
     call("cuMemAlloc_v2", byref(address), c_size_t(size))

@@ -1,5 +1,6 @@
 """Servers and readers as real processes, on host memory, the stand-in driver or a real GPU."""
 
+import collections
 import contextlib
 import json
 import os
@@ -79,10 +80,14 @@ class Machine:
             self.environment["LD_LIBRARY_PATH"] = str(self.driver)
 
     def close(self):
-        for process in reversed(self.processes):
-            with process:
-                process.kill()
+        while self.processes:
+            self.end(self.processes[-1])
         shutil.rmtree(self.directory)
+
+    def end(self, process):
+        self.processes.remove(process)
+        with process:
+            process.kill()
 
     def start(self, command, environment=None, **options):
         """In `environment`, None removes a variable."""
@@ -135,8 +140,48 @@ class Machine:
         order.unlink()
 
 
-class Server:
-    """A residentd, with a stock gRPC client."""
+class Caller:
+    """A stock gRPC client."""
+
+    def __init__(self, channel):
+        self.channel = channel
+        self.stub = residency_pb2_grpc.ResidencyStub(channel)
+
+    def call(self, method, **fields):
+        """The replies of a stream come as a list."""
+        try:
+            request = getattr(pb, f"{method}Request")(**fields)
+            reply = getattr(self.stub, method)(request, timeout=PATIENCE)
+            return list(reply) if method == "Read" else reply
+        except grpc.RpcError as error:
+            reason = dict(error.trailing_metadata() or ()).get("resident-reason")
+            raise RemoteError(f"{error.code().name} {reason}: {error.details()}") from None
+
+    def register(self, name, path, **fields):
+        return self.call("Register", name=name, source={"path": str(path)}, **fields).dataset
+
+    def read(self, name, **fields):
+        return b"".join(reply.data for reply in self.call("Read", name=name, **fields))
+
+    def names(self):
+        return [dataset.name for dataset in self.call("ListDatasets").datasets]
+
+    def status(self):
+        return self.call("GetStatus")
+
+    def await_leases(self, count):
+        wait_until(lambda: self.status().lease_count == count)
+
+
+def channel_to(path):
+    """It shares no connection with another, and so no memory of a server that was down."""
+    options = {"use_local_subchannel_pool": 1, "initial_reconnect_backoff_ms": 100}
+    options |= {"max_reconnect_backoff_ms": 100}
+    return grpc.insecure_channel(f"unix:{path}", [(f"grpc.{k}", v) for k, v in options.items()])
+
+
+class Server(Caller):
+    """A residentd, and a client at its own socket."""
 
     def __init__(self, machine, *flags, environment=None, **options):
         self.machine = machine
@@ -148,33 +193,27 @@ class Server:
             **options,
         )
         wait_until(self._is_ready)
-        self.channel = grpc.insecure_channel(f"unix:{machine.socket}")
-        self.stub = residency_pb2_grpc.ResidencyStub(self.channel)
+        super().__init__(channel_to(machine.socket))
         self.devices = [device.id for device in self.status().devices]
         self.device = self.devices[0]
 
     def _is_ready(self):
         assert self.process.poll() is None, "the server has exited"
-        with contextlib.suppress(OSError), Lifeline(self.machine):
+        with contextlib.suppress(OSError), Lifeline(self.machine.socket):
             return True
         return False
 
-    def call(self, method, **fields):
-        try:
-            request = getattr(pb, f"{method}Request")(**fields)
-            return getattr(self.stub, method)(request, timeout=PATIENCE)
-        except grpc.RpcError as error:
-            reason = dict(error.trailing_metadata()).get("resident-reason")
-            raise RemoteError(f"{error.code().name} {reason}: {error.details()}") from None
+    def reconnect(self):
+        self.channel.close()
+        super().__init__(channel_to(self.machine.socket))
 
-    def register(self, name, path, **fields):
-        return self.call("Register", name=name, source={"path": str(path)}, **fields).dataset
-
-    def status(self):
-        return self.call("GetStatus")
-
-    def await_leases(self, count):
-        wait_until(lambda: self.status().lease_count == count)
+    def descriptors(self):
+        """How many it has of each kind, such as "socket"."""
+        kinds = collections.Counter()
+        for fd in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                kinds[os.readlink(fd).partition(":[")[0]] += 1
+        return kinds
 
     def used_memory(self):
         """Of its first device, once it has dropped its context."""
@@ -195,27 +234,38 @@ class Server:
 class Lifeline(contextlib.closing):
     """A connection to the handle socket, as a client without the library makes one."""
 
-    def __init__(self, machine):
+    def __init__(self, path):
+        """`path` is the gRPC socket's."""
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         super().__init__(self.socket)
         try:
-            self.socket.connect(f"{machine.socket}.handles")
-        except OSError:
+            self.socket.connect(f"{path}.handles")
+            greeting = handles_pb2.Greeting.FromString(self.socket.recv(1 << 16))
+            self._check(greeting.error)
+        except (OSError, RemoteError):
             self.socket.close()
             raise
-        self.id = handles_pb2.Greeting.FromString(self.socket.recv(1 << 16)).lifeline
+        self.id = greeting.lifeline
 
     def __enter__(self):
         return self
 
-    def exchange(self, packet):
-        self.socket.send(packet)
-        answer, descriptors, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
-        assert answer, "an empty packet reads as the end of the connection"
-        error = handles_pb2.HandleResponse.FromString(answer).error
+    @staticmethod
+    def _check(error):
         if error.code:
             raise RemoteError(f"{error.code} {error.reason}: {error.message}")
-        return descriptors[0]
+
+    def exchange(self, packet, *passed):
+        socket.send_fds(self.socket, [packet], passed)
+        answer, descriptors, _, _ = socket.recv_fds(self.socket, 1 << 16, 1)
+        assert answer, "an empty packet reads as the end of the connection"
+        self._check(handles_pb2.HandleResponse.FromString(answer).error)
+        return descriptors[0] if descriptors else None
+
+    def hand_back(self, receipt, *descriptors):
+        for segment, descriptor in enumerate(descriptors):
+            request = handles_pb2.HandleRequest(hand_back={"receipt": receipt, "segment": segment})
+            self.exchange(request.SerializeToString(), descriptor)
 
     def redeem(self, ticket):
         request = handles_pb2.HandleRequest(redeem={"ticket": ticket})
@@ -247,6 +297,15 @@ class Reader:
         if "error" in answer:
             raise RemoteError("{} {}: {}".format(*answer["error"]))
         return answer["value"]
+
+    @contextlib.contextmanager
+    def stopped(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 
 from resident._arrays import Array, as_array, is_array
 from resident._builder import Builder
 from resident._dataset import Dataset
-from resident._draft import Draft
+from resident._draft import Draft, offer
 from resident._hints import Hints
 from resident._lease import Socket
 
@@ -38,12 +39,12 @@ def get_or_create(
         durable: Also keep it on the server's disk, so that it survives eviction and restart.
     """
     builder = Builder(build, key)
-    with Draft(name, f"arrays {builder.key}", device, durable, hints, timeout, socket) as draft:
-        if not draft.lease.is_loader:
-            return Dataset(draft.lease)
-        arrays = _arrays_in(builder.run())
-        draft.allocate(arrays)
-        return draft.complete(arrays, {})
+    built = functools.cache(lambda: _arrays_in(builder.run()))
+
+    def use(draft: Draft) -> Dataset:
+        return _store(draft, built(), {}) if draft.lease.is_loader else Dataset(draft.lease)
+
+    return offer(use, name, f"arrays {builder.key}", device, durable, hints, timeout, socket)
 
 
 def publish(
@@ -65,14 +66,18 @@ def publish(
     Args:
         tensors: As `get_or_create`'s builder returns them. The other arguments are as there too.
         durable: Without it, the data stays on `device` alone, until it is replaced, evicted or
-            removed, or the server stops.
+            removed, or the server stops while nobody reads it.
     """
     arrays, entries = _arrays_in(tensors), dict(metadata or {})
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):
         raise TypeError("metadata must have strings for its keys and values")
-    with Draft(name, None, device, durable, hints, timeout, socket) as draft:
-        draft.allocate(arrays)
-        return draft.complete(arrays, entries)
+    use = functools.partial(_store, arrays=arrays, metadata=entries)
+    return offer(use, name, None, device, durable, hints, timeout, socket)
+
+
+def _store(draft: Draft, arrays: dict[str, Array], metadata: dict[str, str]) -> Dataset:
+    draft.allocate(arrays)
+    return draft.complete(arrays, metadata)
 
 
 def _arrays_in(given: object) -> dict[str, Array]:

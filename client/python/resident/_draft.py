@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from resident import _native
 from resident._arrays import Array
@@ -14,45 +16,75 @@ from resident._progress import Progress
 
 _PIECE = 256 << 20  # Between two of them, Ctrl-C takes effect.
 _REPORT_SECONDS = 0.1
+_MAX_RESTARTS = 16
+
+T = TypeVar("T")
+
+
+class _ServerLostError(ConnectionError):
+    """It took an unsealed draft with it."""
+
+
+def offer(
+    use: Callable[[Draft], T],
+    name: str,
+    key: str | None,
+    device: object,
+    durable: bool,
+    hints: Hints | None,
+    timeout: float | None,
+    socket: Socket,
+) -> T:
+    """Offers to supply a dataset: without a key, the name's next version.
+
+    `use` is called again if the server restarts before the seal. If it leaves the draft unsealed,
+    the next process takes over at once, even where a traceback still refers to it, as in a
+    notebook.
+    """
+    flags = (PUBLISH if key is None else 0) | (DURABLE if durable else 0)
+
+    def attempt() -> T:
+        lease = acquire(
+            socket_path(socket), name, device, key=key, flags=flags, hints=hints, timeout=timeout
+        )
+        draft = Draft(name, lease)
+        try:
+            return use(draft)
+        finally:
+            if draft.lease.is_loader:
+                _native.abandon(draft.lease.handle)
+
+    for _ in range(_MAX_RESTARTS):
+        with contextlib.suppress(_ServerLostError):
+            return attempt()
+    return attempt()
+
+
+@contextlib.contextmanager
+def _server_may_go() -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError as error:
+        lost = _ServerLostError(*error.args)
+        vars(lost).update(vars(error))
+        raise lost from None
 
 
 class Draft:
-    """An offer to supply a dataset, which another process may already have done.
+    """A dataset that this process is to load, unless another already has."""
 
-    If its block is left unsealed, the next process takes over at once, even where a traceback
-    still refers to this, as in a notebook.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        key: str | None,
-        device: object,
-        durable: bool,
-        hints: Hints | None,
-        timeout: float | None,
-        socket: Socket,
-    ) -> None:
-        """Without a key, it is the name's next version."""
-        flags = (PUBLISH if key is None else 0) | (DURABLE if durable else 0)
+    def __init__(self, name: str, lease: Lease) -> None:
         self._name = name
-        self.lease = acquire(
-            socket_path(socket), name, device, key=key, flags=flags, hints=hints, timeout=timeout
-        )
+        self.lease = lease
 
-    def __enter__(self) -> Draft:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if self.lease.is_loader:
-            _native.abandon(self.lease.handle)
-
+    @_server_may_go()
     def allocate(self, arrays: Mapping[str, Array]) -> None:
         """It can be tried again after a MemoryError."""
         tensors = tuple((name, *array[:3]) for name, array in arrays.items())
         _native.allocate(self.lease.handle, tensors)
         self._describe()
 
+    @_server_may_go()
     def complete(self, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Dataset:
         """Writes the arrays that were allocated, and seals."""
         handle, written, reported = self.lease.handle, 0, time.monotonic()

@@ -37,6 +37,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Calls fail with {{ $labels.reason }}. See the log."
+      - alert: ResidentReplicaDamaged
+        expr: resident_damaged_replicas > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Readers hold a damaged replica. Restart those that `resident show` lists for it.
       - alert: ResidentReloading
         expr: increase(resident_evictions_total{cause=~"idle|reclaimed"}[1h]) > 20
         labels: {severity: info}

@@ -52,3 +52,7 @@ node:
   runAsUser: 0
   # Each gets a PersistentVolumeClaim for the socket's directory, which a restricted pod may mount.
   clientNamespaces: []
+  # Instead of that, to keep the clients apart. Each tenant has `namespaces`, which get a claim for
+  # its own socket, and any of quota, roots, urls, read_only and the max_ limits, as in the
+  # configuration file. A change restarts the servers, and their readers go on.
+  tenants: {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from resident._dataset import Dataset
-from resident._draft import Draft
+from resident._draft import Draft, offer
 from resident._fingerprint import fingerprint
 from resident._hints import Hints
 from resident._lease import Socket
@@ -64,18 +65,19 @@ def from_pretrained(
     )
     recipe = Recipe(name, key, key, load, private)
     device = default_device(mapped if device is None else device)
-    with Draft(name, recipe.full_key, device, durable, hints, timeout, socket) as draft:
+
+    def load_unchanged() -> Any:
+        model = load()
+        if os.path.isdir(source) and _resolve(source, options)[0] != files:
+            raise RuntimeError(f"{source} changed while it was loading. Try again.")
+        return model
+
+    def use(draft: Draft) -> Any:
         if not draft.lease.is_loader:
             return recipe.attach(Dataset(draft.lease), skeleton=lambda: load(device_map="meta"))
+        return dataclasses.replace(recipe, build=load_unchanged).publish(draft, consume=True)
 
-        def load_unchanged() -> Any:
-            model = load()
-            if os.path.isdir(source) and _resolve(source, options)[0] != files:
-                raise RuntimeError(f"{source} changed while it was loading. Try again.")
-            return model
-
-        recipe.build = load_unchanged
-        return recipe.publish(draft, consume=True)
+    return offer(use, name, recipe.full_key, device, durable, hints, timeout, socket)
 
 
 def _only_device(device_map: object) -> object:

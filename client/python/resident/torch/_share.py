@@ -12,7 +12,7 @@ import torch
 
 from resident._builder import Builder
 from resident._dataset import Dataset
-from resident._draft import Draft
+from resident._draft import Draft, offer
 from resident._fingerprint import fingerprint
 from resident._hints import Hints
 from resident._lease import Socket
@@ -62,17 +62,19 @@ def share(
     """
     builder = Builder(build, key)
     recipe = Recipe(name, builder.key, builder.outline, builder.run, private)
-    with Draft(
-        name, recipe.full_key, default_device(device), durable, hints, timeout, socket
-    ) as draft:
+
+    def use(draft: Draft) -> Module:
         if draft.lease.is_loader:
             return recipe.publish(draft)
         dataset = Dataset(draft.lease)
-    if skeleton is None:
-        return recipe.attach(dataset)
-    with torch.device("meta"):
-        module = skeleton()
-    return recipe.fill(module, dataset, _manifest.read_manifest(dataset))
+        if skeleton is None:
+            return recipe.attach(dataset)
+        with torch.device("meta"):
+            module = skeleton()
+        return recipe.fill(module, dataset, _manifest.read_manifest(dataset))
+
+    device = default_device(device)
+    return offer(use, name, recipe.full_key, device, durable, hints, timeout, socket)
 
 
 def default_device(device: object) -> object:
@@ -133,7 +135,7 @@ class Recipe(Generic[Module]):
         module = self.fill(self.build(), dataset, manifest)
         torch.cuda.empty_cache()
         message = f"{self.name!r} is shared, but had to be loaded here first, because {cause}."
-        warnings.warn(message, PrivateLoadWarning, stacklevel=3)
+        warnings.warn(message, PrivateLoadWarning, stacklevel=6)
         return module
 
     def fill(self, module: Module, dataset: Dataset, manifest: Manifest) -> Module:

@@ -31,7 +31,9 @@ seccompProfile:
 args:
   - --config=/etc/resident/config.yaml
   - --backend={{ eq $source "none" | ternary "host" "cuda" }}
+  {{- if not .Values.node.tenants }}
   - --socket-mode=666 # Whoever is given the volume may connect, as any user.
+  {{- end }}
   - --metrics-address={{ .Values.metrics.host }}:{{ .Values.metrics.port }}
   {{- range .Values.server.args }}
   - {{ quote . }}
@@ -104,6 +106,10 @@ timeoutSeconds: 5
 {{- fail (printf "pod.spec.%s is the chart's own. Use sidecar.application and pod.volumes." $key) }}
 {{- end }}
 {{- $_ := set $spec $key $value }}
+{{- end }}
+{{- $annotations := deepCopy .Values.pod.annotations }}
+{{- with .Values.node.tenants }}
+{{- $_ := set $annotations "checksum/tenants" (toJson . | sha256sum) }}
 {{- end -}}
 selector:
   matchLabels:
@@ -112,7 +118,7 @@ template:
   metadata:
     labels:
       {{- merge (include "resident.labels" . | fromYaml) .Values.pod.labels | toYaml | nindent 6 }}
-    {{- with .Values.pod.annotations }}
+    {{- with $annotations }}
     annotations:
       {{- toYaml . | nindent 6 }}
     {{- end }}

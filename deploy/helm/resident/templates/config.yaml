@@ -1,7 +1,19 @@
+{{- $config := dict "datasets" .Values.datasets }}
+{{- with .Values.node.tenants }}
+{{- if ne $.Values.shape "node" }}
+{{- fail "node.tenants needs shape: node. A sidecar serves its own pod alone." }}
+{{- end }}
+{{- $tenants := dict }}
+{{- range $name, $tenant := . }}
+{{- $socket := dict "socket" (printf "/run/resident/tenants/%s/resident.sock" $name) "mode" "666" }}
+{{- $_ := set $tenants $name (merge $socket (omit $tenant "namespaces")) }}
+{{- end }}
+{{- $_ := set $config "tenants" $tenants }}
+{{- end -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "resident.metadata" . | nindent 2 }}
 data:
   config.yaml: |
-    {{- toYaml (dict "datasets" .Values.datasets) | nindent 4 }}
+    {{- toYaml $config | nindent 4 }}

@@ -1,5 +1,20 @@
 {{- if eq .Values.shape "node" }}
-{{- range $namespace := .Values.node.clientNamespaces }}
+{{- if and .Values.node.tenants .Values.node.clientNamespaces }}
+{{- fail "node.clientNamespaces would reach every tenant's socket. List them under a tenant." }}
+{{- end }}
+{{- $directories := dict }}
+{{- range .Values.node.clientNamespaces }}
+{{- $_ := set $directories . $.Values.node.socketDirectory }}
+{{- end }}
+{{- range $name, $tenant := .Values.node.tenants }}
+{{- range $tenant.namespaces }}
+{{- if hasKey $directories . }}
+{{- fail (printf "node.tenants lists the namespace %s twice. It can belong to one tenant." .) }}
+{{- end }}
+{{- $_ := set $directories . (printf "%s/tenants/%s" $.Values.node.socketDirectory $name) }}
+{{- end }}
+{{- end }}
+{{- range $namespace, $directory := $directories }}
 {{- $claim := printf "%s-socket" $.Release.Name }}
 {{- $volume := printf "%s.%s" $claim $namespace }}
 ---
@@ -10,7 +25,7 @@ metadata:
   name: {{ quote $volume }}
 spec:
   hostPath:
-    path: {{ $.Values.node.socketDirectory | quote }}
+    path: {{ quote $directory }}
     type: DirectoryOrCreate
   accessModes: [ReadOnlyMany]
   capacity:

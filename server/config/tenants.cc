@@ -1,0 +1,198 @@
+#include "server/config/tenants.h"
+
+#include <arpa/inet.h>
+
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "common/quantity.h"
+#include "common/socket_path.h"
+#include "server/config/values.h"
+#include "server/sources/prefixes.h"
+
+namespace resident::server {
+namespace {
+
+constexpr size_t kMaxTenants = 64;
+
+// It names a directory too.
+bool IsTenantsName(const std::string& name) {
+  const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
+  return !name.empty() && name.size() <= 63 && std::ranges::all_of(name, allowed);
+}
+
+// No name is looked up, not even "localhost.": what it resolves to could change.
+bool IsLoopback(const std::string& host) {
+  in_addr address{};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &address) == 1 && host.starts_with("127."));
+}
+
+Result<uint32_t> ParseLimit(const YamlNode& value, const std::string& what) {
+  constexpr uint32_t kMaxLimit = 1 << 24;
+  ASSIGN_OR_RETURN(const uint32_t limit, ParseNumber<uint32_t>(value, what, "1000"));
+  if (limit >= 1 && limit <= kMaxLimit) return limit;
+  return value.Refuse(what, " must be from 1 to ", kMaxLimit, ".");
+}
+
+Result<TcpAddress> ParseTcp(const YamlNode& body, const std::string& directory) {
+  TcpAddress tcp;
+  ASSIGN_OR_RETURN(const auto entries,
+                   body.is_mapping() ? body.AsMapping("tcp") : YamlNode::Entries());
+  if (!body.is_mapping()) {
+    ASSIGN_OR_RETURN(tcp.address, body.AsText("tcp"));
+  }
+  for (const auto& [key, value] : entries) {
+    const std::string name = key.key();
+    if (name == "address") {
+      ASSIGN_OR_RETURN(tcp.address, value.AsText(name));
+    } else if (name == "certificate") {
+      ASSIGN_OR_RETURN(tcp.certificate, ParsePath(value, name, directory));
+    } else if (name == "key") {
+      ASSIGN_OR_RETURN(tcp.key, ParsePath(value, name, directory));
+    } else if (name == "client_ca") {
+      ASSIGN_OR_RETURN(tcp.client_ca, ParsePath(value, name, directory));
+    } else {
+      return key.Refuse("unknown key ", Quote(name),
+                        ". tcp has address, certificate, key and client_ca.");
+    }
+  }
+  ASSIGN_OR_RETURN(const std::string host, At(body, HostOf(tcp.address)));
+  const int files = !tcp.certificate.empty() + !tcp.key.empty() + !tcp.client_ca.empty();
+  if (files == 3 || (files == 0 && IsLoopback(host))) return tcp;
+  return body.Refuse(files ? "mutual TLS" : "TCP beyond loopback needs mutual TLS, which",
+                     " needs all of certificate, key and client_ca.");
+}
+
+Status SetTenantsKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value,
+                     const std::string& directory) {
+  const std::string name = key.key();
+  const auto root = [&](const YamlNode& item) { return ParsePath(item, "a root", directory); };
+  const auto url = [](const YamlNode& item) {
+    return item.AsText("a URL").and_then(
+        [&](const std::string& text) { return At(item, Prefixes::Normalize(text)); });
+  };
+  Tenant& tenant = declared.tenant;
+  if (name == "socket") {
+    ASSIGN_OR_RETURN(const std::string path, ParsePath(value, name, directory));
+    declared.socket = std::filesystem::path(path).lexically_normal();
+    if (path.ends_with('/')) return value.Refuse("that is a directory. Name a socket in it.");
+    RETURN_IF_ERROR(At(value, SocketPath::Resolve(declared.socket)));
+  } else if (name == "owner") {
+    ASSIGN_OR_RETURN(declared.permissions.owner, value.AsText(name));
+  } else if (name == "group") {
+    ASSIGN_OR_RETURN(declared.permissions.group, value.AsText(name));
+  } else if (name == "mode") {
+    ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
+    ASSIGN_OR_RETURN(declared.permissions.mode, At(value, ParseMode(text)));
+  } else if (name == "quota") {
+    ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
+    ASSIGN_OR_RETURN(tenant.quota, At(value, ParseSize(text)));
+  } else if (name == "roots") {
+    ASSIGN_OR_RETURN(declared.roots, ParseEach(value, root));
+  } else if (name == "urls") {
+    ASSIGN_OR_RETURN(declared.urls, ParseEach(value, url));
+  } else if (name == "read_only") {
+    ASSIGN_OR_RETURN(tenant.read_only, value.AsBool(name));
+  } else if (name == "max_connections") {
+    ASSIGN_OR_RETURN(tenant.max_connections, ParseLimit(value, name));
+  } else if (name == "max_leases") {
+    ASSIGN_OR_RETURN(tenant.max_leases, ParseLimit(value, name));
+  } else if (name == "max_replicas") {
+    ASSIGN_OR_RETURN(tenant.max_replicas, ParseLimit(value, name));
+  } else if (name == "tcp") {
+    ASSIGN_OR_RETURN(declared.tcp, ParseTcp(value, directory));
+  } else {
+    return key.Refuse("unknown key ", Quote(name),
+                      ". A tenant has socket, owner, group, mode, quota, roots, urls, read_only, "
+                      "max_connections, max_leases, max_replicas and tcp.");
+  }
+  return {};
+}
+
+Result<TenantDeclaration> ParseTenant(const YamlNode& name, const YamlNode& body,
+                                      const std::string& directory) {
+  if (!IsTenantsName(name.key())) {
+    return name.Refuse(Quote(name.key()),
+                       R"( cannot be a tenant's name. Use 1 to 63 letters, digits, "_" and "-".)");
+  }
+  TenantDeclaration declared{.tenant = {.name = name.key()}};
+  ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a tenant"));
+  for (const auto& [key, value] : entries) {
+    RETURN_IF_ERROR(SetTenantsKey(declared, key, value, directory));
+  }
+  if (declared.socket.empty()) return name.Refuse(Quote(name.key()), " has no socket.");
+  const bool has_mode =
+      std::ranges::any_of(entries, [](const auto& entry) { return entry.first.key() == "mode"; });
+  if (!has_mode && !declared.permissions.group.empty()) declared.permissions.mode = 0660;
+  return declared;
+}
+
+std::string QuoteAll(const std::vector<std::string>& texts) {
+  const auto quote = [](std::string* joined, const std::string& text) { *joined += Quote(text); };
+  return Cat("[", absl::StrJoin(texts, ", ", quote), "]");
+}
+
+}  // namespace
+
+Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section,
+                                                    const std::string& directory) {
+  ASSIGN_OR_RETURN(const YamlNode::Entries entries, section.AsMapping("tenants"));
+  std::vector<TenantDeclaration> all;
+  for (const auto& [name, body] : entries) {
+    if (all.size() == kMaxTenants) {
+      return name.Refuse("a file can declare at most ", kMaxTenants, " tenants.");
+    }
+    ASSIGN_OR_RETURN(TenantDeclaration declared, ParseTenant(name, body, directory));
+    const auto other = std::ranges::find(all, declared.socket, &TenantDeclaration::socket);
+    if (other != all.end()) {
+      return name.Refuse(Quote(name.key()), " has the socket of ", Quote(other->tenant.name),
+                         ". Give each tenant its own.");
+    }
+    all.push_back(std::move(declared));
+  }
+  std::ranges::sort(all, {}, [](const auto& declared) { return declared.tenant.name; });
+  return all;
+}
+
+std::string Describe(const TenantDeclaration& declared) {
+  const auto& [tenant, socket, permissions, roots, urls, tcp] = declared;
+  const auto& [owner, group, mode] = permissions;
+  return Cat(
+      "tenant ", tenant.name, ": ", Quote(socket), owner.empty() ? "" : ", owner " + Quote(owner),
+      group.empty() ? "" : ", group " + Quote(group), ", mode ", mode >> 6, (mode >> 3) & 7,
+      mode & 7, ", quota ", tenant.quota ? ExactSize(*tenant.quota) : "none", ", roots ",
+      QuoteAll(roots), ", urls ", QuoteAll(urls), tenant.read_only ? ", read only" : "",
+      ", at most ", Count(tenant.max_connections, "connection"), ", ",
+      Count(tenant.max_leases, "lease"), " and ", Count(tenant.max_replicas, "replica"),
+      tcp ? Cat(", tcp ", Printable(tcp->address), tcp->has_tls() ? " with mutual TLS" : "") : "",
+      "\n");
+}
+
+Result<unsigned> ParseMode(const std::string& text) {
+  unsigned mode = 0;
+  const char* end = text.data() + text.size();
+  const char* start = text.data() + (text.starts_with("0o") ? 2 : 0);
+  if (std::from_chars(start, end, mode, 8).ptr == end && mode <= 0777 && mode >= 0600) return mode;
+  return Fail(kInvalidArgument, Quote(text), " is no mode. Try 600, 660 or 666.");
+}
+
+// Libraries would read a bare port as all addresses, and a suffix as an option.
+Result<std::string> HostOf(const std::string& address) {
+  const size_t colon = address.rfind(':');
+  const std::string host = address.substr(0, colon);
+  const char* end = address.data() + address.size();
+  uint16_t port = 0;
+  const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, port);
+  const bool is_plain = host.starts_with('[') ? host.ends_with(']') : !host.contains(':');
+  if (colon != std::string::npos && colon > 0 && is_plain && stop == end && error == std::errc()) {
+    return host;
+  }
+  return Fail(kInvalidArgument, Quote(address),
+              " is no HOST:PORT. Try 127.0.0.1:9745 or 0.0.0.0:9745.");
+}
+
+}  // namespace resident::server

@@ -1,0 +1,99 @@
+"""What a client can do to data that is made from a seed, and so can be checked anywhere."""
+
+import ctypes
+import functools
+import random
+from pathlib import Path
+
+import numpy
+
+import resident
+from reader_process import bytes_of
+
+MIB = 1 << 20
+
+
+@functools.cache
+def _noise():
+    return random.Random(0).randbytes(6 * MIB)
+
+
+def data_of(seed):
+    """It begins with the seed. One in sixteen has several blocks."""
+    size = 4 * MIB + 3 if seed % 16 == 0 else 8 + seed % 9973
+    start = seed % MIB
+    return seed.to_bytes(8, "little") + _noise()[start : start + size - 8]
+
+
+def seed_in(data):
+    seed = int.from_bytes(data[:8], "little")
+    assert data == data_of(seed), "wrong bytes"
+    return seed
+
+
+def seed_of(dataset):
+    return seed_in(bytes_of(dataset["data"]))
+
+
+def _array(seed):
+    return numpy.frombuffer(data_of(seed), "u1")
+
+
+class CallError(OSError):
+    pass
+
+
+class _RegisterOptions(ctypes.Structure):
+    _fields_ = (("size", ctypes.c_size_t), ("_", ctypes.c_char * 24), ("timeout", ctypes.c_uint64))
+
+
+class Operations:
+    """Each fails with an exception that has a `reason`."""
+
+    def __init__(self, timeout):
+        self.timeout = timeout
+        self._library = ctypes.CDLL(Path(__file__).absolute().parents[2] / "lib/libresident.so")
+        self._client = ctypes.c_void_p()
+        for part in ("reason", "message"):
+            getattr(self._library, f"resident_error_{part}").restype = ctypes.c_char_p
+        self._call("connect", None, ctypes.byref(self._client))
+
+    def __del__(self):
+        self._library.resident_disconnect(ctypes.byref(self._client))
+
+    def _call(self, name, *arguments):
+        function = getattr(self._library, f"resident_{name}")
+        function.restype = ctypes.c_void_p
+        if not (error := ctypes.c_void_p(function(*arguments))):
+            return
+        failure = CallError(self._library.resident_error_message(error).decode())
+        failure.reason = self._library.resident_error_reason(error).decode()
+        self._library.resident_error_free(error)
+        raise failure
+
+    def _call_for(self, function, name):
+        options = (ctypes.c_uint64 * 2)(16, int(self.timeout * 1000))
+        self._call(function, self._client, name.encode(), options)
+
+    def register(self, name, path):
+        """Returns the version."""
+        version = ctypes.c_uint64()
+        options = _RegisterOptions(ctypes.sizeof(_RegisterOptions), b"", int(self.timeout * 1000))
+        arguments = name.encode(), bytes(Path(path)), ctypes.byref(options), ctypes.byref(version)
+        self._call("register", self._client, *arguments)
+        return version.value
+
+    def remove(self, name):
+        self._call_for("unregister", name)
+
+    def evict(self, name):
+        self._call_for("evict", name)
+
+    def open(self, name):
+        return resident.open(name, timeout=self.timeout)
+
+    def publish(self, name, seed):
+        return resident.publish(name, _array(seed), durable=True, timeout=self.timeout)
+
+    def build(self, name, seed):
+        return resident.get_or_create(name, lambda: _array(seed), key=seed, timeout=self.timeout)
