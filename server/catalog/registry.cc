@@ -95,7 +95,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   entry = NewEntry(std::move(dataset));
   std::shared_ptr<const Dataset> current = entry.dataset;
   Exchange(name, entry);
-  if (old && old->options.durable) vault_.Sweep();
+  if ((old && old->options.durable) || vault_.is_behind()) vault_.Sweep();
   return current;
 }
 
@@ -108,7 +108,7 @@ Status Registry::Remove(const std::string& name,
   RETURN_IF_ERROR(store_.Remove(name));
   if (!dataset->options.automatic) changed_in_[name] = Begin();
   Exchange(name, entry);
-  if (dataset->options.durable) vault_.Sweep();
+  if (dataset->options.durable || vault_.is_behind()) vault_.Sweep();
   return {};
 }
 

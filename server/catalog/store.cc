@@ -177,7 +177,7 @@ Status Store::Announce(const Content& content) {
 Result<std::vector<std::string>> Store::Unnamed() {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> ids;
-  if (database_.is_in_doubt()) return ids;
+  if (database_.is_in_doubt()) return database_.Unusable("its last change is in doubt.");
   RETURN_IF_ERROR(database_.Run(
       "SELECT id FROM contents WHERE NOT EXISTS (SELECT 1 FROM datasets WHERE content = id)", {},
       [&](const Row& row) {

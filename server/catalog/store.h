@@ -59,7 +59,7 @@ class Store {
   Status Announce(const Content& content);
   Status Forget(const std::string& content_id);
 
-  // The ids of such contents that surely have no name.
+  // The ids of such contents that have no name. It fails where that is not sure.
   Result<std::vector<std::string>> Unnamed();
 
   // The replicas that Verify found damaged, in case a reader hands one back.

@@ -53,10 +53,13 @@ Result<Inspection> Vault::Open(const Content& content) const {
 
 void Vault::Sweep() {
   const std::scoped_lock lock(mutex_);
-  for (const std::string& id : store_.Unnamed().value_or(std::vector<std::string>())) {
+  const Result<std::vector<std::string>> unnamed = store_.Unnamed();
+  bool failed = !unnamed;
+  for (const std::string& id : unnamed.value_or(std::vector<std::string>())) {
     if (writing_.contains(id)) continue;
-    if (unlink(PathOf(id).c_str()) == 0 || errno == ENOENT) std::ignore = store_.Forget(id);
+    failed |= (unlink(PathOf(id).c_str()) != 0 && errno != ENOENT) || !store_.Forget(id);
   }
+  behind_ = failed;
 }
 
 Result<Digest> Vault::Write(const Content& content, const Memory& memory) const {

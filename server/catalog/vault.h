@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <set>
 #include <string>
@@ -30,8 +31,11 @@ class Vault {
   Result<Inspection> Open(const Content& content) const;
 
   // Removes the files that the catalog knows to have no name. It touches no other, so that a
-  // catalog that is lost or out of date destroys nothing. What fails is tried again the next time.
+  // catalog that is lost or out of date destroys nothing.
   void Sweep();
+
+  // The last Sweep left something to do.
+  bool is_behind() const { return behind_; }
 
  private:
   std::string PathOf(const std::string& content_id) const {
@@ -43,6 +47,7 @@ class Vault {
   const std::string state_directory_;
   const std::string directory_;
   const bool chosen_;
+  std::atomic<bool> behind_ = false;
   std::mutex mutex_;
   std::set<std::string> writing_;
 };

@@ -207,7 +207,7 @@ def test_what_will_not_last_says_so(start_server, builder):
         server = start_server("--state-dir", memory)
         with pytest.raises(RemoteError, match=r"STATE_NOT_DURABLE.*is in memory"):
             builder("publish(1, durable=True)")
-        builder("publish(1)")
+        builder("publish(1).close()")
         server.stop()
         start_server("--state-dir", memory)
         with pytest.raises(RemoteError, match=r"went with an earlier server.*Publish it again"):

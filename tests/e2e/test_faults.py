@@ -133,7 +133,7 @@ class Bench:
         self.at_rest = self.at_rest or self._holdings()
         with contextlib.suppress(AssertionError):
             wait_until(lambda: not self._holdings() - self.at_rest)
-        assert not self._holdings() - self.at_rest
+        assert dict(self._holdings() - self.at_rest) == {}
 
     def _holdings(self):
         objects = "cuda_driver.library().standInObjectCount()" if self.machine.has_gpu else "0"
