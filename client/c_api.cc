@@ -228,7 +228,7 @@ resident_error* resident_acquire(resident_client* client, const char* source,
   return Guarded([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, source, dataset));
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
-    if (known.flags >= uint64_t{RESIDENT_ACQUIRE_DURABLE} << 1) return UnknownOption();
+    if (known.flags >= uint64_t{RESIDENT_ACQUIRE_LOCAL} << 1) return UnknownOption();
     ASSIGN_OR_RETURN(auto acquired, Dataset::Acquire(client->client, source, known));
     *dataset = new resident_dataset{std::move(acquired)};
     return {};

@@ -265,6 +265,7 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
   resident_v1_AcquireRequest_set_with_digest(request, options.flags & RESIDENT_ACQUIRE_DIGEST);
   resident_v1_AcquireRequest_set_publish(request, options.flags & RESIDENT_ACQUIRE_PUBLISH);
   resident_v1_AcquireRequest_set_durable(request, options.flags & RESIDENT_ACQUIRE_DURABLE);
+  resident_v1_AcquireRequest_set_local(request, options.flags & RESIDENT_ACQUIRE_LOCAL);
   resident_v1_AcquireRequest_set_reader(request, reader);
   resident_v1_AcquireRequest_set_hints(
       request, NewHints(arena, options.priority, options.deadline_ms, options.private_bytes));

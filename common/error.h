@@ -43,6 +43,7 @@ inline constexpr Reason kInvalidArgument{Code::kInvalidArgument, "INVALID_ARGUME
 inline constexpr Reason kLeaseNotFound{Code::kNotFound, "LEASE_NOT_FOUND"};
 inline constexpr Reason kLifelineNotFound{Code::kNotFound, "LIFELINE_NOT_FOUND"};
 inline constexpr Reason kNameAmbiguous{Code::kInvalidArgument, "NAME_AMBIGUOUS"};
+inline constexpr Reason kNodeNotFound{Code::kNotFound, "NODE_NOT_FOUND"};
 inline constexpr Reason kNotPermitted{Code::kPermissionDenied, "NOT_PERMITTED"};
 inline constexpr Reason kOutOfMemory{Code::kResourceExhausted, "OUT_OF_MEMORY"};
 inline constexpr Reason kReceiptInvalid{Code::kInvalidArgument, "RECEIPT_INVALID"};

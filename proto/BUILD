@@ -7,6 +7,8 @@ CONTRACT = [
     "resident/v1/residency.proto",
 ]
 
+PEERS = "resident/peers/v1/peers.proto"
+
 filegroup(
     name = "contract",
     srcs = CONTRACT,
@@ -14,12 +16,15 @@ filegroup(
 
 cc_messages(
     name = "messages",
-    srcs = CONTRACT,
+    srcs = CONTRACT + [PEERS],
 )
 
 cc_services(
     name = "service",
-    srcs = ["resident/v1/residency.proto"],
+    srcs = [
+        "resident/v1/residency.proto",
+        PEERS,
+    ],
     messages = ":messages",
 )
 

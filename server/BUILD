@@ -42,6 +42,7 @@ cc_binary(
         "//server/memory:gpu_device",
         "//server/memory:host_device",
         "//server/rpc:endpoint",
+        "//server/rpc:membership",
         "//server/telemetry:log",
         "//server/telemetry:metrics",
     ],

@@ -1,6 +1,10 @@
 #include "server/flags.h"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <array>
+#include <climits>
 
 #include "absl/time/time.h"
 #include "common/release.h"
@@ -25,11 +29,10 @@ void AddDuration(CLI::App& app, const std::string& flag, Duration& value, const 
 std::string CheckAddress(const std::string& text) { return HostOf(text).error_or(Error()).message; }
 
 void AddOperatorFlags(CLI::App& app, Flags& flags) {
-  CLI::Option* config =
-      app.add_option(
-             "--config", flags.config,
-             "A YAML file that declares datasets and tenants. It is read again when it changes")
-          ->type_name("FILE");
+  CLI::Option* config = app.add_option("--config", flags.config,
+                                       "A YAML file that declares datasets, tenants and a cluster. "
+                                       "It is read again when it changes")
+                            ->type_name("FILE");
   app.add_flag("--check", flags.check, "Print what --config declares, or its mistake, and exit")
       ->needs(config);
   app.add_option_function<std::string>(
@@ -42,6 +45,13 @@ void AddOperatorFlags(CLI::App& app, Flags& flags) {
          "Who may connect, as for chmod. They can read whatever the server can")
       ->type_name("MODE")
       ->default_str("600");
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  flags.node_name = Printable(host.data());
+  app.add_option("--node-name", flags.node_name,
+                 "What the cluster calls this server. Default: the host's name")
+      ->transform([](const std::string& name) { return Printable(name, HOST_NAME_MAX * 4); })
+      ->type_name("NAME");
   app.add_option("--metrics-address", flags.metrics_address,
                  "Serve Prometheus metrics there, at /metrics")
       ->check(CheckAddress)

@@ -25,6 +25,7 @@ struct Flags {
   Duration return_timeout = std::chrono::seconds(1);
   uint64_t max_segment_size = UINT64_MAX;
   std::string metrics_address;
+  std::string node_name;
   LogFormat log_format = LogFormat::kText;
   bool detach = false;
   bool self_started = false;

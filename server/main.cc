@@ -18,6 +18,7 @@
 #include "server/memory/gpu_device.h"
 #include "server/memory/host_device.h"
 #include "server/rpc/endpoint.h"
+#include "server/rpc/membership.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
 
@@ -155,7 +156,16 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
     LogReplica(event);
   };
   ASSIGN_OR_RETURN(options.budgets, ParseBudgets(flags.budgets, devices));
+  std::unique_ptr<Membership> membership;
+  if (const auto& cluster = config.config.cluster) {
+    ASSIGN_OR_RETURN(membership,
+                     Membership::Open(*cluster, flags.node_name,
+                                      std::bind_front(&Metrics::CountPeerBytes, &metrics)));
+  }
+  PeerClient* const peers = membership ? &membership->peers() : nullptr;
+  options.peers = peers;
   ASSIGN_OR_RETURN(const auto catalogs, Catalogs::Open(devices, options));
+  ASSIGN_OR_RETURN(const auto attendance, membership ? membership->Serve(*catalogs) : nullptr);
   Configuration configuration(catalogs->operators(), config);
   Endpoints endpoints;
   const Owned<Catalogs*> stopping(catalogs.get(), &Catalogs::Stop);  // Before the endpoints close.
@@ -169,8 +179,8 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
       metrics.CountCall(method, time, status);
       LogCall(catalog.tenant(), method, status);
     };
-    return Subject{catalog, catalogs->notary(), configuration,
-                   on_call, AskToStop,          flags.self_started};
+    return Subject{catalog,   catalogs->notary(), configuration,   on_call,
+                   AskToStop, flags.self_started, flags.node_name, peers};
   };
   RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, subject, endpoints));
   catalogs->AwaitReadersFor(flags.return_timeout);

@@ -41,6 +41,7 @@ Result<Owned<resident_dataset*>> Server::Acquire(const Gpu& gpu, const Nominee& 
                                    .flags = RESIDENT_ACQUIRE_UNMAPPED,
                                    .key = nominee.key.empty() ? nullptr : nominee.key.c_str()};
   if (!nominee.trusted) options.flags |= RESIDENT_ACQUIRE_DIGEST;
+  if (options.key) options.flags |= RESIDENT_ACQUIRE_LOCAL;  // The program has the bytes at hand.
   if (!may_wait) options.flags |= RESIDENT_ACQUIRE_NO_WAIT;
   resident_dataset* dataset = nullptr;
   RETURN_IF_ERROR(

@@ -9,7 +9,7 @@ bazel/create_env.sh "$PWD/tests/cluster.yml" "$PWD/.env-cluster"
 
 apt-get update
 apt-get install --yes --no-install-recommends --no-upgrade golang-go golang-google-grpc-dev \
-  golang-github-golang-protobuf-1-5-dev protoc-gen-go protoc-gen-go-grpc systemd
+  golang-github-golang-protobuf-1-5-dev protoc-gen-go protoc-gen-go-grpc systemd iproute2
 
 # Installing this package would start a Prometheus, so only its promtool is taken.
 cd .env-cluster

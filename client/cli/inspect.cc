@@ -2,9 +2,11 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "client/cli/output.h"
 #include "common/handle_kind.h"
@@ -50,6 +52,8 @@ std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
   return dataset.pinned() ? "pinned" : "resident";
 }
 
+Row ListHeading() { return {"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDLE", "READERS"}; }
+
 void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   const std::string size = ByteSize(dataset.size());
   if (dataset.replicas().empty() || dataset.replicas(0).version() != dataset.version()) {
@@ -71,6 +75,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
       {"Size", ByteSize(dataset.size())}};
   if (!dataset.commit().empty()) rows.push_back({"Commit", dataset.commit()});
   if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
+  if (dataset.copied()) rows.push_back({"Copied", "from another node"});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
   for (const v1::Replica& replica : dataset.replicas()) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
@@ -114,7 +119,7 @@ Status List(Server& server, bool json) {
     PrintJson(listing);
     return {};
   }
-  std::vector<Row> rows = {{"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDLE", "READERS"}};
+  std::vector<Row> rows = {ListHeading()};
   for (const v1::Dataset& dataset : all.datasets()) AddRows(dataset, rows);
   PrintTable(rows);
   const char* gap = "\n";
@@ -123,6 +128,42 @@ Status List(Server& server, bool json) {
     std::cout << std::exchange(gap, "") << ShortDevice(device.id()) << ": " << Describe(device)
               << '\n';
   }
+  return {};
+}
+
+// A node that does not answer is named, and is no failure.
+Status ListCluster(Server& server, bool json) {
+  ASSIGN_OR_RETURN(auto cluster,
+                   server.Call<v1::ListNodesResponse>("ListNodes", v1::ListNodesRequest()));
+  std::ranges::sort(*cluster.mutable_nodes(), {},
+                    [](const v1::Node& node) { return std::pair(node.name(), node.address()); });
+  nlohmann::ordered_json nodes = nlohmann::ordered_json::array();
+  std::vector<Row> rows = {ListHeading()};
+  rows[0].insert(rows[0].begin() + 1, "NODE");
+  std::string absent;
+  for (v1::Node& node : *cluster.mutable_nodes()) {
+    v1::ListDatasetsRequest request;
+    request.set_node(node.address());
+    Result<v1::ListDatasetsResponse> all;
+    if (node.error().empty())
+      all = CallPaged<v1::ListDatasetsResponse>(server, "ListDatasets", request);
+    if (!all) node.set_error(all.error().message);
+    if (!node.error().empty())
+      absent += Cat("\n", Printable(node.address()), " does not answer: ", Printable(node.error()));
+    const v1::ListDatasetsResponse found = all.value_or(v1::ListDatasetsResponse());
+    nodes.emplace_back(ToJson(node)).update(WithoutToken(found));
+    const size_t first = rows.size();
+    for (const v1::Dataset& dataset : found.datasets()) AddRows(dataset, rows);
+    for (Row& row : rows | std::views::drop(first)) row.insert(row.begin() + 1, node.name());
+  }
+  if (json) {
+    PrintJson(nlohmann::ordered_json{{"nodes", std::move(nodes)}});
+    return {};
+  }
+  std::ranges::stable_sort(rows | std::views::drop(1), {},
+                           [](const Row& row) -> const std::string& { return row[0]; });
+  PrintTable(rows);
+  if (!absent.empty()) std::cout << absent << '\n';
   return {};
 }
 

@@ -8,6 +8,7 @@
 namespace resident::cli {
 
 Status List(Server& server, bool json);
+Status ListCluster(Server& server, bool json);
 Status Show(Server& server, const std::string& name, bool json);
 
 // The request holds the device as it was typed.

@@ -46,6 +46,7 @@ struct Arguments {
   bool pin = false;
   bool force = false;
   bool wait = false;
+  bool cluster = false;
   bool json = false;
   RunOptions run;
 };
@@ -217,8 +218,12 @@ class CommandLine {
     WithHandle(add, "The kind that readers get unless they ask for another");
     WithJson(add);
 
-    WithJson(Add("ls", "List the datasets, and the memory that sharing saves",
-                 [](Server& server, const Arguments& given) { return List(server, given.json); }));
+    CLI::App* list = Add("ls", "List the datasets, and the memory that sharing saves",
+                         [](Server& server, const Arguments& given) {
+                           return (given.cluster ? ListCluster : List)(server, given.json);
+                         });
+    list->add_flag("--cluster", given_.cluster, "List those of every node");
+    WithJson(list);
     WithJson(AddNamed("show", "Describe a dataset, its readers and its tensors",
                       [](Server& server, const Arguments& given) {
                         return Show(server, given.name, given.json);

@@ -182,7 +182,9 @@ typedef enum resident_acquire_flag {
   RESIDENT_ACQUIRE_UNMAPPED = 4,
   /* These two are for "The loader role". */
   RESIDENT_ACQUIRE_PUBLISH = 8,
-  RESIDENT_ACQUIRE_DURABLE = 16
+  RESIDENT_ACQUIRE_DURABLE = 16,
+  /* Do not look for the name or the key on the cluster's other nodes. NO_WAIT implies it. */
+  RESIDENT_ACQUIRE_LOCAL = 32
 } resident_acquire_flag;
 
 typedef struct resident_acquire_options {

@@ -13,6 +13,7 @@ cc_module(
 cc_library(
     name = "patience",
     hdrs = ["patience.h"],
+    visibility = ["//server/rpc:__pkg__"],
     deps = ["//common:error"],
 )
 
@@ -33,7 +34,10 @@ cc_library(
 
 cc_module(
     name = "names",
-    visibility = ["//server/config:__pkg__"],
+    visibility = [
+        "//server/config:__pkg__",
+        "//server/rpc:__pkg__",
+    ],
     deps = [
         "//common:digest",
         "//common:error",
@@ -85,6 +89,7 @@ cc_library(
     hdrs = ["demand.h"],
     deps = [
         ":patience",
+        ":version",
         "//server/loader:errand",
     ],
 )
@@ -186,8 +191,40 @@ cc_module(
 )
 
 cc_module(
+    name = "records",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = ["//server/loader:inspection"],
+)
+
+cc_library(
+    name = "peers",
+    hdrs = ["peers.h"],
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [
+        ":version",
+        "//server/loader:inspection",
+    ],
+)
+
+cc_module(
+    name = "bids",
+    deps = [":peers"],
+)
+
+cc_module(
+    name = "supply",
+    deps = [
+        ":bids",
+        ":demand",
+        "//common:id",
+        "//server/loader",
+    ],
+)
+
+cc_module(
     name = "store",
     deps = [
+        ":records",
         ":schema",
         ":version",
         "//common:handle_kind",
@@ -201,6 +238,7 @@ cc_module(
         ":disk",
         ":store",
         "//server/memory:device",
+        "//server/sources:local",
     ],
 )
 
@@ -247,6 +285,7 @@ cc_library(
     hdrs = ["pool.h"],
     deps = [
         ":admission",
+        ":bids",
         ":budgets",
         ":turns",
     ],
@@ -263,6 +302,8 @@ cc_library(
     name = "catalog",
     srcs = [
         "catalog.cc",
+        "catalog_copying.cc",
+        "catalog_loading.cc",
         "catalog_sharing.cc",
     ],
     hdrs = ["catalog.h"],
@@ -273,6 +314,7 @@ cc_library(
         ":pool",
         ":recognizer",
         ":registry",
+        ":supply",
         "//server/loader",
     ],
 )
@@ -297,6 +339,12 @@ cc_module(
 
 cc_module(
     name = "read",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":catalog"],
+)
+
+cc_module(
+    name = "stock",
     visibility = ["//server/rpc:__pkg__"],
     deps = [":catalog"],
 )

@@ -3,22 +3,6 @@
 #include "server/catalog/names.h"
 
 namespace resident::server {
-namespace {
-
-// For a dataset that a client loaded, and that is not durable.
-Failure NotThere(const Dataset& dataset, std::vector<ReplicaReport> replicas) {
-  std::erase_if(replicas,
-                [](const ReplicaReport& replica) { return replica.loaded || replica.damaged; });
-  const std::string where = replicas.empty()
-                                ? "was evicted or damaged, or went with an earlier server"
-                                : Cat("is only on ", replicas[0].placement.device->id().text,
-                                      " as ", Name(replicas[0].placement.kind));
-  return Fail(
-      kReplicaAbsent, Quote(dataset.version->name), " ", where, ", and only a client can load it. ",
-      dataset.options.automatic ? "Acquire it with its key." : "Publish it again, or as durable.");
-}
-
-}  // namespace
 
 Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& options) {
   ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.state_directory));
@@ -27,7 +11,7 @@ Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& option
   std::unique_ptr<Catalog> catalog(new Catalog(pool, std::move(store), options));
   for (const Registration& registration : stored) {
     catalog->registry_.Restore(registration);
-    if (registration.has_no_source()) continue;
+    if (registration.has_no_source() || registration.options.copied) continue;
     catalog->recognizer_.Remember({registration.version->content, registration.sighting});
   }
   catalog->vault_.Sweep();
@@ -38,9 +22,11 @@ Catalog::Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& option
     : tenant_(options.tenant),
       bounds_(options.bounds),
       commons_(options.commons),
+      peers_(options.peers),
       devices_(pool.devices),
       replicas_(pool.replicas),
       returning_(pool.returning),
+      bids_(pool.bids),
       loader_(options.threads),
       store_(std::move(store)),
       vault_(*store_, options.state_directory, options.state_is_chosen),
@@ -139,11 +125,11 @@ Result<Grant> Catalog::Lend(const AcquireCommand& command, Demand& demand) {
         name, *command.source, {}, {.automatic = true, .priority = command.hints.priority}};
     ASSIGN_OR_RETURN(admitted, Admit(registry_.Begin(), automatic, {placement}, demand));
   } else {
-    ASSIGN_OR_RETURN(dataset, registry_.Find(name));
+    ASSIGN_OR_RETURN(dataset, Look(command));
   }
   Result<Grant> grant = AcquireFrom(*dataset, command, demand);
   while (!grant && command.version == 0) {  // A new version may have taken this one's place.
-    const auto now = registry_.Find(name);
+    const auto now = command.source ? registry_.Find(name) : Look(command);
     if (!now || (*now)->version == dataset->version) break;
     dataset = *now;
     grant = AcquireFrom(*dataset, command, demand);
@@ -164,9 +150,12 @@ Result<Grant> Catalog::Offer(const AcquireCommand& command, Demand& demand) {
                         .may_wait = command.may_wait && command.durable},
                        demand);
   };
-  return drafts_.Acquire({command.name, command.key, placement, command.terms, command.hints,
-                          command.may_wait, command.durable, read},
-                         demand);
+  Drafts::Offer offer{command.name,  command.key,      placement,       command.terms,
+                      command.hints, command.may_wait, command.durable, read};
+  if (peers_ && !command.local && !command.key.empty()) {
+    offer.fetch = [&] { return FetchBuilt(offer, demand); };
+  }
+  return drafts_.Acquire(offer, demand);
 }
 
 Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand& command,
@@ -179,7 +168,7 @@ Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand&
   if (command.may_wait) {
     order.load = [&](Errand& errand) {
       return Reload(dataset, *version,
-                    {version->name, *version->content, placement, demand, errand});
+                    {version->name, version->content, placement, demand, errand});
     };
   }
   const auto explain = [&](const Error& error) {
@@ -227,23 +216,25 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 // takes with it the replicas that no name wants.
 Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
                                          const std::vector<Placement>& placements, Demand& demand) {
-  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(command.source, bounds_));
+  ASSIGN_OR_RETURN(Inspection opened, loader_.Inspect(command.source, bounds_));
+  const auto inspection = std::make_shared<const Inspection>(std::move(opened));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
   });
   ASSIGN_OR_RETURN(const Recognizer::Recognized found,
-                   recognizer_.Recognize(inspection, previous.value_or(nullptr), demand));
+                   recognizer_.Recognize(*inspection, previous.value_or(nullptr), demand));
 
   Admitted admitted{.claim = replicas_.NewClaim(found.content, {.pinned = true})};
   for (const Placement& placement : placements) {
     const auto load = [&](Errand& errand) {
-      return Load(inspection,
-                  {command.name, *found.content, placement, demand, errand, placements.size() > 1});
+      return LoadFirst(
+          inspection, found.sighting,
+          {command.name, found.content, placement, demand, errand, placements.size() > 1});
     };
     const Status loaded =
         replicas_.Load({command.name, found.content, placement, load, demand, tenant_.name});
     if (loaded) continue;
-    return admission_.CannotFit(loaded.error(), command.name, inspection.layout().size,
+    return admission_.CannotFit(loaded.error(), command.name, inspection->layout().size,
                                 *placement.device, demand);
   }
   const bool declared = command.options.declared;
@@ -252,57 +243,6 @@ Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterComm
                    registry_.Put(turn, command.name, found.content, found.sighting, command.options,
                                  declared ? placements : std::vector<Placement>()));
   return admitted;
-}
-
-// The source is checked before anything is evicted for it.
-Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
-                                const Shipment& shipment) {
-  if (version.number != dataset.version->number) {
-    return Fail(kVersionNotFound, "version ", version.number, " of ", Quote(version.name),
-                " is not resident there, and only the current version can be loaded.");
-  }
-  if (dataset.options.durable) return Restore(shipment);
-  const Content& content = shipment.content;
-  if (dataset.has_no_source()) return NotThere(dataset, replicas_.Report(content));
-  ASSIGN_OR_RETURN(const Inspection inspection, loader_.Inspect(dataset.sighting.source, bounds_));
-  // With a digest to go by, files that were only touched or copied still load.
-  if (inspection.layout() != content.layout() ||
-      (!content.digest() && inspection.Sight().files != dataset.sighting.files)) {
-    return NoLongerTheSame(inspection.source());
-  }
-  return Load(inspection, shipment);
-}
-
-Catalog::Loaded Catalog::Restore(const Shipment& shipment) {
-  Loaded memory = vault_.Open(shipment.content).and_then([&](const Inspection& image) {
-    return Load(image, shipment);
-  });
-  if (memory || !memory.error().reason.starts_with("SOURCE_")) return memory;
-  return Fail(kSourceUnreadable, "the copy of ", Quote(shipment.name),
-              " in the state directory is ",
-              "damaged or gone. Publish it again. The cause: ", memory.error().message);
-}
-
-Catalog::Loaded Catalog::Load(const Inspection& inspection, const Shipment& shipment) {
-  const auto& [name, content, placement, demand, errand, will_be_read_again] = shipment;
-  const uint64_t size = content.layout().size;
-  const auto make = [&]() -> Loaded {
-    std::unique_ptr<Allotment> memory;
-    std::unique_ptr<Upload> upload;
-    ASSIGN_OR_RETURN(memory, admission_.Allot(placement, size, errand, demand, &upload));
-    ASSIGN_OR_RETURN(const Digest digest, loader_.Load(inspection, *upload, errand,
-                                                       {content.digest(), will_be_read_again}));
-    upload.reset();
-    if (!content.Confirm(digest)) return NoLongerTheSame(inspection.source());
-    RETURN_IF_ERROR(store_->PutDigest(content));
-    RETURN_IF_ERROR(memory->Seal());
-    return memory;
-  };
-  Loaded memory = make();
-  if (memory || memory.error().Is(kOutOfMemory)) return memory;  // Each caller explains that.
-  if (memory.error().Is(kSourceChanged)) recognizer_.Doubt(inspection.Sight());
-  return Reword(memory.error(), "cannot load ", Quote(name), " (", ByteSize(size), ") on ",
-                placement.device->id().text, ": ", memory.error().message);
 }
 
 void Catalog::ForgetIfSpent(const Dataset& dataset) {

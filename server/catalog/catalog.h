@@ -13,6 +13,7 @@
 #include "server/catalog/registry.h"
 #include "server/catalog/replicas.h"
 #include "server/catalog/store.h"
+#include "server/catalog/supply.h"
 #include "server/loader/loader.h"
 
 namespace resident::server {
@@ -39,6 +40,7 @@ struct AcquireCommand {
   bool may_wait = true;  // If not, only a resident replica or the loader role will do.
   bool publish = false;
   bool durable = false;
+  bool local = false;
   Hints hints;
 };
 
@@ -54,9 +56,11 @@ class Catalog {
     bool state_is_chosen = true;  // See Vault.
     int threads = 1;              // Each tenant has its own, so that none takes another's.
     Catalog* commons = nullptr;   // For a tenant the operator's, which may share names with it.
+    Peers* peers = nullptr;       // In a cluster.
   };
 
-  // Takes up the stored names, none of them resident. `pool` and the commons must outlive it.
+  // Takes up the stored names, none of them resident. `pool`, the commons and the peers must
+  // outlive it.
   static Result<std::unique_ptr<Catalog>> Open(Pool& pool, const Options& options);
 
   // These three are of the tenant's own names, and then of those that are shared with it.
@@ -64,6 +68,14 @@ class Catalog {
   std::shared_ptr<const Dataset> After(const std::string& name) const;
   std::vector<Registry::Subscription> Subscribe(const std::string& name,
                                                 const std::function<void()>& on_change);
+
+  // As Find, but unless the name is this node's own, it first takes up the cluster's latest
+  // version. If it is `thorough` and finds none, it waits even for the nodes that have stopped
+  // answering.
+  Result<std::shared_ptr<const Dataset>> Resolve(const std::string& name, bool thorough = true);
+
+  // The files or the durable copy that hold the current version, as far as can be told unread.
+  Result<InspectionPtr> OpenOrigin(const Dataset& dataset) const;
 
   // What the operator shares with this tenant.
   std::vector<std::shared_ptr<const Dataset>> Shared() const;
@@ -118,6 +130,8 @@ class Catalog {
   Admission& admission() { return admission_; }
   const Admission& admission() const { return admission_; }
   Drafts& drafts() { return drafts_; }
+  const Bids& bids() const { return bids_; }
+  Turns& digesting() { return digesting_; }
   Store& store() { return *store_; }
   Turns& returning() { return returning_; }
 
@@ -133,7 +147,7 @@ class Catalog {
   // A load that is to be made.
   struct Shipment {
     const std::string& name;
-    Content& content;
+    const std::shared_ptr<Content>& content;
     const Placement& placement;
     Demand& demand;
     Errand& errand;
@@ -152,17 +166,33 @@ class Catalog {
   Result<std::shared_ptr<const Dataset>> Refresh(const std::string& name, const Demand& reader);
   Result<Admitted> Admit(Registry::Turn turn, const RegisterCommand& command,
                          const std::vector<Placement>& placements, Demand& demand);
-  Loaded Reload(const Dataset& dataset, const Version& version, const Shipment& shipment);
-  Loaded Restore(const Shipment& shipment);
-  Loaded Load(const Inspection& inspection, const Shipment& shipment);
   void ForgetIfSpent(const Dataset& dataset);
+
+  // In catalog_loading.cc.
+  Supply SupplyOf(Supply::Order order, Demand& demand);
+  Loaded LoadFirst(const InspectionPtr& inspection, const Sighting& sighting,
+                   const Shipment& shipment);
+  Loaded Reload(const Dataset& dataset, const Version& version, const Shipment& shipment);
+  Loaded Load(Supply& supply, const Shipment& shipment);
+  Result<Digest> Fill(Upload& upload, InspectionPtr supplier, Supply& supply,
+                      const Shipment& shipment);
+
+  // In catalog_copying.cc.
+  bool IsClusters(const std::string& name) const;
+  Result<std::shared_ptr<const Dataset>> Look(const AcquireCommand& command);
+  Result<std::shared_ptr<const Dataset>> Follow(const std::string& name, bool thorough);
+  Result<std::shared_ptr<const Dataset>> Copy(const Holding& holding, const Dataset* seen);
+  Result<std::shared_ptr<const Dataset>> FetchBuilt(const Drafts::Offer& offer, Demand& demand);
 
   const Tenant tenant_;
   const Bounds bounds_;
   Catalog* const commons_;
+  Peers* const peers_;
   const Devices& devices_;
   Replicas& replicas_;
   Turns& returning_;
+  Bids& bids_;
+  Turns digesting_;  // By content.
   Loader loader_;
   const std::unique_ptr<Store> store_;
   Vault vault_;

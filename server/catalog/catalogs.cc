@@ -34,6 +34,13 @@ Catalogs::~Catalogs() {
   while (!all_.empty()) all_.pop_back();
 }
 
+Catalog* Catalogs::Of(const std::string& tenant) const {
+  for (const auto& catalog : all_) {
+    if (catalog->tenant().name == tenant) return catalog.get();
+  }
+  return nullptr;
+}
+
 void Catalogs::AwaitReadersFor(Duration time) {
   pool_.replicas.Expect({}, time);
   Expire();
@@ -64,9 +71,10 @@ Status Catalogs::Add(const Options& options, const Tenant& tenant, const Bounds&
     return Fail(kStateFailed, "cannot create the state directory ", Quote(directory), ": ",
                 error.message(), ". Use another --state-dir.");
   }
-  ASSIGN_OR_RETURN(std::unique_ptr<Catalog> catalog,
-                   Catalog::Open(pool_, {tenant, bounds, directory, options.state_is_chosen,
-                                         options.threads, all_.empty() ? nullptr : &operators()}));
+  ASSIGN_OR_RETURN(
+      std::unique_ptr<Catalog> catalog,
+      Catalog::Open(pool_, {tenant, bounds, directory, options.state_is_chosen, options.threads,
+                            all_.empty() ? nullptr : &operators(), options.peers}));
   all_.push_back(std::move(catalog));
   return {};
 }

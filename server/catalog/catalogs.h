@@ -22,9 +22,10 @@ class Catalogs {
     Budgets budgets;
     int threads = 1;
     std::vector<std::pair<Tenant, Bounds>> tenants;
+    Peers* peers = nullptr;
   };
 
-  // `devices` must outlive it.
+  // `devices` and the peers must outlive it.
   static Result<std::unique_ptr<Catalogs>> Open(const Devices& devices, const Options& options);
 
   // The listener is not told of the replicas that go with it.
@@ -33,6 +34,7 @@ class Catalogs {
   // The operator's comes first, and then the tenants' as they were given.
   const std::vector<std::unique_ptr<Catalog>>& all() const { return all_; }
   Catalog& operators() const { return *all_.front(); }
+  Catalog* Of(const std::string& tenant) const;  // Null if this server has none such.
   const Notary& notary() const { return *notary_; }
 
   // Readers can connect from now on. Loads have waited for them since Open, and do for this long.

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "server/catalog/patience.h"
+#include "server/catalog/version.h"
 #include "server/loader/errand.h"
 
 namespace resident::server {
@@ -33,7 +34,8 @@ struct Demand {
   Urgency urgency;
   uint64_t private_bytes;
   Patience patience;
-  std::shared_ptr<Pledge> pledge;  // Once the private bytes are set aside.
+  std::shared_ptr<Pledge> pledge;    // Once the private bytes are set aside.
+  std::shared_ptr<const Stamp> bid;  // Other nodes wait for this call's load. See Bids.
 };
 
 }  // namespace resident::server

@@ -9,6 +9,7 @@ struct Draft {
   Turns::Turn turn;
   DatasetOptions options;
   Hints hints;  // For Allocate.
+  std::shared_ptr<const Stamp> bid;
 };
 
 namespace {
@@ -18,28 +19,27 @@ std::shared_ptr<const Version> Unnumbered(const std::string& name, Layout layout
                                    std::make_shared<Content>(RandomToken(), std::move(layout)));
 }
 
-std::string NameFor(const Drafts::Offer& offer) {
-  if (offer.key.empty()) return offer.name;
-  if (offer.durable) return KeyedName(offer.name, "durable " + offer.key);
-  // Two loaders need not write the same bytes, so each placement has a dataset of its own.
-  const auto& [device, kind] = offer.placement;
-  return KeyedName(offer.name, Cat(device->id().text, " ", Name(kind), " ", offer.key));
-}
-
-DatasetOptions OptionsFor(const Drafts::Offer& offer) {
-  return {.handle_kind = offer.placement.kind,
-          .pinned = offer.key.empty() && !offer.durable,  // Nobody could make it again.
-          .automatic = !offer.key.empty(),
-          .durable = offer.durable,
-          .priority = offer.hints.priority};
-}
-
 }  // namespace
+
+std::string Drafts::Offer::DatasetName() const {
+  if (key.empty()) return name;
+  if (durable) return KeyedName(name, "durable " + key);
+  // Two loaders need not write the same bytes, so each placement has a dataset of its own.
+  return KeyedName(name, Cat(placement.device->id().text, " ", Name(placement.kind), " ", key));
+}
+
+DatasetOptions Drafts::Offer::Options() const {
+  return {.handle_kind = placement.kind,
+          .pinned = key.empty() && !durable,  // Nobody could make it again.
+          .automatic = !key.empty(),
+          .durable = durable,
+          .priority = hints.priority};
+}
 
 Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
   RETURN_IF_ERROR(CheckName(offer.name));
   if (offer.durable) RETURN_IF_ERROR(vault_.CheckDurable());
-  const std::string name = NameFor(offer);
+  const std::string name = offer.DatasetName();
   RETURN_IF_ERROR(registry_.CheckUndeclared(name));
   const std::string role = Cat(offer.terms.tenant, "/", name);
 
@@ -48,12 +48,15 @@ Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
     ASSIGN_OR_RETURN(std::optional<Grant> grant, TryToRead(name, offer, demand.patience));
     if (grant) return *std::move(grant);
     if (turn) {
+      ASSIGN_OR_RETURN(const auto fetched, offer.fetch ? offer.fetch() : nullptr);
+      if (fetched) continue;
       RETURN_IF_ERROR(admission_.Reserve(*offer.placement.device, demand));
       RETURN_IF_ERROR(Check(demand.patience));
       const Hints hints{offer.hints.priority, offer.hints.deadline};
-      return replicas_.Appoint(Unnumbered(name, {}), offer.placement, offer.key,
-                               std::make_shared<Draft>(*std::move(turn), OptionsFor(offer), hints),
-                               offer.terms);
+      return replicas_.Appoint(
+          Unnumbered(name, {}), offer.placement, offer.key,
+          std::make_shared<Draft>(*std::move(turn), offer.Options(), hints, demand.bid),
+          offer.terms);
     }
     turn = turns_.TryToTake(role);
     if (turn) continue;

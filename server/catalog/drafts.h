@@ -25,6 +25,9 @@ class Drafts {
 
   // An Acquire with a key or, without one, to publish.
   struct Offer {
+    std::string DatasetName() const;
+    DatasetOptions Options() const;
+
     std::string name;
     std::string key;
     Placement placement;
@@ -33,6 +36,9 @@ class Drafts {
     bool may_wait;
     bool durable;
     std::function<Result<Grant>(const Dataset&)> read;  // Acquires what an earlier loader made.
+
+    // In a cluster: brings here what a loader on another node made, or gives null.
+    std::function<Result<std::shared_ptr<const Dataset>>()> fetch;
   };
 
   // As SealRequest.

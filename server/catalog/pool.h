@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/catalog/admission.h"
+#include "server/catalog/bids.h"
 #include "server/catalog/budgets.h"
 #include "server/catalog/replicas.h"
 #include "server/catalog/turns.h"
@@ -22,7 +23,8 @@ struct Pool {
   }
 
   const Devices& devices;
-  Turns drafting;  // Leases and replicas hold parts of these two, which must outlive them.
+  Turns drafting;  // Leases and replicas hold parts of these three, which must outlive them.
+  Bids bids;
   Rooms rooms;
   Replicas replicas;
   Turns returning;  // By replica.

@@ -15,7 +15,7 @@ Status Prefetcher::Add(const AcquireCommand& command) {
   if (command.source) {
     RETURN_IF_ERROR(catalog_.CheckSource(*command.source));
   } else {
-    ASSIGN_OR_RETURN(const auto dataset, catalog_.Find(command.name));
+    ASSIGN_OR_RETURN(const auto dataset, catalog_.Resolve(command.name));
     usual = dataset->options.handle_kind;
     if (queued.hints.priority == 0) queued.hints.priority = dataset->options.priority;
   }

@@ -31,7 +31,7 @@ LeaseTerms ServersTerms(const Replicas::Lifeline& lifeline) {
 
 Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sink& sink,
                  const Patience& patience) {
-  ASSIGN_OR_RETURN(const auto dataset, catalog.Find(command.name));
+  ASSIGN_OR_RETURN(const auto dataset, catalog.Resolve(command.name));
   ASSIGN_OR_RETURN(const auto version, dataset->VersionNumbered(command.version));
   ASSIGN_OR_RETURN(const Range range, RangeOf(*version, command.tensor));
 
@@ -39,7 +39,8 @@ Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sin
   AcquireCommand acquire{.name = command.name,
                          .version = version->number,
                          .device = command.device,
-                         .terms = ServersTerms(lifeline)};
+                         .terms = ServersTerms(lifeline),
+                         .local = true};
   for (const ReplicaReport& replica : catalog.replicas().Report(*version->content)) {
     const auto& [device, kind] = replica.placement;
     if (!command.device.text.empty() && command.device != device->id()) continue;

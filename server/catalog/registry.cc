@@ -1,5 +1,8 @@
 #include "server/catalog/registry.h"
 
+#include <algorithm>
+#include <ranges>
+
 namespace resident::server {
 
 Result<std::shared_ptr<const Version>> Dataset::VersionNumbered(uint64_t number) const {
@@ -81,22 +84,30 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   dataset.preloaded = preloaded;
   if (!old || !options.automatic || old->has_no_source()) dataset.options = options;
   if (options.priority != 0) dataset.options.priority = options.priority;
-  if (!old || old->version->content != content) {
-    ASSIGN_OR_RETURN(const uint64_t last, store_.LastVersion(name));
-    std::erase_if(dataset.earlier, [](const auto& version) { return version.expired(); });
-    if (old) dataset.earlier.insert(dataset.earlier.begin(), old->version);
-    dataset.version = std::make_shared<Version>(name, last + 1, std::move(content));
+  if (!old || old->version->content != content || old->options.copied) {
+    ASSIGN_OR_RETURN(const Stamp removed, store_.LastRemoval(name));
+    dataset.made = std::max({StampNow(), dataset.made + 1, removed + 1});
   }
-  if (old && static_cast<const Registration&>(*old) == dataset && old->preloaded == preloaded) {
-    return old;
-  }
+  RETURN_IF_ERROR(Advance(dataset, {name, 0, std::move(content)}));
+  return Commit(old, std::move(dataset), entry);
+}
 
-  RETURN_IF_ERROR(store_.Put(dataset));
-  entry = NewEntry(std::move(dataset));
-  std::shared_ptr<const Dataset> current = entry.dataset;
-  Exchange(name, entry);
-  if ((old && old->options.durable) || vault_.is_behind()) vault_.Sweep();
-  return current;
+Result<std::shared_ptr<const Dataset>> Registry::PutCopy(const Registration& copy,
+                                                         const Dataset* seen) {
+  const std::string& name = copy.version->name;
+  Entry entry;  // As in Put.
+  const std::scoped_lock changing(change_mutex_);
+  const std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
+  if (old && (!seen || old->version != seen->version || !old->options.copied)) {
+    return Fail(kSuperseded, Quote(name), " keeps changing. Try again.");
+  }
+  RETURN_IF_ERROR(CheckUndeclared(name));
+  Dataset dataset = old ? *old : Dataset();
+  dataset.sighting = copy.sighting;
+  dataset.options = copy.options;
+  dataset.made = copy.made;
+  RETURN_IF_ERROR(Advance(dataset, *copy.version));
+  return Commit(old, std::move(dataset), entry);
 }
 
 Status Registry::Remove(const std::string& name,
@@ -105,8 +116,9 @@ Status Registry::Remove(const std::string& name,
   const std::scoped_lock changing(change_mutex_);
   ASSIGN_OR_RETURN(const std::shared_ptr<const Dataset> dataset, Find(name));
   RETURN_IF_ERROR(check(*dataset));
-  RETURN_IF_ERROR(store_.Remove(name));
-  if (!dataset->options.automatic) changed_in_[name] = Begin();
+  RETURN_IF_ERROR(
+      store_.Remove(name, dataset->options.copied ? 0 : std::max(StampNow(), dataset->made)));
+  if (!dataset->options.automatic && !dataset->options.copied) changed_in_[name] = Begin();
   Exchange(name, entry);
   if (dataset->options.durable || vault_.is_behind()) vault_.Sweep();
   return {};
@@ -125,6 +137,13 @@ Result<std::shared_ptr<const Dataset>> Registry::Find(const std::string& name) c
   }
   return Fail(kDatasetNotFound, "no dataset is called ", Quote(name),
               ". Register it, or see `resident ls` for the names there are.");
+}
+
+std::shared_ptr<Content> Registry::FindContent(const std::string& id) const {
+  for (const auto& dataset : All()) {
+    if (dataset->version->content->id() == id) return dataset->version->content;
+  }
+  return nullptr;
 }
 
 std::shared_ptr<const Version> Registry::Recall(const Receipt& receipt) {
@@ -161,6 +180,11 @@ Registry::Subscription Registry::Subscribe(const std::string& name,
           }};
 }
 
+std::set<std::string> Registry::SubscribedNames() const {
+  const std::scoped_lock lock(mutex_);
+  return subscribers_ | std::views::keys | std::ranges::to<std::set>();
+}
+
 std::shared_ptr<const Dataset> Registry::After(const std::string& name) const {
   const std::scoped_lock lock(mutex_);
   const auto entry = entries_.upper_bound(name);
@@ -177,10 +201,34 @@ std::vector<std::shared_ptr<const Dataset>> Registry::All() const {
 
 std::shared_ptr<Content> Registry::ContentFor(const Receipt& receipt) const {
   if (std::shared_ptr<Content> held = replicas_.ContentOf(receipt.replica)) return held;
-  for (const auto& dataset : All()) {
-    if (dataset->version->content->id() == receipt.content) return dataset->version->content;
-  }
+  if (std::shared_ptr<Content> named = FindContent(receipt.content)) return named;
   return std::make_shared<Content>(receipt.content, Layout{.size = receipt.size});
+}
+
+// Gives the dataset that content, if it has another, with that number or else the next unused one.
+Status Registry::Advance(Dataset& dataset, const Version& next) {
+  if (dataset.version && dataset.version->content == next.content) return {};
+  ASSIGN_OR_RETURN(const uint64_t last, store_.LastVersion(next.name));
+  std::erase_if(dataset.earlier, [](const auto& version) { return version.expired(); });
+  if (dataset.version) dataset.earlier.insert(dataset.earlier.begin(), dataset.version);
+  dataset.version =
+      std::make_shared<Version>(next.name, std::max(next.number, last + 1), next.content);
+  return {};
+}
+
+// Stores a change and makes it visible. `entry` gets the one that it replaces.
+Result<std::shared_ptr<const Dataset>> Registry::Commit(const std::shared_ptr<const Dataset>& old,
+                                                        Dataset dataset, Entry& entry) {
+  if (old && static_cast<const Registration&>(*old) == dataset &&
+      old->preloaded == dataset.preloaded) {
+    return old;
+  }
+  RETURN_IF_ERROR(store_.Put(dataset));
+  entry = NewEntry(std::move(dataset));
+  std::shared_ptr<const Dataset> current = entry.dataset;
+  Exchange(current->version->name, entry);
+  if ((old && old->options.durable) || vault_.is_behind()) vault_.Sweep();
+  return current;
 }
 
 Registry::Entry Registry::NewEntry(Dataset dataset) {

@@ -65,10 +65,17 @@ class Registry {
                                              const Sighting& sighting, DatasetOptions options,
                                              const std::vector<Placement>& preloaded = {});
 
+  // Takes up another node's version, with its number unless this name has had that. Fails with
+  // SUPERSEDED if the name no longer has the version of `seen`, which is null for none.
+  Result<std::shared_ptr<const Dataset>> PutCopy(const Registration& copy, const Dataset* seen);
+
   // Removes the name, unless `check` fails for it.
   Status Remove(const std::string& name, const std::function<Status(const Dataset&)>& check);
 
   Result<std::shared_ptr<const Dataset>> Find(const std::string& name) const;
+
+  // Null unless it is the content of some name's current version.
+  std::shared_ptr<Content> FindContent(const std::string& id) const;
 
   // The version that a reader hands back. If the name has moved on, it becomes an earlier one.
   std::shared_ptr<const Version> Recall(const Receipt& receipt);
@@ -77,6 +84,8 @@ class Registry {
   // change in progress. A call may still come just after the result is destroyed.
   using Subscription = Owned<std::multimap<std::string, std::function<void()>>::iterator>;
   Subscription Subscribe(const std::string& name, std::function<void()> on_change);
+
+  std::set<std::string> SubscribedNames() const;
 
   // The dataset whose name sorts next after `name`, or null.
   std::shared_ptr<const Dataset> After(const std::string& name) const;
@@ -90,6 +99,9 @@ class Registry {
   };
 
   std::shared_ptr<Content> ContentFor(const Receipt& receipt) const;
+  Status Advance(Dataset& dataset, const Version& next);
+  Result<std::shared_ptr<const Dataset>> Commit(const std::shared_ptr<const Dataset>& old,
+                                                Dataset dataset, Entry& entry);
   Entry NewEntry(Dataset dataset);
 
   // Swaps the name's entry with `entry`, where one without a dataset stands for none.

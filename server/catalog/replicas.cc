@@ -51,6 +51,16 @@ Status Replicas::Load(const Order& order) {
   return {};
 }
 
+std::shared_ptr<const Memory> Replicas::Peek(const Content& content) const {
+  const std::scoped_lock lock(mutex_);
+  const auto shelf = shelves_.find(&content);
+  if (shelf == shelves_.end()) return nullptr;
+  for (const auto& replica : shelf->second.replicas) {
+    if (!replica->loading && !replica->damaged) return replica->memory;
+  }
+  return nullptr;
+}
+
 void Replicas::Condemn(const std::string& replica) {
   Lock lock(*this);
   const auto found = by_id_.find(replica);
@@ -203,6 +213,7 @@ Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& orde
   RETURN_IF_ERROR(CheckMayShelve(order.owner));
   std::shared_ptr<Replica> replica = Shelve(new Replica{.owner = order.owner,
                                                         .name = order.name,
+                                                        .key = order.key,
                                                         .content = order.content,
                                                         .placement = order.placement,
                                                         .errand = Errand(order.demand.urgency),

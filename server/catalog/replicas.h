@@ -64,6 +64,7 @@ class Replicas {
     LoadFunction load;  // Without one, the order fails unless the replica is resident.
     const Demand& demand;
     std::string owner;
+    std::string key;
   };
 
   // A lease that an earlier server gave.
@@ -99,6 +100,10 @@ class Replicas {
   // A lease on one particular resident replica, even a damaged one.
   Result<Grant> Join(const std::string& replica, std::shared_ptr<const Version> version,
                      const LeaseTerms& terms);
+
+  // The memory of any resident replica, or null. Without a lease the replica can still be evicted,
+  // and whoever wants its room waits until the result has gone.
+  std::shared_ptr<const Memory> Peek(const Content& content) const;
 
   // Nobody gets the replica any more, and it is freed when its readers have left.
   void Condemn(const std::string& replica);

@@ -1,82 +1,14 @@
 #include "server/catalog/store.h"
 
 #include <map>
-#include <nlohmann/json.hpp>
 
+#include "server/catalog/records.h"
 #include "server/catalog/schema.h"
 
 namespace resident::server {
-
-// These member names are part of the stored format.
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, place, state)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RawArray, dtype, shape, offset)
-
 namespace {
 
-using Json = nlohmann::json;
 using Row = Database::Row;
-
-// A layout is MessagePack, with a column for each field of its tensors. That takes a fraction of
-// the time that a record for each would.
-std::string EncodeLayout(const Layout& layout) {
-  Json columns;
-  const auto add = [&](const char* name, auto field) {
-    Json& column = columns[name] = Json::array();
-    for (const Tensor& tensor : layout.tensors) column.emplace_back(tensor.*field);
-  };
-  add("name", &Tensor::name);
-  add("dtype", &Tensor::dtype);
-  add("shape", &Tensor::shape);
-  add("strides", &Tensor::strides);
-  add("size", &Tensor::size);
-  columns["metadata"] = layout.metadata;
-  std::string bytes;
-  Json::to_msgpack(columns, bytes);
-  return bytes;
-}
-
-Layout DecodeLayout(const std::string& bytes) {
-  const Json columns = Json::from_msgpack(bytes);
-  Layout layout{.metadata = columns.at("metadata")};
-  for (size_t i = 0; i < columns.at("name").size(); ++i) {
-    const auto field = [&](const char* name) -> const Json& { return columns.at(name).at(i); };
-    layout.Append(
-        {field("name"), field("dtype"), field("shape"), field("strides"), 0, field("size")});
-  }
-  return layout;
-}
-
-// MessagePack too, since a path need not be UTF-8. Credentials, queries and proxies are left out.
-std::string EncodeSighting(const Sighting& sighting) {
-  const auto& [location, format, raw] = sighting.source;
-  const Json fields = {{"location", location.shown},
-                       {"commit", location.commit},
-                       {"endpoint", WithoutSecrets(location.access.endpoint)},
-                       {"region", location.access.region},
-                       {"cache", location.access.cache},
-                       {"offline", location.access.offline},
-                       {"ca_file", location.access.ca_file},
-                       {"format", format},
-                       {"raw", raw},
-                       {"files", sighting.files},
-                       {"settled", sighting.settled}};
-  std::string bytes;
-  Json::to_msgpack(fields, bytes);
-  return bytes;
-}
-
-Sighting DecodeSighting(const std::string& bytes) {
-  const Json fields = Json::from_msgpack(bytes);
-  Location location(fields.at("location").get<std::string>(), {.endpoint = fields.at("endpoint"),
-                                                               .region = fields.at("region"),
-                                                               .cache = fields.at("cache"),
-                                                               .offline = fields.at("offline"),
-                                                               .ca_file = fields.at("ca_file")});
-  location.commit = fields.at("commit");
-  return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
-          fields.at("files"),
-          fields.at("settled")};
-}
 
 template <typename T>
 Result<T> Decode(const Database& database, T (*decode)(const std::string&),
@@ -123,12 +55,14 @@ Result<std::vector<Registration>> Store::ReadAll() {
                      .automatic = row.Integer(6) != 0,
                      .declared = row.Integer(7) != 0,
                      .durable = row.Integer(8) != 0,
-                     .priority = static_cast<int32_t>(row.Integer(9))}});
+                     .copied = row.Integer(9) != 0,
+                     .priority = static_cast<int32_t>(row.Integer(10))},
+         .made = row.Integer(11)});
     return {};
   };
   RETURN_IF_ERROR(
       database_.Run("SELECT name, version, content, sighting, handle_kind, "
-                    "pinned, automatic, declared, durable, priority "
+                    "pinned, automatic, declared, durable, copied, priority, made "
                     "FROM datasets JOIN contents ON content = id",
                     {}, read));
   return all;
@@ -139,8 +73,13 @@ Result<uint64_t> Store::LastVersion(const std::string& name) {
   return database_.Integer("SELECT version FROM datasets WHERE name = ?", {name});
 }
 
+Result<Stamp> Store::LastRemoval(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  return database_.Integer("SELECT removed FROM datasets WHERE name = ?", {name});
+}
+
 Status Store::Put(const Registration& registration) {
-  const auto& [version, sighting, options] = registration;
+  const auto& [version, sighting, options, made] = registration;
   const Content& content = *version->content;
   const std::string layout = EncodeLayout(content.layout());
   const std::string seen = EncodeSighting(sighting);
@@ -149,17 +88,20 @@ Status Store::Put(const Registration& registration) {
     RETURN_IF_ERROR(WriteContent(content.id(), layout));
     RETURN_IF_ERROR(WriteDigest(content));
     return database_.Run(
-        "INSERT OR REPLACE INTO datasets VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+        "INSERT OR REPLACE INTO datasets VALUES (?1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "coalesce((SELECT removed FROM datasets WHERE name = ?1), 0), NULL)",
         {version->name, static_cast<int64_t>(version->number), content.id(), Database::Blob{seen},
          std::to_underlying(options.handle_kind), int64_t{options.pinned},
          int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable},
-         int64_t{options.priority}});
+         int64_t{options.copied}, int64_t{options.priority}, made});
   });
 }
 
-Status Store::Remove(const std::string& name) {
+Status Store::Remove(const std::string& name, Stamp when) {
   return Change(name, [&] {
-    return database_.Run("UPDATE datasets SET content = NULL WHERE name = ?", {name});
+    return database_.Run(
+        "UPDATE datasets SET content = NULL, removed = max(removed, ?) WHERE name = ?",
+        {when, name});
   });
 }
 

@@ -19,6 +19,7 @@ struct DatasetOptions {
   bool automatic = false;
   bool declared = false;
   bool durable = false;
+  bool copied = false;
   int32_t priority = 0;
 
   bool operator==(const DatasetOptions&) const = default;
@@ -29,6 +30,7 @@ struct Registration {
   std::shared_ptr<const Version> version;  // The current one.
   Sighting sighting;                       // The files that last held it.
   DatasetOptions options;
+  Stamp made = 0;  // When the name got this version, on the node whose own it is.
 
   // A client loaded it, so the server can load it again only if it is durable.
   bool has_no_source() const { return sighting.source.location.shown.empty(); }
@@ -49,8 +51,11 @@ class Store {
   // The highest number that the name has ever had, or zero.
   Result<uint64_t> LastVersion(const std::string& name);
 
+  // The latest `when` that it was removed with, or zero.
+  Result<Stamp> LastRemoval(const std::string& name);
+
   Status Put(const Registration& registration);
-  Status Remove(const std::string& name);
+  Status Remove(const std::string& name, Stamp when);
 
   // Stores the digest of a content that was Put before it had one.
   Status PutDigest(const Content& content);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "server/catalog/disk.h"
+#include "server/sources/local.h"
 
 namespace resident::server {
 namespace {
@@ -48,7 +49,8 @@ Result<Owned<std::string>> Vault::Keep(Content& content, const Memory& memory) {
 }
 
 Result<Inspection> Vault::Open(const Content& content) const {
-  return Inspection::OfImage(PathOf(content.id()), content.layout());
+  ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(PathOf(content.id())));
+  return Inspection::OfImage(std::move(file), content.layout().size);
 }
 
 void Vault::Sweep() {

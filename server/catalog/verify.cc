@@ -68,9 +68,12 @@ Result<std::vector<Verdict>> Verify(Catalog& catalog, const VerifyCommand& comma
     if (!examined && examined.error().Is(kReplicaAbsent)) continue;  // It is loading, or has gone.
     RETURN_IF_ERROR(examined);
     if (verdict.replica.damaged) {
-      const auto reloaded = catalog.Prefetch(
-          {.name = command.name, .version = version->number, .device = device->id(), .kind = kind},
-          patience);
+      const auto reloaded = catalog.Prefetch({.name = command.name,
+                                              .version = version->number,
+                                              .device = device->id(),
+                                              .kind = kind,
+                                              .local = true},
+                                             patience);
       if (!reloaded) verdict.reload_error = reloaded.error();
     }
     verdicts.push_back(std::move(verdict));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -34,6 +35,13 @@ class Content {
   mutable std::mutex mutex_;
   std::unique_ptr<const Digest> digest_;
 };
+
+// Nanoseconds since 1970 on some node's clock. It orders what different nodes did.
+using Stamp = int64_t;
+
+inline Stamp StampNow() {
+  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+}
 
 struct Version {
   std::string name;

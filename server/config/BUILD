@@ -34,8 +34,15 @@ cc_module(
 )
 
 cc_module(
+    name = "cluster",
+    visibility = ["//server/rpc:__pkg__"],
+    deps = [":tenants"],
+)
+
+cc_module(
     name = "config_file",
     deps = [
+        ":cluster",
         ":tenants",
         "//common:handle_kind",
         "//server/catalog:names",

@@ -146,12 +146,14 @@ Result<Config> ParseConfig(const std::string& path, std::string_view text) {
   for (const auto& [section, contents] : sections) {
     if (section.key() == "tenants") {
       ASSIGN_OR_RETURN(config.tenants, ParseTenants(contents, directory));
+    } else if (section.key() == "cluster") {
+      ASSIGN_OR_RETURN(config.cluster, ParseCluster(contents, directory));
     } else if (section.key() == "datasets") {
       ASSIGN_OR_RETURN(datasets, contents.AsMapping("datasets"));
     } else {
       return section.Refuse(
           "unknown key ", Quote(section.key()),
-          R"(. The file has "datasets" and "tenants", with the names indented below them.)");
+          R"(. The file has "datasets", "tenants" and "cluster", with the rest indented below them.)");
     }
   }
   for (const auto& [name, body] : datasets)
@@ -174,7 +176,7 @@ std::string Describe(const Config& config) {
             is_shared ? ", shared with " + absl::StrJoin(audience->second, " and ") : "", "\n");
   }
   for (const TenantDeclaration& declared : config.tenants) lines += Describe(declared);
-  return lines;
+  return config.cluster ? lines + Describe(*config.cluster) : lines;
 }
 
 }  // namespace resident::server

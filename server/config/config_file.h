@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "common/handle_kind.h"
+#include "server/config/cluster.h"
 #include "server/config/tenants.h"
 #include "server/loader/source.h"
 
@@ -30,6 +31,7 @@ struct Config {
   std::map<std::string, std::set<std::string>>
       audiences;  // Of datasets: the tenants that see each.
   std::vector<TenantDeclaration> tenants;
+  std::optional<ClusterDeclaration> cluster;
 };
 
 Result<std::string> ReadConfig(const std::string& path);
@@ -37,7 +39,7 @@ Result<std::string> ReadConfig(const std::string& path);
 // `path` is the file's own, and absolute. Nothing is looked up, so any machine can check a file.
 Result<Config> ParseConfig(const std::string& path, std::string_view text);
 
-// A line for each dataset and tenant, with what the file leaves out filled in.
+// A line for each dataset, each tenant and the cluster, with what the file leaves out filled in.
 std::string Describe(const Config& config);
 
 }  // namespace resident::server

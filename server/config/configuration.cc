@@ -45,6 +45,7 @@ Result<ConfigFile> ConfigFile::Read(const std::string& path) {
 Configuration::Configuration(Catalog& catalog, const ConfigFile& file)
     : path_(file.path),
       tenants_(file.config.tenants),
+      cluster_(file.config.cluster),
       declarations_(catalog, file.config, LogOutcome) {
   if (path_.empty()) return;
   watcher_ =
@@ -78,9 +79,11 @@ void Configuration::Watch(const std::stop_token& stop, Result<std::string> appli
 
 Result<Config> Configuration::Parse(const std::string& text) const {
   ASSIGN_OR_RETURN(Config config, ParseConfig(path_, text));
-  if (config.tenants == tenants_) return config;
-  return Fail(kInvalidArgument, Printable(path_), ": the tenants have changed, which takes effect ",
-              "only at a start. Restart the server: its readers will carry on.");
+  if (config.tenants == tenants_ && config.cluster == cluster_) return config;
+  return Fail(kInvalidArgument, Printable(path_),
+              config.tenants == tenants_ ? ": the cluster has" : ": the tenants have",
+              " changed, which takes effect only at a start. Restart the server: its readers will "
+              "carry on.");
 }
 
 void Configuration::Apply(const Result<std::string>& text) {

@@ -43,6 +43,7 @@ class Configuration {
 
   const std::string path_;
   const std::vector<TenantDeclaration> tenants_;
+  const std::optional<ClusterDeclaration> cluster_;
   Declarations declarations_;
   mutable std::mutex mutex_;
   std::condition_variable_any asked_;

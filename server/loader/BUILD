@@ -25,7 +25,6 @@ cc_module(
         ":source",
         "//server/formats:dtype",
         "//server/formats:layout",
-        "//server/sources:local",
         "//server/sources:locate",
     ],
 )

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "server/formats/dtype.h"
-#include "server/sources/local.h"
 
 namespace resident::server {
 namespace {
@@ -33,11 +32,11 @@ Result<Inspection> Inspection::Of(const Source& source, const Bounds& bounds,
   return Inspection(std::move(found), std::move(parsed.files));
 }
 
-Result<Inspection> Inspection::OfImage(const std::string& path, const Layout& layout) {
-  ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(path));
-  Inspection inspection({path, Format::kRaw}, Alone({std::move(file)}));
-  inspection.layout_ = layout;
-  inspection.Add({.size = layout.size});
+Inspection Inspection::OfImage(FilePtr file, uint64_t size) {
+  Source source{file->path(), Format::kRaw};
+  Inspection inspection(std::move(source), Alone({std::move(file)}));
+  inspection.layout_.size = size;
+  inspection.Add({.size = size});
   return inspection;
 }
 

@@ -26,8 +26,8 @@ class Inspection {
   static Result<Inspection> Of(const Source& source, const Bounds& bounds,
                                const std::stop_token& stop);
 
-  // A file that holds a replica's bytes as they lie in memory.
-  static Result<Inspection> OfImage(const std::string& path, const Layout& layout);
+  // A file that holds a replica's bytes as they lie in memory. Its layout has only that size.
+  static Inspection OfImage(FilePtr file, uint64_t size);
 
   Inspection(Source source, ParsedFiles files);
 

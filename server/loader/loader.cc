@@ -69,7 +69,14 @@ class Loader::Job {
         run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
         keep_cached_(options.will_be_read_again),
         stretches_((BlocksIn(upload.size()) / kBlocksInAStretch) + 1),
-        digest_(BlocksIn(source.layout().size)) {}
+        digest_(options.arrived ? *options.arrived : fresh_) {
+    const uint64_t size = source.layout().size;
+    digest_.resize(BlocksIn(size));
+    for (uint64_t block = 0; block < digest_.size(); ++block) {
+      if (HasArrived(block)) resumed_at_ += std::min(kBlockSize, size - (block * kBlockSize));
+    }
+    errand_.loaded = resumed_at_;
+  }
 
   // Loads of the same files, as onto several GPUs, then read the disk once between them.
   void Meet(Job& other) {
@@ -94,9 +101,9 @@ class Loader::Job {
     if (status_ || !status_.error().Is(kSourceUnavailable))
       RETURN_IF_ERROR(source_.CheckUnchanged());
     RETURN_IF_ERROR(status_);
-    RETURN_IF_ERROR(source_.Verify());
+    if (resumed_at_ == 0) RETURN_IF_ERROR(source_.Verify());  // That needs all the bytes.
     RETURN_IF_ERROR(upload_.Drain());
-    return std::move(digest_);
+    return digest_;
   }
 
  private:
@@ -105,19 +112,28 @@ class Loader::Job {
     bool cached = true;
   };
 
+  bool HasArrived(uint64_t block) const {
+    return expected_ && block < std::min(digest_.size(), expected_->size()) &&
+           digest_[block] != Hash() && digest_[block] == (*expected_)[block];
+  }
+
   Status CopyRun(uint64_t first) try {
-    const uint64_t end = std::min(first + run_length_, BlocksIn(upload_.size()));
-    Inspection::Cursor cursor(source_, first * kBlockSize, end * kBlockSize, ReadingFor(first));
-    for (uint64_t block = first; block < end && !failed_; ++block)
-      RETURN_IF_ERROR(CopyBlock(cursor, block));
+    const uint64_t last = std::min(first + run_length_, BlocksIn(upload_.size()));
+    for (uint64_t block = first; block < last && !failed_; ++block) {
+      uint64_t end = block;
+      while (end < last && !HasArrived(end)) ++end;
+      if (end == block) continue;
+      Inspection::Cursor cursor(source_, block * kBlockSize, end * kBlockSize, ReadingFor(block));
+      for (; block < end && !failed_; ++block) RETURN_IF_ERROR(CopyBlock(cursor, block));
+    }
     return {};
   } catch (const std::exception& error) {
     return Fail(kSystemFailed, "the load failed in the server: ", error.what());
   }
 
   Status CopyBlock(Inspection::Cursor& cursor, uint64_t block) {
-    if (loader_.stop_.stop_requested())
-      return Fail(kServerUnavailable, "the server is stopping. Try again.");
+    if (loader_.stop_.stop_requested()) return Stopping();
+    if (block < digest_.size()) digest_[block] = {};
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
@@ -132,8 +148,9 @@ class Loader::Job {
       return {};
     };
     RETURN_IF_ERROR(upload_.Write(start, size, fill));
+    if (block < digest_.size()) RETURN_IF_ERROR(Record(block, hasher.Finish()));
     errand_.loaded += data_size;
-    return block < digest_.size() ? Record(block, hasher.Finish()) : Status();
+    return {};
   }
 
   Status Record(uint64_t block, const Hash& hash) {
@@ -173,7 +190,9 @@ class Loader::Job {
 
   std::atomic<bool> keep_cached_;
   std::vector<Stretch> stretches_;
-  Digest digest_;
+  Digest fresh_;
+  Digest& digest_;
+  uint64_t resumed_at_ = 0;  // In bytes.
   std::atomic<bool> failed_ = false;
   Status status_;  // Of the step that failed first.
 };
@@ -210,6 +229,8 @@ Result<Digest> Loader::Scan(const Inspection& source, const Digest* expected,
   Errand errand(urgency);
   return Load(source, nowhere, errand, {.expected = expected, .will_be_read_again = true});
 }
+
+Failure Stopping() { return Fail(kServerUnavailable, "the server is stopping. Try again."); }
 
 Failure NoLongerTheSame(const Source& source) {
   return Fail(kSourceChanged, Quote(source.location.shown),

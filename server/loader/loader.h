@@ -32,6 +32,10 @@ class Loader {
   struct Options {
     const Digest* expected = nullptr;
     bool will_be_read_again = false;
+
+    // The hashes of the blocks that the upload holds, for a load to go on where another failed. It
+    // leaves out those that are as expected, and records the others.
+    Digest* arrived = nullptr;
   };
 
   // Fills `upload`, and adds to the errand's count as it goes. Fails with SOURCE_CHANGED if a file
@@ -44,6 +48,7 @@ class Loader {
 
   // Makes calls fail soon, those in progress and all later ones.
   void Stop() { stop_.request_stop(); }
+  std::stop_token stop_token() const { return stop_.get_token(); }
 
  private:
   class Job;
@@ -55,6 +60,8 @@ class Loader {
   Crew crew_;
   Crew downloaders_;
 };
+
+Failure Stopping();
 
 // The failure of a source whose bytes are no longer those of the version that it gave.
 Failure NoLongerTheSame(const Source& source);

@@ -54,10 +54,81 @@ cc_module(
     ],
 )
 
+cc_library(
+    name = "pem",
+    hdrs = ["pem.h"],
+    deps = ["//server/sources:local"],
+)
+
+cc_module(
+    name = "peer_credentials",
+    deps = [
+        ":pem",
+        "//server/config:cluster",
+        "@env//:grpc++",
+    ],
+)
+
+cc_module(
+    name = "peer_directory",
+    deps = [
+        ":peer_credentials",
+        "//proto:service",
+        "//server/catalog:patience",
+    ],
+)
+
+cc_module(
+    name = "peer_file",
+    deps = [":peer_directory"],
+)
+
+cc_module(
+    name = "peer_client",
+    deps = [
+        ":peer_file",
+        "//common:id",
+        "//server/catalog:names",
+        "//server/catalog:peers",
+        "//server/catalog:records",
+        "//server/telemetry:log",
+    ],
+)
+
+cc_module(
+    name = "seats",
+    deps = [
+        "//common:owned",
+        "//server/catalog:patience",
+    ],
+)
+
+cc_module(
+    name = "peer_service",
+    deps = [
+        ":pages",
+        ":peer_directory",
+        ":seats",
+        "//server/catalog:catalogs",
+        "//server/catalog:records",
+        "//server/catalog:stock",
+    ],
+)
+
+cc_module(
+    name = "membership",
+    visibility = ["//server:__pkg__"],
+    deps = [
+        ":peer_client",
+        ":peer_service",
+    ],
+)
+
 cc_module(
     name = "service",
     deps = [
         ":pages",
+        ":peer_client",
         ":status",
         ":streams",
         ":subject",
@@ -70,11 +141,11 @@ cc_module(
 cc_module(
     name = "grpc_server",
     deps = [
+        ":pem",
         ":service",
         "//common:socket_path",
         "//proto:health_descriptor",
         "//server/config:tenants",
-        "//server/sources:local",
         "@env//:grpc++_reflection",
     ],
 )

@@ -6,8 +6,8 @@
 #include <climits>
 
 #include "resident/v1/residency.grpc.pb.h"
+#include "server/rpc/pem.h"
 #include "server/rpc/service.h"
-#include "server/sources/local.h"
 
 namespace resident::server {
 namespace {
@@ -64,13 +64,6 @@ std::string AddressOf(const std::string& path) {
   std::string address = "unix:";
   for (const char c : path) address += c == '/' ? "/" : "%" + Hex({&c, 1});
   return address;
-}
-
-Result<std::string> ReadPem(const std::string& path) {
-  ASSIGN_OR_RETURN(const FilePtr file, OpenLocalFile(path));
-  ASSIGN_OR_RETURN(std::string text, file->ReadString(0, 1 << 20));
-  if (text.contains("-----BEGIN ")) return text;
-  return Fail(kInvalidArgument, Quote(path), " is no PEM file. Convert it with openssl.");
 }
 
 Result<Credentials> CredentialsFor(const TcpAddress& tcp) {

@@ -121,6 +121,7 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                          .may_wait = !request.no_wait(),
                          .publish = request.publish(),
                          .durable = request.durable(),
+                         .local = request.local() || request.no_wait(),
                          .hints = FromMessage(request.hints())};
   if (!request.lifeline().empty()) command.terms.lifeline = {request.lifeline()};
   if (request.has_source()) {
@@ -227,6 +228,7 @@ v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog) {
   message.set_pinned(dataset.options.pinned);
   message.set_automatic(dataset.options.automatic);
   message.set_durable(dataset.options.durable);
+  message.set_copied(dataset.options.copied);
   message.set_priority(dataset.options.priority);
   message.set_declared(dataset.options.declared);
 

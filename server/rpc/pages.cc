@@ -103,7 +103,8 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
   ASSIGN_OR_RETURN(const TensorToken token, TokenOf(request));
   std::shared_ptr<const Version> version;
   if (request.lease_id().empty()) {
-    ASSIGN_OR_RETURN(const auto dataset, catalog.Find(request.name()));
+    ASSIGN_OR_RETURN(const auto dataset, token.version ? catalog.Find(request.name())
+                                                       : catalog.Resolve(request.name()));
     ASSIGN_OR_RETURN(version, dataset->VersionNumbered(token.version));
   } else {
     ASSIGN_OR_RETURN(const Replicas::Leased leased,

@@ -4,6 +4,7 @@
 #include "server/catalog/prefetcher.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/pages.h"
+#include "server/rpc/peer_client.h"
 #include "server/rpc/status.h"
 #include "server/rpc/streams.h"
 #include "server/telemetry/log.h"
@@ -146,17 +147,32 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
     });
   }
 
-  grpc::Status ListDatasets(grpc::ServerContext* /*context*/,
-                            const v1::ListDatasetsRequest* request,
+  grpc::Status ListDatasets(grpc::ServerContext* context, const v1::ListDatasetsRequest* request,
                             v1::ListDatasetsResponse* response) override {
-    *response = server::ListDatasets(catalog_, *request);
-    return grpc::Status::OK;
+    if (request->node().empty()) {
+      *response = server::ListDatasets(catalog_, *request);
+      return grpc::Status::OK;
+    }
+    return Answer(context, __func__, slow_calls_, [&]() -> Status {
+      if (!subject_.peers) return Fail(kNodeNotFound, "this server is in no cluster.");
+      ASSIGN_OR_RETURN(*response, subject_.peers->List(tenant_.name, *request));
+      return {};
+    });
+  }
+
+  grpc::Status ListNodes(grpc::ServerContext* context, const v1::ListNodesRequest* /*request*/,
+                         v1::ListNodesResponse* response) override {
+    return Answer(context, __func__, slow_calls_, [&]() -> Status {
+      response->add_nodes()->set_name(subject_.node_name);
+      if (subject_.peers) subject_.peers->AddNodes(*response);
+      return {};
+    });
   }
 
   grpc::Status GetDataset(grpc::ServerContext* context, const v1::GetDatasetRequest* request,
                           v1::GetDatasetResponse* response) override {
     return Answer(context, __func__, other_calls_, [&]() -> Status {
-      ASSIGN_OR_RETURN(const auto dataset, catalog_.Find(request->name()));
+      ASSIGN_OR_RETURN(const auto dataset, catalog_.Resolve(request->name()));
       *response->mutable_dataset() = ToMessage(*dataset, catalog_);
       return {};
     });

@@ -8,6 +8,8 @@
 
 namespace resident::server {
 
+class PeerClient;
+
 // What one tenant's sockets serve, all of which must outlive them.
 struct Subject {
   Catalog& catalog;
@@ -19,6 +21,8 @@ struct Subject {
 
   std::function<void()> on_stop;  // The operator asks the server to exit. It must not block.
   bool self_started = false;
+  std::string node_name;
+  PeerClient* peers = nullptr;  // In a cluster.
 };
 
 }  // namespace resident::server

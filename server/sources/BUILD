@@ -48,7 +48,10 @@ cc_module(
 
 cc_module(
     name = "local",
-    visibility = READERS + ["//server/rpc:__pkg__"],
+    visibility = READERS + [
+        "//server/catalog:__pkg__",
+        "//server/rpc:__pkg__",
+    ],
     deps = [
         ":direct_reader",
         ":folder",

@@ -142,6 +142,8 @@ struct Metrics::Counters {
   Family<Counter>& evictions = NewCounter("resident_evictions_total", "Replicas that were freed.");
   Family<Histogram>& call_times =
       NewHistogram("resident_request_duration_seconds", "The time of calls, with their loads.");
+  Family<Counter>& peer_bytes =
+      NewCounter("resident_peer_bytes_total", "What went to and came from other nodes.");
   Family<Counter>& errors = NewCounter("resident_request_errors_total", "Calls that failed.");
 };
 
@@ -162,6 +164,10 @@ void Metrics::CountReplica(const ReplicaEvent& event) {
   if (event.kind != ReplicaEvent::Kind::kLoaded) return;
   counters_->loaded.Increment(event.size);
   counters_->load_times.Observe(event.age.count());
+}
+
+void Metrics::CountPeerBytes(bool sent, uint64_t bytes) {
+  counters_->peer_bytes.Add({{"direction", sent ? "sent" : "received"}}).Increment(bytes);
 }
 
 void Metrics::CountCall(std::string_view method, Duration time, const Status& status) {

@@ -17,6 +17,7 @@ class Metrics {
   ~Metrics();
 
   void CountReplica(const ReplicaEvent& event);
+  void CountPeerBytes(bool sent, uint64_t bytes);
   void CountCall(std::string_view method, Duration time, const Status& status);
 
   // Answers GET /metrics at "HOST:PORT" for as long as the result lasts, which is the port. This

@@ -11,6 +11,7 @@ import hints
 import interposer
 import loading
 import models
+import peers
 import resilience
 import scale
 import speed
@@ -23,6 +24,8 @@ TARGETED = {
     "load": loading.load,
     "ways": loading.ways,
     "url": urls.url,
+    "peer": peers.transfer,
+    "peer-host": peers.transfer,
     "idle": speed.idle,
     "urgent": hints.urgent,
     "room": hints.room,
@@ -43,7 +46,7 @@ OTHERS = {
 
 
 def run(name, report):
-    with contextlib.closing(Machine("host" if name == "scale" else "gpu")) as machine:
+    with contextlib.closing(Machine("host" if name in ("scale", "peer-host") else "gpu")) as machine:
         # With a short timeout it comes to rest sooner.
         server = Server(machine, "--context-timeout=3s", stderr=subprocess.DEVNULL)
         where = f"{server.status().devices[0].model}, {len(os.sched_getaffinity(0))} cores"

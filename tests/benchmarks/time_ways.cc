@@ -14,6 +14,7 @@
 
 #include "server/loader/loader.h"
 #include "server/memory/gpu_device.h"
+#include "server/sources/local.h"
 
 namespace resident::server {
 namespace {
@@ -53,7 +54,8 @@ Status Compare(const Subject& subject, uint64_t size, std::vector<std::unique_pt
   constexpr int kMostRounds = 200;
   constexpr uint64_t kLarge = 64 << 20;
   constexpr double kFarBehind = 3;
-  ASSIGN_OR_RETURN(const Inspection source, Inspection::OfImage(subject.path, {.size = size}));
+  ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(subject.path));
+  const Inspection source = Inspection::OfImage(std::move(file), size);
   ASSIGN_OR_RETURN(const auto memory, subject.gpu.Allocate(size, HandleKind::kCudaVmm));
   ASSIGN_OR_RETURN(const auto upload, memory->OpenUpload());
   std::minstd_rand random(size);

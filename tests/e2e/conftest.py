@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pytest
 
 from harness import MIB, Machine, Reader, Server, together
+from nodes import Nodes
 from web_server import WebServer
 
 
@@ -77,6 +78,14 @@ def start_server(machine):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture
+def nodes(machine):
+    """A cluster of "a", "b" and "c", none of them started."""
+    flags = ["--max-segment-size=4MiB", "--context-timeout=1s"]
+    with contextlib.closing(Nodes(machine, "abc", *flags)) as nodes:
+        yield nodes
 
 
 @pytest.fixture

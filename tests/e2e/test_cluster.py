@@ -1,5 +1,7 @@
 """The chart and the plain manifests, against a real control plane. See cluster.py."""
 
+import base64
+import contextlib
 import itertools
 import json
 
@@ -7,6 +9,7 @@ import pytest
 
 from cluster import Cluster
 from harness import HOME, Machine
+from nodes import Nodes
 
 pytestmark = [pytest.mark.tools, pytest.mark.backends("stand-in")]
 
@@ -166,6 +169,31 @@ def test_a_tenants_namespaces_get_its_socket_alone(cluster):
     workload = [*flags, "--show-only=templates/node.yaml"]
     edited = render(machine, *workload, "--set=node.tenants.red.quota=2GiB")
     assert edited.stdout != render(machine, *workload).stdout
+
+
+def test_the_node_services_find_each_other_with_a_secret_that_upgrades_keep(cluster):
+    machine, namespace = cluster.machine, cluster.namespace("peers", "privileged", **ADMIN)
+    flags = ["test", CHART, "--set=shape=node", "-n", namespace]
+
+    def secret():
+        (found,) = (s for s in cluster.get("secrets", namespace) if s["type"] == "kubernetes.io/tls")
+        return found["data"]
+
+    machine.run("helm", "install", *flags)
+    first = secret()
+    machine.run("helm", "upgrade", *flags, "--set=datasets.a=/a")
+    assert secret() == first
+
+    (pod,), (service,) = cluster.await_pods(namespace, 1), cluster.get("services", namespace)
+    assert (service["metadata"]["name"], service["spec"]["clusterIP"]) == ("test-peers", "None")
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert "peers [test-peers:9746]" in declared_in(cluster, namespace)
+
+    files = {name: machine.write(name, base64.b64decode(text)) for name, text in first.items()}
+    own = {"identity": (files["tls.crt"], files["tls.key"]), "cluster": {"ca": files["ca.crt"]}}
+    with contextlib.closing(Nodes(machine, "ab")) as nodes:
+        nodes.start("a", **own).register("name", machine.write("a.bin", b"bytes"))
+        assert nodes.start("b", **own).read("name") == b"bytes"
 
 
 @pytest.mark.parametrize(

@@ -183,11 +183,11 @@ def channel_to(path):
 class Server(Caller):
     """A residentd, and a client at its own socket."""
 
-    def __init__(self, machine, *flags, environment=None, **options):
+    def __init__(self, machine, *flags, environment=None, prefix=(), **options):
         self.machine = machine
         backend = "cuda" if machine.has_gpu else "host"
         self.process = machine.start(
-            [HOME / "bin/residentd", f"--backend={backend}", *flags],
+            [*prefix, HOME / "bin/residentd", f"--backend={backend}", *flags],
             {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=1"}
             | (environment or {}),
             **options,

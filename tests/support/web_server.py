@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socketserver import TCPServer
 from urllib.parse import unquote
 
 
@@ -54,14 +55,18 @@ class WebServer(ThreadingHTTPServer):
 
     request_queue_size = 64
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+    def __init__(self, host="127.0.0.1"):
+        super().__init__((host, 0), Handler)
+        self.url = f"http://{host}:{self.server_port}"
         self.files, self.seen = {}, []
         self.ranges = self.etags = self.lengths = True
         self.longest = 1 << 62
         self.intercept = lambda request: False
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def server_bind(self):
+        TCPServer.server_bind(self)  # Without asking DNS for its own name.
+        self.server_port = self.server_address[1]
 
     def __exit__(self, *_):
         self.shutdown()

@@ -56,3 +56,11 @@ node:
   # its own socket, and any of quota, roots, urls, read_only and the max_ limits, as in the
   # configuration file. A change restarts the servers, and their readers go on.
   tenants: {}
+  # A pod on any node can then open a dataset that another node has. See docs/cluster.md.
+  cluster:
+    enabled: true
+    host: 0.0.0.0 # "[::]" on an IPv6 network.
+    port: 9746
+    # A Secret with tls.crt, tls.key and ca.crt, for the DNS name resident-peer. By default the
+    # chart makes one, and keeps it across upgrades. Name yours if you use `helm template`.
+    secretName: ""

@@ -6,3 +6,5 @@ datasets:
     device: all
 node:
   clientNamespaces: [inference]
+  cluster:
+    enabled: false # It needs a Secret, which no manifest should carry.

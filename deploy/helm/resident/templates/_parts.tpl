@@ -11,6 +11,15 @@ labels:
   {{- include "resident.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Empty unless the servers are to find each other. */}}
+{{- define "resident.clustered" -}}
+{{- if and (eq .Values.shape "node") .Values.node.cluster.enabled }}true{{ end }}
+{{- end }}
+
+{{- define "resident.peers" -}}
+{{ .Release.Name }}-peers
+{{- end }}
+
 {{- define "resident.image" -}}
 image: {{ printf "%s:%s" .Values.image.repository (toJson (default .Chart.AppVersion .Values.image.tag) | trimAll "\"") | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -35,12 +44,18 @@ args:
   - --socket-mode=666 # Whoever is given the volume may connect, as any user.
   {{- end }}
   - --metrics-address={{ .Values.metrics.host }}:{{ .Values.metrics.port }}
+  {{- if include "resident.clustered" . }}
+  - --node-name=$(NODE_NAME)
+  {{- end }}
   {{- range .Values.server.args }}
   - {{ quote . }}
   {{- end }}
 {{- $env := .Values.server.env }}
 {{- if eq $source "device-plugin" }}
 {{- $env = prepend $env (dict "name" "NVIDIA_VISIBLE_DEVICES" "value" "all") }}
+{{- end }}
+{{- if include "resident.clustered" . }}
+{{- $env = prepend $env (dict "name" "NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
 {{- end }}
 {{- with $env }}
 env:
@@ -49,6 +64,10 @@ env:
 ports:
   - name: resident
     containerPort: {{ .Values.metrics.port }}
+  {{- if include "resident.clustered" . }}
+  - name: peers
+    containerPort: {{ .Values.node.cluster.port }}
+  {{- end }}
 {{- $resources := deepCopy .Values.server.resources }}
 {{- if eq $source "dra" }}
 {{- $_ := set $resources "claims" (list (dict "name" "gpu")) }}
@@ -73,6 +92,11 @@ volumeMounts:
   - name: resident-config # With a subPath, edits would never arrive.
     mountPath: /etc/resident
     readOnly: true
+  {{- if include "resident.clustered" . }}
+  - name: resident-peers
+    mountPath: /etc/resident-peers
+    readOnly: true
+  {{- end }}
   {{- with .Values.server.volumeMounts }}
   {{- toYaml . | nindent 2 }}
   {{- end }}

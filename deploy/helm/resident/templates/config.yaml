@@ -9,6 +9,14 @@
 {{- $_ := set $tenants $name (merge $socket (omit $tenant "namespaces")) }}
 {{- end }}
 {{- $_ := set $config "tenants" $tenants }}
+{{- end }}
+{{- if include "resident.clustered" . }}
+{{- $address := printf "%s:%d" .Values.node.cluster.host (int64 .Values.node.cluster.port) }}
+{{- $cluster := dict "address" $address "peers" (include "resident.peers" .) }}
+{{- range $key, $file := dict "certificate" "tls.crt" "key" "tls.key" "ca" "ca.crt" }}
+{{- $_ := set $cluster $key (printf "/etc/resident-peers/%s" $file) }}
+{{- end }}
+{{- $_ := set $config "cluster" $cluster }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap

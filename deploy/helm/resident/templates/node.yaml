@@ -13,6 +13,11 @@ spec:
           hostPath:
             path: {{ .Values.node.stateDirectory | quote }}
             type: DirectoryOrCreate
+        {{- if include "resident.clustered" . }}
+        - name: resident-peers
+          secret:
+            secretName: {{ default (include "resident.peers" .) .Values.node.cluster.secretName | quote }}
+        {{- end }}
       containers:
         - name: resident
           # Not a startup probe: one bad dataset must not restart a server that others are using.

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "common/owned.h"
+#include "server/catalog/catalogs.h"
+#include "server/rpc/peer_client.h"
+#include "server/rpc/peer_credentials.h"
+
+namespace resident::server {
+
+// This server's part in a cluster. It can ask the others from the start, and answers them once
+// there are catalogs.
+class Membership {
+ public:
+  using Meter = std::function<void(bool sent, uint64_t bytes)>;
+
+  static Result<std::unique_ptr<Membership>> Open(const ClusterDeclaration& cluster,
+                                                  const std::string& node_name, const Meter& meter);
+
+  Membership(ClusterDeclaration cluster, PeerCredentials credentials, std::string node_name,
+             Meter meter);
+
+  PeerClient& peers() { return peers_; }
+
+  // While the result lasts it answers the other nodes, notices when they come and go, and looks
+  // for new versions of the names that are watched here.
+  Result<std::shared_ptr<void>> Serve(const Catalogs& catalogs);
+
+ private:
+  const ClusterDeclaration cluster_;
+  const PeerCredentials credentials_;
+  const std::string node_name_;
+  const Meter meter_;
+  PeerClient peers_;
+};
+
+}  // namespace resident::server
