@@ -47,9 +47,10 @@ Result<ClusterDeclaration> ParseCluster(const YamlNode& section, const std::stri
       ASSIGN_OR_RETURN(cluster.name, value.AsText(name));
     } else if (name == "ca") {
       ASSIGN_OR_RETURN(cluster.ca, ParsePath(value, name, directory));
-    } else if (name == "certificate" || name == "key") {
-      ASSIGN_OR_RETURN(name == "key" ? cluster.key : cluster.certificate,
-                       ParsePath(value, name, directory));
+    } else if (name == "certificate") {
+      ASSIGN_OR_RETURN(cluster.certificate, ParsePath(value, name, directory));
+    } else if (name == "key") {
+      ASSIGN_OR_RETURN(cluster.key, ParsePath(value, name, directory));
     } else {
       return key.Refuse("unknown key ", Quote(name),
                         ". A cluster has address, peers, certificate, key, ca and name.");
