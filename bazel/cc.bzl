@@ -29,6 +29,20 @@ def cc_embeddable_library(name, exports, linkopts = [], deps = [], **kwargs):
         **kwargs
     )
 
+_NVCC = ("$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include " +
+         "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 ")
+
+def cuda_image(name, src, hdrs):
+    """A source's kernels as the array kImage in `name`.inc, for cuModuleLoadData."""
+    native.genrule(
+        name = name,
+        srcs = [src, "//client:headers"] + hdrs,
+        outs = [name + ".inc"],
+        tools = ["@env//:bin/nvcc", "@env//:bin/bin2c"],
+        cmd = _NVCC + "--fatbin -Xfatbin -compress-all --compress-mode=size $(location %s) " % src +
+              "-o $@.fatbin && $(location @env//:bin/bin2c) -c -st -t longlong -n kImage $@.fatbin > $@",
+    )
+
 def cuda_object(name, src, flags = ""):
     """Compiles a source with nvcc, into `name`.pic.o."""
     native.genrule(
@@ -36,9 +50,7 @@ def cuda_object(name, src, flags = ""):
         srcs = [src, "//client:headers"],
         outs = [name + ".pic.o"],
         tools = ["@env//:bin/nvcc"],
-        cmd = "$(location @env//:bin/nvcc) -std=c++17 -O2 -Iclient/include -Xcompiler -fPIC " +
-              "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 " +
-              "%s -c $(location %s) -o $@" % (flags, src),
+        cmd = _NVCC + "-Xcompiler -fPIC %s -c $(location %s) -o $@" % (flags, src),
     )
 
 def cuda_program(name, src, flags = "", deps = ["//client:resident"]):

@@ -3,6 +3,7 @@
 _HOST = "x86_64-conda-linux-gnu"
 
 _TOOLS = [
+    "bin2c",
     "grpc_cpp_plugin",
     "grpc_python_plugin",
     "grpcurl",

@@ -51,12 +51,15 @@ def upb_messages(name, srcs):
 
 def py_stubs(name, directory, stems):
     """Python stubs as top-level modules, so that they do not shadow the package `resident`."""
-    _protoc(
-        name,
-        ["%s/%s.proto" % (directory, stem) for stem in stems],
-        ["python/" + stem + suffix for stem in stems for suffix in ["_pb2.py", "_pb2.pyi", "_pb2_grpc.py"]],
-        "proto/" + directory,
-        "$(RULEDIR)/python",
-        ["python", "pyi"],
-        {"grpc": "grpc_python_plugin"},
+    srcs = ["%s/%s.proto" % (directory, stem) for stem in stems]
+    suffixes = ["_pb2.py", "_pb2.pyi", "_pb2_grpc.py"]
+    nested = ["nested/%s/%s%s" % (directory, stem, end) for stem in stems for end in suffixes]
+    plugins = {"grpc": "grpc_python_plugin"}
+    _protoc(name + "_nested", srcs, nested, "proto", "$(RULEDIR)/nested", ["python", "pyi"], plugins)
+    native.genrule(
+        name = name,
+        srcs = nested,
+        outs = ["python/" + path.rpartition("/")[2] for path in nested],
+        cmd = ("for stub in $(SRCS); do sed 's/^from %s import/import/' $$stub " +
+               "> $(RULEDIR)/python/$${stub##*/}; done") % directory.replace("/", "."),
     )

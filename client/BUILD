@@ -1,6 +1,9 @@
 load("//bazel:cc.bzl", "cc_embeddable_library", "cc_module")
 
-package(default_visibility = ["//client/cli:__pkg__"])
+package(default_visibility = [
+    "//client/cli:__pkg__",
+    "//client/streaming:__pkg__",
+])
 
 cc_module(
     name = "process",
@@ -134,20 +137,48 @@ cc_module(
     ],
 )
 
+API = [
+    "include/resident.h",
+    "include/resident.hpp",
+]
+
+STREAMING_API = [
+    "include/resident_board.hpp",
+    "include/resident_device.hpp",
+    "include/resident_streaming.h",
+    "include/resident_streaming.hpp",
+]
+
 filegroup(
     name = "headers",
-    srcs = [
-        "include/resident.h",
-        "include/resident.hpp",
-    ],
+    srcs = API + STREAMING_API,
     visibility = ["//visibility:public"],
 )
 
 cc_library(
     name = "api",
-    hdrs = [":headers"],
+    hdrs = API,
     includes = ["include"],
     visibility = ["//shim:__pkg__"],
+)
+
+cc_library(
+    name = "device",
+    hdrs = STREAMING_API,
+    visibility = [
+        "//client/streaming:__pkg__",
+        "//server/streaming:__pkg__",
+    ],
+    deps = [":api"],
+)
+
+cc_library(
+    name = "c_glue",
+    hdrs = ["c_glue.h"],
+    deps = [
+        ":dataset",
+        "//common:release",
+    ],
 )
 
 # The library as the shim carries it, inside itself.
@@ -156,9 +187,8 @@ cc_library(
     srcs = ["c_api.cc"],
     visibility = ["//shim:__pkg__"],
     deps = [
-        ":dataset",
+        ":c_glue",
         ":hints",
-        "//common:release",
     ],
     alwayslink = True,
 )
@@ -172,7 +202,10 @@ cc_embeddable_library(
     ],
     visibility = ["//visibility:public"],
     exports = "exports.lds",
-    deps = [":c_api"],
+    deps = [
+        ":c_api",
+        "//client/streaming:c_api",
+    ],
 )
 
 # The library as other programs link it.
@@ -180,5 +213,5 @@ cc_library(
     name = "resident",
     srcs = [":libresident.so"],
     visibility = ["//visibility:public"],
-    deps = [":api"],
+    deps = [":device"],
 )

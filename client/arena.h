@@ -9,6 +9,7 @@
 #include "common/owned.h"
 #include "resident/v1/handles.upb.h"    // IWYU pragma: export
 #include "resident/v1/residency.upb.h"  // IWYU pragma: export
+#include "resident/v1/streaming.upb.h"  // IWYU pragma: export
 
 namespace resident::client {
 

@@ -177,7 +177,7 @@ Status Channel::Call(std::string_view method, std::string_view request, Deadline
 }
 
 Status Channel::Submit(std::string_view method, Exchange& exchange) {
-  const std::string path = Cat("/resident.v1.Residency/", method);
+  const std::string path = Cat("/resident.v1.", method.contains('/') ? "" : "Residency/", method);
   const std::array headers = {
       Header(":method", "POST"), Header(":scheme", "http"),
       Header(":path", path),     Header(":authority", "localhost"),

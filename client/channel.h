@@ -24,7 +24,7 @@ class Channel {
  public:
   static Result<std::unique_ptr<Channel>> Open(const std::string& path, Deadline deadline);
 
-  // Calls a unary or server-streaming method of resident.v1.Residency.
+  // Calls a unary or server-streaming method of resident.v1.Residency, or "Service/Method".
   Status Call(std::string_view method, std::string_view request, Deadline deadline,
               const OnMessage& on_message);
 

@@ -13,7 +13,8 @@ namespace resident::client {
 
 // With a stall timeout it waits in spells, and between them looks whether the load has moved.
 Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_view source,
-                                                  const resident_acquire_options& options) {
+                                                  const resident_acquire_options& options,
+                                                  Companion* companion) {
   const auto progress = [&](Deadline limit) {
     return client.Retry(limit, [&](const auto& session) {
       return ProgressOf(*session, source, options.key ? options.key : "", limit);
@@ -26,7 +27,7 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
   const auto after = [&](uint64_t time) { return std::min(deadline, DeadlineAfter(time)); };
   Deadline stalled = after(stall);
   for (uint64_t seen = 0;;) {
-    auto dataset = Try(client, source, options, after(stall - (stall / 2)));
+    auto dataset = Try(client, source, options, companion, after(stall - (stall / 2)));
     if (dataset || !dataset.error().Is(kDeadlineExceeded)) return dataset;
     if (DeadlineIn({}) >= deadline) {
       return Fail(
@@ -42,8 +43,10 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
   }
 }
 
-Dataset::Dataset(const Client& client, const resident_acquire_options& options)
+Dataset::Dataset(const Client& client, const resident_acquire_options& options,
+                 Companion* companion)
     : server_program_(client.server_program()),
+      companion_(companion),
       unmapped_(options.flags & RESIDENT_ACQUIRE_UNMAPPED),
       call_timeout_ms_(options.timeout_ms ? options.timeout_ms : options.stall_timeout_ms) {}
 
@@ -119,10 +122,10 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
 
 Result<std::unique_ptr<Dataset>> Dataset::Try(Client& client, std::string_view source,
                                               const resident_acquire_options& options,
-                                              Deadline deadline) {
+                                              Companion* companion, Deadline deadline) {
   return client.Retry(
       deadline, [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
-        std::unique_ptr<Dataset> dataset(new Dataset(client, options));
+        std::unique_ptr<Dataset> dataset(new Dataset(client, options, companion));
         const Status opened = dataset->Open(session, source, options, deadline);
         if (opened) return dataset;
         if (opened.error().Is(kDatasetNotFound)) {
@@ -148,6 +151,10 @@ Status Dataset::Open(const std::shared_ptr<Session>& session, std::string_view s
 
   lease_ = std::make_shared<Lease>(session);  // There may be one even if no reply says so.
   resident_v1_AcquireRequest_set_request_id(request, arena_.Copy(lease_->request_id()));
+  if (companion_) {
+    ASSIGN_OR_RETURN(const auto* response, companion_->Acquire(session, arena_, request, deadline));
+    return Take(response, std::nullopt, deadline);
+  }
   ASSIGN_OR_RETURN(Session::Reply reply, session->Acquire(request, deadline));
   ASSIGN_OR_RETURN(const auto* response,
                    arena_.Parse(resident_v1_AcquireResponse_parse, reply.message));
@@ -169,10 +176,11 @@ Status Dataset::Take(const resident_v1_AcquireResponse* response, std::optional<
     RETURN_IF_ERROR(Clear(*target_.gpu, context_.get(), mapping_, size));
   }
   contents_ = {};
-  RETURN_IF_ERROR(contents_.Read(*lease_->session(), response, mapping_.get(), deadline));
+  info_.data = companion_ && companion_->is_paged() ? nullptr : mapping_.get();
+  RETURN_IF_ERROR(contents_.Read(*lease_->session(), response,
+                                 static_cast<const std::byte*>(info_.data), deadline));
 
   info_.handle_kind = resident_v1_Segment_handle_kind(segments.front());
-  info_.data = mapping_.get();
   info_.size = size;
   info_.segments = segments_.data();
   info_.segment_count = segments_.size();
@@ -221,8 +229,11 @@ Status Dataset::Map(std::span<const resident_v1_Segment* const> segments) {
 }
 
 Status Dataset::KeepAcrossRestarts(const resident_v1_Lease* lease) {
-  const std::string_view receipt = View(resident_v1_Lease_receipt(lease));
-  if (!lease_->Hold(std::string(receipt), std::exchange(descriptors_, {}))) return {};
+  Lease::Receipt receipt = companion_ ? companion_->receipt() : nullptr;
+  if (std::string given(View(resident_v1_Lease_receipt(lease))); !given.empty()) {
+    receipt = [given = std::move(given)] { return given; };
+  }
+  if (!lease_->Hold(std::move(receipt), std::exchange(descriptors_, {}))) return {};
   return Keep(lease_, server_program_);
 }
 

@@ -14,17 +14,35 @@
 
 namespace resident::client {
 
+// What an early or a paged dataset has besides. It must outlive the dataset.
+class Companion {
+ public:
+  virtual ~Companion() = default;
+
+  // In place of the Acquire call. After a failure it may be asked again.
+  virtual Result<const resident_v1_AcquireResponse*> Acquire(
+      const std::shared_ptr<Session>& session, Arena& arena, resident_v1_AcquireRequest* request,
+      Deadline deadline) = 0;
+
+  virtual bool is_paged() const = 0;
+  virtual bool is_inherited() const = 0;
+  virtual Lease::Receipt receipt() const = 0;
+};
+
 // A lease, its memory, and the description of what is in it. Only a loader's calls change it, so
 // for a reader it is thread-safe. Destroying it unmaps, and then releases.
 class Dataset {
  public:
   static Result<std::unique_ptr<Dataset>> Acquire(Client& client, std::string_view source,
-                                                  const resident_acquire_options& options);
+                                                  const resident_acquire_options& options,
+                                                  Companion* companion = nullptr);
 
   ~Dataset();
 
   const resident_dataset_info& info() const { return info_; }
   const Contents& contents() const { return contents_; }
+  const Target& target() const { return target_; }
+  const std::byte* mapping() const { return mapping_.get(); }
 
   // The loader role, as in resident.h.
   Status Allocate(std::span<const resident_tensor> tensors);
@@ -33,11 +51,11 @@ class Dataset {
   Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
 
  private:
-  Dataset(const Client& client, const resident_acquire_options& options);
+  Dataset(const Client& client, const resident_acquire_options& options, Companion* companion);
 
   static Result<std::unique_ptr<Dataset>> Try(Client& client, std::string_view source,
                                               const resident_acquire_options& options,
-                                              Deadline deadline);
+                                              Companion* companion, Deadline deadline);
   Status Open(const std::shared_ptr<Session>& session, std::string_view source,
               const resident_acquire_options& options, Deadline deadline);
 
@@ -55,6 +73,7 @@ class Dataset {
   bool is_loader() const { return info_.role == RESIDENT_ROLE_LOADER; }
 
   const std::string server_program_;
+  Companion* const companion_;
   const bool unmapped_;
   const uint64_t call_timeout_ms_;
   const uint64_t generation_ = ProcessGeneration();

@@ -28,11 +28,11 @@ std::shared_ptr<Session> Lease::session() const {
   return session_;
 }
 
-bool Lease::Hold(std::string receipt, std::vector<ProcessFd> descriptors) {
+bool Lease::Hold(Receipt receipt, std::vector<ProcessFd> descriptors) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const auto lock = LockProcess();
-  if (receipt.empty() || HeldDescriptors() + descriptors.size() > limit.rlim_cur / 4) return false;
+  if (!receipt || HeldDescriptors() + descriptors.size() > limit.rlim_cur / 4) return false;
   HeldDescriptors() += descriptors.size();
   receipt_ = std::move(receipt);
   descriptors_ = std::move(descriptors);
@@ -41,7 +41,8 @@ bool Lease::Hold(std::string receipt, std::vector<ProcessFd> descriptors) {
 
 Status Lease::HandBack(const std::shared_ptr<Session>& session) {
   tried_ = session;
-  Status status = session->HandBack(receipt_, descriptors_);
+  const std::string receipt = receipt_();
+  Status status = receipt.empty() ? Status() : session->HandBack(receipt, descriptors_);
   if (!status && !status.error().Is(kReceiptInvalid) && !status.error().Is(kDeviceNotFound)) {
     return status;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -20,9 +21,12 @@ class Lease {
   const std::string& request_id() const { return request_id_; }
   std::shared_ptr<Session> session() const;
 
+  // An early reader's comes only when the load has succeeded.
+  using Receipt = std::function<std::string()>;
+
   // Takes what a later server needs. It declines if such descriptors would take more than a
   // quarter of what the process may have.
-  bool Hold(std::string receipt, std::vector<ProcessFd> descriptors);
+  bool Hold(Receipt receipt, std::vector<ProcessFd> descriptors);
 
   // After a failure that a repeat cannot mend, the lease stays away from that server.
   Status HandBack(const std::shared_ptr<Session>& session);
@@ -35,7 +39,7 @@ class Lease {
   const uint64_t generation_ = ProcessGeneration();
   std::shared_ptr<Session> session_;  // Under LockProcess.
   std::shared_ptr<Session> tried_;    // A later one, which may or may not have taken it.
-  std::string receipt_;
+  Receipt receipt_;
   std::vector<ProcessFd> descriptors_;
 };
 

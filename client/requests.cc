@@ -93,6 +93,7 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
   resident_v1_RegisterRequest_set_handle_kind(request, options.handle_kind);
   resident_v1_RegisterRequest_set_lazy(request, options.lazy != 0);
   resident_v1_RegisterRequest_set_pinned(request, options.pinned != 0);
+  resident_v1_RegisterRequest_set_cache_bytes(request, options.cache_bytes);
   resident_v1_RegisterRequest_set_hints(request,
                                         NewHints(arena, options.priority, options.deadline_ms));
   ASSIGN_OR_RETURN(

@@ -32,6 +32,7 @@
   X(cuIpcCloseMemHandle)             \
   X(cuIpcGetMemHandle)               \
   X(cuIpcOpenMemHandle)              \
+  X(cuLaunchKernel)                  \
   X(cuMemAddressFree)                \
   X(cuMemAddressReserve)             \
   X(cuMemAlloc)                      \
@@ -41,6 +42,9 @@
   X(cuMemFreeHost)                   \
   X(cuMemGetAllocationGranularity)   \
   X(cuMemHostAlloc)                  \
+  X(cuMemHostGetDevicePointer)       \
+  X(cuMemHostRegister)               \
+  X(cuMemHostUnregister)             \
   X(cuMemImportFromShareableHandle)  \
   X(cuMemMap)                        \
   X(cuMemRelease)                    \
@@ -55,7 +59,11 @@
   X(cuMemsetD32Async)                \
   X(cuMemsetD8)                      \
   X(cuMemsetD8Async)                 \
+  X(cuModuleGetFunction)             \
+  X(cuModuleLoadData)                \
+  X(cuModuleUnload)                  \
   X(cuPointerGetAttributes)          \
+  X(cuStreamBatchMemOp)              \
   X(cuStreamCreate)                  \
   X(cuStreamDestroy)                 \
   X(cuStreamGetCtx)                  \

@@ -21,6 +21,7 @@ enum class Code {
   kResourceExhausted = 8,
   kFailedPrecondition = 9,
   kAborted = 10,
+  kOutOfRange = 11,
   kInternal = 13,
   kUnavailable = 14,
 };
@@ -39,6 +40,7 @@ inline constexpr Reason kDeviceAmbiguous{Code::kInvalidArgument, "DEVICE_AMBIGUO
 inline constexpr Reason kDeviceNotFound{Code::kNotFound, "DEVICE_NOT_FOUND"};
 inline constexpr Reason kDeviceNotVisible{Code::kFailedPrecondition, "DEVICE_NOT_VISIBLE"};
 inline constexpr Reason kDriverFailed{Code::kInternal, "DRIVER_FAILED"};
+inline constexpr Reason kIndexOutOfRange{Code::kOutOfRange, "INDEX_OUT_OF_RANGE"};
 inline constexpr Reason kInvalidArgument{Code::kInvalidArgument, "INVALID_ARGUMENT"};
 inline constexpr Reason kLeaseNotFound{Code::kNotFound, "LEASE_NOT_FOUND"};
 inline constexpr Reason kLifelineNotFound{Code::kNotFound, "LIFELINE_NOT_FOUND"};

@@ -5,6 +5,7 @@ package(default_visibility = ["//visibility:public"])
 CONTRACT = [
     "resident/v1/handles.proto",
     "resident/v1/residency.proto",
+    "resident/v1/streaming.proto",
 ]
 
 PEERS = "resident/peers/v1/peers.proto"
@@ -23,6 +24,7 @@ cc_services(
     name = "service",
     srcs = [
         "resident/v1/residency.proto",
+        "resident/v1/streaming.proto",
         PEERS,
     ],
     messages = ":messages",
@@ -39,6 +41,7 @@ py_stubs(
     stems = [
         "handles",
         "residency",
+        "streaming",
     ],
 )
 

@@ -45,5 +45,6 @@ cc_binary(
         "//server/rpc:membership",
         "//server/telemetry:log",
         "//server/telemetry:metrics",
+        "@env//:crypto",
     ],
 )

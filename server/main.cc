@@ -1,4 +1,5 @@
 // residentd: puts the server's parts together, and takes them apart when it is told to stop.
+#include <openssl/crypto.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -228,6 +229,8 @@ extern "C" const char* __asan_default_options() { return "detect_container_overf
 #endif
 
 int main(int argc, char** argv) {
+  // gRPC's threads may still be closing TLS connections while the process exits.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   const auto flags = resident::server::ParseFlags(argc, argv);
   if (!flags) return flags.error();
   resident::server::StartLog(flags->log_format);

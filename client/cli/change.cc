@@ -18,10 +18,13 @@ namespace {
 std::string Summary(const v1::Dataset& dataset) {
   std::string places;
   for (const v1::Replica& replica : dataset.replicas()) {
-    if (replica.version() != dataset.version() || replica.state() == v1::REPLICA_STATE_DAMAGED)
+    if (replica.version() != dataset.version() || replica.state() == v1::REPLICA_STATE_DAMAGED ||
+        replica.cache_bytes())
       continue;
     places += Cat(places.empty() ? "resident on " : " and ", ShortDevice(replica.device()));
   }
+  if (places.empty() && dataset.cache_bytes())
+    places = "paged through " + ByteSize(dataset.cache_bytes());
   return Cat(dataset.name(), " version ", dataset.version(), ": ",
              Count(dataset.tensor_count(), "tensor"), ", ", ByteSize(dataset.size()), ", ",
              places.empty() ? "not loaded yet" : places, dataset.pinned() ? ", pinned" : "");

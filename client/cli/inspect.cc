@@ -49,6 +49,7 @@ std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
   if (replica.state() == v1::REPLICA_STATE_LOADING) return "loading";
   if (replica.state() == v1::REPLICA_STATE_DAMAGED) return "damaged";
   if (replica.version() != dataset.version()) return "outdated";
+  if (replica.cache_bytes()) return "paged";
   return dataset.pinned() ? "pinned" : "resident";
 }
 
@@ -75,12 +76,17 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
       {"Size", ByteSize(dataset.size())}};
   if (!dataset.commit().empty()) rows.push_back({"Commit", dataset.commit()});
   if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
+  if (dataset.cache_bytes()) rows.push_back({"Cache", ByteSize(dataset.cache_bytes())});
   if (dataset.copied()) rows.push_back({"Copied", "from another node"});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
   for (const v1::Replica& replica : dataset.replicas()) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
                                    " on ", replica.device(), ", ", KindOf(replica), ", ",
                                    Count(replica.lease_count(), "reader"))});
+    if (replica.cache_bytes()) {
+      rows.push_back({"  Cache", Cat(ByteSize(replica.cache_bytes()), ", ",
+                                     ByteSize(replica.paged_in_bytes()), " read so far")});
+    }
     for (const v1::Holder& holder : replica.holders()) {
       const v1::Reader& reader = holder.reader();
       rows.push_back(

@@ -37,6 +37,7 @@ struct Arguments {
   std::string offset = "0";
   std::string handle;
   std::string size;
+  std::string cache;
   std::string deadline;
   int32_t priority = 0;
   bool promise = false;
@@ -97,6 +98,8 @@ Status RunRegister(Server& server, const Arguments& given) {
   request.set_handle_kind(KindOf(given));
   request.set_lazy(given.lazy);
   request.set_pinned(given.pin);
+  ASSIGN_OR_RETURN(const uint64_t cache_bytes, given.cache.empty() ? 0 : ParseSize(given.cache));
+  request.set_cache_bytes(cache_bytes);
   ASSIGN_OR_RETURN(const uint32_t deadline_ms, DeadlineOf(given));
   request.mutable_hints()->set_deadline_ms(deadline_ms);
   request.mutable_hints()->set_priority(given.priority);
@@ -210,6 +213,9 @@ class CommandLine {
                     "A path, or https://, http://, s3://BUCKET/KEY or hf://OWNER/MODEL[@REVISION]")
         ->required();
     WithDevice(add, ", or all. Default: the server's only GPU");
+    add->add_option("--cache", given_.cache,
+                    "Load nothing, and page it through a cache of this size")
+        ->type_name("SIZE");
     add->add_flag("--lazy", given_.lazy, "Load it only when it is first acquired");
     add->add_flag("--pin", given_.pin, "Keep it resident when it is idle, even if room is short");
     WithPriority(add);

@@ -39,7 +39,8 @@ typedef struct resident_error resident_error;
 int resident_error_code(const resident_error* error);
 
 /* A stable name for the cause: one of those in residency.proto, or NAME_AMBIGUOUS,
- * DEVICE_NOT_VISIBLE or DEADLINE_EXCEEDED. It lives as long as the error, as does the message. */
+ * DEVICE_NOT_VISIBLE, INDEX_OUT_OF_RANGE or DEADLINE_EXCEEDED. It lives as long as the error, as
+ * does the message. */
 const char* resident_error_reason(const resident_error* error);
 
 /* One line of UTF-8 with the cause and the remedy. */
@@ -119,6 +120,7 @@ typedef struct resident_register_options {
   const int64_t* shape;
   size_t rank;
   uint64_t offset;
+  uint64_t cache_bytes; /* Nonzero: paged, as in resident_streaming.h. It implies `lazy`. */
 } resident_register_options;
 
 /* Names a file, a model's directory or a URL, and loads it. Repeating the call changes nothing, and

@@ -69,6 +69,7 @@ class Dataset {
  private:
   friend class Client;
   friend class Draft;
+  friend class StreamingDataset;
 
   struct Release {
     void operator()(resident_dataset* dataset) const { resident_release(&dataset); }
@@ -215,6 +216,8 @@ class Client {
   }
 
  private:
+  friend class StreamingDataset;
+
   template <typename Build>
   static Dataset Complete(Dataset dataset, Build& build) {
     if (dataset.info().role != RESIDENT_ROLE_LOADER) return dataset;

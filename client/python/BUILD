@@ -7,6 +7,7 @@ cc_embeddable_library(
         "loading.cc",
         "native.cc",
         "native.h",
+        "streaming.cc",
     ],
     exports = "exports.lds",
     deps = ["//client:resident"],

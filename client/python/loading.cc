@@ -13,14 +13,6 @@ bool ReadIntegers(PyObject* tuple, std::vector<int64_t>& values) {
   return !PyErr_Occurred();
 }
 
-// For PyArg_ParseTuple's "O&".
-int ToDataset(PyObject* lease, resident_dataset** dataset) {
-  *dataset = DatasetOf(lease);
-  return *dataset != nullptr;
-}
-
-PyObject* NoneIf(bool succeeded) { return succeeded ? Py_BuildValue("") : nullptr; }
-
 }  // namespace
 
 PyObject* Allocate(PyObject* /*module*/, PyObject* arguments) {

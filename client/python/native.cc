@@ -45,11 +45,14 @@ PyObject* Acquire(PyObject* /*module*/, PyObject* arguments) {
   resident_acquire_options options{.struct_size = sizeof options};
   const char* packed_shape = nullptr;
   Py_ssize_t packed_size = 0;
-  if (!PyArg_ParseTuple(arguments, "yyy(isy#K)iKzK(iIK)KO", &socket, &source, &options.device,
+  PyObject* how = nullptr;
+  Streaming streaming;
+  if (!PyArg_ParseTuple(arguments, "yyy(isy#K)iKzK(iIK)KOO", &socket, &source, &options.device,
                         &options.format, &options.dtype, &packed_shape, &packed_size,
                         &options.offset, &options.handle_kind, &options.version, &options.key,
                         &options.flags, &options.priority, &options.deadline_ms,
-                        &options.private_bytes, &options.timeout_ms, &on_wait)) {
+                        &options.private_bytes, &options.timeout_ms, &on_wait, &how) ||
+      !streaming.Read(how)) {
     return nullptr;
   }
   options.shape = reinterpret_cast<const int64_t*>(packed_shape);  // A bytes object is aligned.
@@ -58,7 +61,8 @@ PyObject* Acquire(PyObject* /*module*/, PyObject* arguments) {
   options.context = on_wait;
   resident_dataset* dataset = nullptr;
   const auto acquire = [&](resident_client* client) {
-    return resident_acquire(client, source, &options, &dataset);
+    if (!streaming.acquire) return resident_acquire(client, source, &options, &dataset);
+    return streaming.acquire(client, source, &options, &streaming.options, &dataset);
   };
   if (!CallServer(socket, acquire)) return nullptr;
   PyObject* lease =
@@ -161,17 +165,22 @@ PyObject* LibraryRelease(PyObject* /*module*/, PyObject* /*none*/) {
   return PyUnicode_FromString(resident_library_release());
 }
 
-std::array<PyMethodDef, 14> methods = {{{"abandon", Abandon, METH_O},
+std::array<PyMethodDef, 19> methods = {{{"abandon", Abandon, METH_O},
                                         {"acquire", Acquire, METH_VARARGS},
                                         {"allocate", Allocate, METH_VARARGS},
+                                        {"arrived", Arrived, METH_O},
+                                        {"await_on_stream", AwaitOnStream, METH_VARARGS},
+                                        {"check", Check, METH_O},
                                         {"current_version", CurrentVersion, METH_VARARGS},
                                         {"describe", Describe, METH_O},
                                         {"library_release", LibraryRelease, METH_NOARGS},
                                         {"reclaim", Reclaim, METH_VARARGS},
                                         {"report_progress", ReportProgress, METH_VARARGS},
+                                        {"rows", Rows, METH_VARARGS},
                                         {"seal", Seal, METH_VARARGS},
                                         {"to_dlpack", ToDlpack, METH_VARARGS},
                                         {"unregister", Unregister, METH_VARARGS},
+                                        {"wait", Await, METH_VARARGS},
                                         {"watch", Watch, METH_VARARGS},
                                         {"write", Write, METH_VARARGS}}};
 

@@ -6,8 +6,9 @@
 #include <Python.h>
 
 #include <memory>
+#include <vector>
 
-#include "resident.h"
+#include "resident_streaming.h"
 
 namespace resident::python {
 
@@ -31,6 +32,23 @@ class WithoutGil {
 // Null, with an exception set, unless it is a lease that lasts.
 resident_dataset* DatasetOf(PyObject* lease);
 
+// The same for PyArg_ParseTuple's "O&".
+inline int ToDataset(PyObject* lease, resident_dataset** dataset) {
+  *dataset = DatasetOf(lease);
+  return *dataset != nullptr;
+}
+
+inline PyObject* NoneIf(bool succeeded) { return succeeded ? Py_BuildValue("") : nullptr; }
+
+// The last argument of `acquire`, which must outlive it.
+struct Streaming {
+  bool Read(PyObject* given);
+
+  decltype(&resident_acquire_early) acquire = nullptr;  // For None.
+  resident_streaming_options options{.struct_size = sizeof options};
+  std::vector<const char*> first;
+};
+
 // Raises the error, unless an exception from OnWait caused it, and frees it. True for none.
 bool Succeeded(resident_error* error);
 
@@ -41,6 +59,11 @@ PyObject* Allocate(PyObject* module, PyObject* arguments);
 PyObject* Write(PyObject* module, PyObject* arguments);
 PyObject* ReportProgress(PyObject* module, PyObject* arguments);
 PyObject* Seal(PyObject* module, PyObject* arguments);
+PyObject* Check(PyObject* module, PyObject* lease);
+PyObject* Arrived(PyObject* module, PyObject* lease);
+PyObject* Await(PyObject* module, PyObject* arguments);
+PyObject* AwaitOnStream(PyObject* module, PyObject* arguments);
+PyObject* Rows(PyObject* module, PyObject* arguments);
 PyObject* ToDlpack(PyObject* module, PyObject* arguments);
 
 // Runs a call of the C API without the GIL. False if it has raised.

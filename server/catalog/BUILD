@@ -134,6 +134,7 @@ cc_module(
         ":devices",
         ":leases",
         ":receipt",
+        "//server/streaming:pager",
     ],
 )
 
@@ -305,6 +306,7 @@ cc_library(
         "catalog_copying.cc",
         "catalog_loading.cc",
         "catalog_sharing.cc",
+        "catalog_streaming.cc",
     ],
     hdrs = ["catalog.h"],
     visibility = ABOVE,

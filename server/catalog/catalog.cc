@@ -1,6 +1,7 @@
 #include "server/catalog/catalog.h"
 
 #include "server/catalog/names.h"
+#include "server/streaming/pager.h"
 
 namespace resident::server {
 
@@ -20,6 +21,7 @@ Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& option
 
 Catalog::Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& options)
     : tenant_(options.tenant),
+      threads_(options.threads),
       bounds_(options.bounds),
       commons_(options.commons),
       peers_(options.peers),
@@ -123,7 +125,8 @@ Result<Grant> Catalog::Lend(const AcquireCommand& command, Demand& demand) {
     ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind));
     const RegisterCommand automatic{
         name, *command.source, {}, {.automatic = true, .priority = command.hints.priority}};
-    ASSIGN_OR_RETURN(admitted, Admit(registry_.Begin(), automatic, {placement}, demand));
+    const std::vector<Placement> at_once(command.early || command.paged ? 0 : 1, placement);
+    ASSIGN_OR_RETURN(admitted, Admit(registry_.Begin(), automatic, at_once, demand));
   } else {
     ASSIGN_OR_RETURN(dataset, Look(command));
   }
@@ -161,8 +164,9 @@ Result<Grant> Catalog::Offer(const AcquireCommand& command, Demand& demand) {
 Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand& command,
                                    Demand& demand) {
   ASSIGN_OR_RETURN(const auto version, dataset.VersionNumbered(command.version));
-  ASSIGN_OR_RETURN(const Placement placement,
-                   devices_.Place(command.device, command.kind, dataset.options.handle_kind));
+  const HandleKind usual =
+      command.early || command.paged ? HandleKind() : dataset.options.handle_kind;
+  ASSIGN_OR_RETURN(const Placement placement, devices_.Place(command.device, command.kind, usual));
   if (demand.urgency.priority == 0) demand.urgency.priority = dataset.options.priority;
   Replicas::Order order{version->name, version->content, placement, {}, demand, tenant_.name};
   if (command.may_wait) {
@@ -171,15 +175,20 @@ Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand&
                     {version->name, version->content, placement, demand, errand});
     };
   }
+  if (command.early) MakeEarly(order, dataset, version, *command.early);
+  if (command.paged) RETURN_IF_ERROR(MakePaged(order, dataset, *version, command, demand));
   const auto explain = [&](const Error& error) {
-    return admission_
-        .CannotFit(error, version->name, version->content->layout().size, *placement.device, demand)
-        .error();
+    const uint64_t size =
+        command.paged ? order.placement.cache_bytes : version->content->layout().size;
+    return admission_.CannotFit(error, version->name, size, *placement.device, demand).error();
   };
   // A load makes room for the private bytes too. Without one, that must not come from this replica.
+  // Nor may a load that ends on another thread find the replica unwanted.
   Replicas::Claim claim;
-  if (demand.private_bytes > 0) {
+  if (demand.private_bytes > 0 || command.early) {
     claim = replicas_.NewClaim(version->content, {.pinned = true});
+  }
+  if (demand.private_bytes > 0) {
     RETURN_IF_ERROR(replicas_.Load(order).transform_error(explain));
     RETURN_IF_ERROR(admission_.Reserve(*placement.device, demand));
   }
@@ -204,11 +213,12 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
   RETURN_IF_ERROR(CheckName(command.name));
   RETURN_IF_ERROR(CheckMayChange(command.name));
   if (!command.options.declared) RETURN_IF_ERROR(registry_.CheckUndeclared(command.name));
+  if (command.options.cache_bytes) RETURN_IF_ERROR(CheckCacheSize(command.options.cache_bytes));
   // A lazy Register needs no device, but one that it names must exist.
-  const DeviceId device =
-      command.lazy && command.device.text.empty() ? DeviceId{"all"} : command.device;
+  const bool lazy = command.lazy || command.options.cache_bytes;
+  const DeviceId device = lazy && command.device.text.empty() ? DeviceId{"all"} : command.device;
   ASSIGN_OR_RETURN(auto placements, devices_.PlaceAll(device, command.options.handle_kind));
-  if (command.lazy) placements.clear();
+  if (lazy) placements.clear();
   return placements;
 }
 
@@ -218,6 +228,7 @@ Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterComm
                                          const std::vector<Placement>& placements, Demand& demand) {
   ASSIGN_OR_RETURN(Inspection opened, loader_.Inspect(command.source, bounds_));
   const auto inspection = std::make_shared<const Inspection>(std::move(opened));
+  if (command.options.cache_bytes) RETURN_IF_ERROR(CheckPageable(*inspection));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
   });

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <future>
+#include <list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -42,6 +44,10 @@ struct AcquireCommand {
   bool durable = false;
   bool local = false;
   Hints hints;
+
+  // As in streaming.proto. One of them at most.
+  std::optional<std::vector<std::string>> early;  // With the tensors that come first.
+  std::optional<uint64_t> paged;                  // With the size of the cache, or zero.
 };
 
 // What the server knows and decides for one tenant. It joins that tenant's names (Registry) to the
@@ -121,6 +127,9 @@ class Catalog {
   // Makes loads fail soon, those in progress and all later ones.
   void Stop() { loader_.Stop(); }
 
+  // Waits for those that early readers began. No other call may be in progress.
+  void AwaitDetachedLoads() { detached_.clear(); }
+
   const Tenant& tenant() const { return tenant_; }
   const Devices& devices() const { return devices_; }
   const Registry& registry() const { return registry_; }
@@ -153,7 +162,7 @@ class Catalog {
     Errand& errand;
     bool will_be_read_again = false;
   };
-  using Loaded = Result<std::unique_ptr<Allotment>>;
+  using Loaded = Result<std::shared_ptr<Allotment>>;
 
   bool Borrows(const std::string& name) const;
   Status CheckMayWrite() const;
@@ -177,6 +186,16 @@ class Catalog {
   Result<Digest> Fill(Upload& upload, InspectionPtr supplier, Supply& supply,
                       const Shipment& shipment);
 
+  // In catalog_streaming.cc.
+  void MakeEarly(Replicas::Order& order, const Dataset& dataset,
+                 const std::shared_ptr<const Version>& version, std::vector<std::string> first);
+  void Detach(std::function<void()> load);
+  Status MakePaged(Replicas::Order& order, const Dataset& dataset, const Version& version,
+                   const AcquireCommand& command, Demand& demand);
+  Result<InspectionPtr> OpenForPaging(const Dataset& dataset, const Demand& demand);
+  Loaded OpenCache(const Dataset& dataset, const Placement& placement, Errand& errand,
+                   Demand& demand);
+
   // In catalog_copying.cc.
   bool IsClusters(const std::string& name) const;
   Result<std::shared_ptr<const Dataset>> Look(const AcquireCommand& command);
@@ -185,6 +204,7 @@ class Catalog {
   Result<std::shared_ptr<const Dataset>> FetchBuilt(const Drafts::Offer& offer, Demand& demand);
 
   const Tenant tenant_;
+  const int threads_;
   const Bounds bounds_;
   Catalog* const commons_;
   Peers* const peers_;
@@ -200,6 +220,8 @@ class Catalog {
   Registry registry_;
   Recognizer recognizer_;
   Drafts drafts_;
+  std::mutex detaching_;
+  std::list<std::future<void>> detached_;
 };
 
 }  // namespace resident::server

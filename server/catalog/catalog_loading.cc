@@ -78,9 +78,10 @@ Catalog::Loaded Catalog::Load(Supply& supply, const Shipment& shipment) {
   const uint64_t size = content->layout().size;
   ASSIGN_OR_RETURN(const InspectionPtr first, supply.Next());
   const auto make = [&]() -> Loaded {
-    std::unique_ptr<Allotment> memory;
+    std::shared_ptr<Allotment> memory;
     std::unique_ptr<Upload> upload;
     ASSIGN_OR_RETURN(memory, admission_.Allot(placement, size, errand, demand, &upload));
+    replicas_.Expose(*content, placement, memory);
     ASSIGN_OR_RETURN(const Digest digest, Fill(*upload, first, supply, shipment));
     upload.reset();
     if (!content->Confirm(digest)) return NoLongerTheSame(first->source());

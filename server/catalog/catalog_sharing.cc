@@ -64,6 +64,10 @@ Result<Grant> Catalog::Borrow(const AcquireCommand& command, Demand& demand) {
     return Fail(kNotPermitted, Quote(command.name),
                 " is shared, and cuda-ipc handles are writable. Leave the kind out.");
   }
+  if (command.paged && !dataset->options.cache_bytes) {
+    return Fail(kNotPermitted, Quote(command.name),
+                " is shared, and not as a paged dataset. Ask the server's operator for a cache.");
+  }
   Demand plain({.prefetch = command.hints.prefetch}, demand.patience);
   plain.urgency.deadline = demand.urgency.deadline;
   Result<Grant> grant = commons_->Lend(command, plain);

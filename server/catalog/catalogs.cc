@@ -30,6 +30,10 @@ Catalogs::Catalogs(const Devices& devices, const Options& options)
       pool_(devices, options.budgets, options.clock, options.idle_timeout, options.listener) {}
 
 Catalogs::~Catalogs() {
+  for (const auto& catalog : all_) {
+    catalog->Stop();
+    catalog->AwaitDetachedLoads();
+  }
   pool_.replicas.FallSilent();
   while (!all_.empty()) all_.pop_back();
 }

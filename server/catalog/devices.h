@@ -12,6 +12,7 @@ namespace resident::server {
 struct Placement {
   Device* device;
   HandleKind kind;
+  uint64_t cache_bytes = 0;  // If it is a paged dataset's cache, and not the whole.
 
   bool operator==(const Placement&) const = default;
 };

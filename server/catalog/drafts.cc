@@ -70,7 +70,7 @@ Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors,
                                const Patience& patience) {
   ASSIGN_OR_RETURN(Layout layout, OfferedLayout(std::move(tensors)));
   ASSIGN_OR_RETURN(const Exclusive call, Take(id));
-  const auto& [version, allocated, placement, draft] = call.leased;
+  const auto& [version, allocated, placement, draft, arrivals] = call.leased;
   if (!draft) return Fail(kInvalidArgument, "only a loader can allocate, and this is a reader.");
   if (allocated) {
     if (version->content->layout() == layout) return replicas_.Revise(id, version, allocated);
@@ -88,7 +88,7 @@ Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors,
 
 Result<Grant> Drafts::Seal(const LeaseId& id, const Finish& finish) {
   ASSIGN_OR_RETURN(const Exclusive call, Take(id));
-  const auto& [unsealed, memory, placement, draft] = call.leased;
+  const auto& [unsealed, memory, placement, draft, arrivals] = call.leased;
   if (!draft) return replicas_.Renew(id, std::nullopt);  // A retry.
   if (!memory) return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
 

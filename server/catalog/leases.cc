@@ -77,10 +77,13 @@ std::set<LeaseId> Leases::CloseLifeline(const LifelineId& lifeline) {
 void Leases::IssueTickets(Lease& lease, size_t segments) {
   for (const Ticket& old : lease.tickets) tickets_.erase(old);
   lease.tickets.clear();
-  for (size_t segment = 0; segment < segments; ++segment) {
-    tickets_.emplace(lease.tickets.emplace_back(RandomToken(), lease.id.tenant),
-                     Entitlement{&lease, segment});
-  }
+  while (lease.tickets.size() < segments) IssueAnotherTicket(lease);
+}
+
+const Ticket& Leases::IssueAnotherTicket(Lease& lease) {
+  const Entitlement entitlement{&lease, lease.tickets.size()};
+  tickets_.emplace(lease.tickets.emplace_back(RandomToken(), lease.id.tenant), entitlement);
+  return lease.tickets.back();
 }
 
 std::optional<Leases::Entitlement> Leases::Redeem(const Ticket& ticket) {

@@ -30,6 +30,7 @@ struct Reader {
 class Pledge;
 struct Draft;
 struct Replica;
+struct Segment;
 
 struct Lease {
   LeaseId id;
@@ -41,6 +42,7 @@ struct Lease {
   bool lapsed = false;
   std::shared_ptr<Draft> draft;  // While it has the loader role.
   std::shared_ptr<Pledge> pledge;
+  std::shared_ptr<const Segment> board;  // Its ticket is the last. See streaming.proto.
 
   // Only Leases changes these.
   std::optional<Time> expiry;
@@ -84,6 +86,7 @@ class Leases {
 
   // Replaces the lease's tickets with one for each of `segments`.
   void IssueTickets(Lease& lease, size_t segments);
+  const Ticket& IssueAnotherTicket(Lease& lease);
 
   struct Entitlement {
     Lease* lease;

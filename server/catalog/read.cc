@@ -42,7 +42,8 @@ Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sin
                          .terms = ServersTerms(lifeline),
                          .local = true};
   for (const ReplicaReport& replica : catalog.replicas().Report(*version->content)) {
-    const auto& [device, kind] = replica.placement;
+    const auto& [device, kind, cache_bytes] = replica.placement;
+    if (cache_bytes) continue;
     if (!command.device.text.empty() && command.device != device->id()) continue;
     acquire.device = device->id();
     acquire.kind = kind;

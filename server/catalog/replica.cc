@@ -2,7 +2,14 @@
 
 #include <algorithm>
 
+#include "server/streaming/pager.h"
+
 namespace resident::server {
+
+uint64_t Replica::size() const {
+  const uint64_t whole = content->layout().size;
+  return placement.cache_bytes ? CacheShape::Of(whole, placement.cache_bytes).size() : whole;
+}
 
 ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& viewer) {
   constexpr size_t kMaxReportedHolders = 64;
@@ -11,12 +18,16 @@ ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& v
                        .name = replica.name,
                        .key = replica.key,
                        .placement = replica.placement,
-                       .size = replica.content->layout().size,
+                       .size = replica.size(),
                        .waiting = replica.errand.obstacle().has_value(),
                        .pinned = pinned,
                        .damaged = replica.damaged};
   if (replica.loading) report.loaded = replica.errand.loaded;
   if (replica.memory) report.allocated = TotalSize(replica.memory->segments());
+  if (const Pager* pager = replica.memory ? replica.memory->pager() : nullptr) {
+    report.paged_in = pager->paged_in_bytes();
+    report.damaged |= pager->failure().has_value();
+  }
   for (const Lease* lease : replica.leases) {
     if (!viewer.empty() && lease->id.tenant != viewer) continue;
     if (report.lease_count++ >= kMaxReportedHolders) continue;
@@ -27,7 +38,8 @@ ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& v
 
 std::optional<Receipt> ReceiptOf(const Lease& lease) {
   const Replica& replica = *lease.replica;
-  if (lease.draft || replica.placement.kind == HandleKind::kCudaIpc) return std::nullopt;
+  const auto& [device, kind, cache_bytes] = replica.placement;
+  if (lease.draft || kind == HandleKind::kCudaIpc || cache_bytes) return std::nullopt;
   return Receipt{.lease = lease.id,
                  .request_id = lease.request_id,
                  .reader = lease.reader,
@@ -37,8 +49,8 @@ std::optional<Receipt> ReceiptOf(const Lease& lease) {
                  .content = replica.content->id(),
                  .size = replica.content->layout().size,
                  .replica = replica.id,
-                 .device = replica.placement.device->id(),
-                 .kind = replica.placement.kind,
+                 .device = device->id(),
+                 .kind = kind,
                  .footprint = TotalSize(replica.memory->segments()),
                  .segment_size = replica.memory->segments().front().size,
                  .identity = std::string(replica.memory->identity())};

@@ -31,6 +31,11 @@ struct Replica {
   std::shared_ptr<const Allotment> memory;  // Null before the load ends, and once it is discarded.
   std::set<const Lease*> leases;
   Time last_used;
+
+  // What the load is filling. An early reader makes it `memory`.
+  std::weak_ptr<const Allotment> filling;
+
+  uint64_t size() const;
 };
 
 struct ReplicaReport {
@@ -52,12 +57,13 @@ struct ReplicaReport {
   uint64_t allocated;  // With padding.
   size_t lease_count;
   std::vector<Holder> holders;  // The first few.
+  uint64_t paged_in;
 };
 
 // With the leases of the tenant `viewer`, or for the operator with all.
 ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& viewer);
 
-// Nothing for a lease that cannot be handed back: a loader's, or one of CUDA_IPC memory.
+// Nothing for a lease that cannot be handed back: a loader's, or one of CUDA_IPC memory or a cache.
 std::optional<Receipt> ReceiptOf(const Lease& lease);
 
 // The sums over a device's replicas. The first two are bytes, as in resident.v1.Device.

@@ -10,7 +10,7 @@ namespace {
 using enum ReplicaEvent::Kind;
 
 // Others are waiting for the outcome, so there must be one.
-Result<std::unique_ptr<Allotment>> RunLoad(const Replicas::LoadFunction& load, Errand& errand) {
+Result<std::shared_ptr<Allotment>> RunLoad(const Replicas::LoadFunction& load, Errand& errand) {
   try {
     return load(errand);
   } catch (const std::exception& error) {
@@ -51,12 +51,23 @@ Status Replicas::Load(const Order& order) {
   return {};
 }
 
+void Replicas::Expose(const Content& content, const Placement& placement,
+                      const std::shared_ptr<const Allotment>& memory) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& replica : shelves_.at(&content).replicas) {
+    if (replica->placement == placement && replica->loading) replica->filling = memory;
+  }
+  load_ended_.notify_all();
+}
+
 std::shared_ptr<const Memory> Replicas::Peek(const Content& content) const {
   const std::scoped_lock lock(mutex_);
   const auto shelf = shelves_.find(&content);
   if (shelf == shelves_.end()) return nullptr;
   for (const auto& replica : shelf->second.replicas) {
-    if (!replica->loading && !replica->damaged) return replica->memory;
+    if (!replica->loading && !replica->damaged && !replica->placement.cache_bytes) {
+      return replica->memory;
+    }
   }
   return nullptr;
 }
@@ -186,29 +197,37 @@ Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order&
     if (!order.load && (!replica || replica->loading)) {
       return Fail(kReplicaAbsent, Quote(order.name), " is not resident there. Acquire loads it.");
     }
-    if (!replica) return LoadNew(lock, order);
-    RETURN_IF_ERROR(AwaitLoad(lock, *replica, order.demand));
+    const bool is_own = !replica;
+    if (is_own) {
+      ASSIGN_OR_RETURN(replica, LoadNew(lock, order));
+    }
+    RETURN_IF_ERROR(AwaitLoad(lock, *replica, order));
     if (replica->memory && !replica->damaged) return replica;
     // Another name may have another path to the same bytes, and another caller other hints.
     const std::optional<Error>& failure = replica->failure;
-    if (failure && replica->name == order.name && !failure->Is(kOutOfMemory) &&
-        !failure->Is(kCancelled)) {
+    if (failure && (is_own || (replica->name == order.name && !failure->Is(kOutOfMemory) &&
+                               !failure->Is(kCancelled)))) {
       return Failure(*failure);
     }
   }
 }
 
-Status Replicas::AwaitLoad(Lock& lock, Replica& replica, const Demand& demand) {
+Status Replicas::AwaitLoad(Lock& lock, Replica& replica, const Order& order) {
   if (!replica.loading) return {};
+  const Demand& demand = order.demand;
   replica.errand.Hasten(demand.urgency);
+  if (order.early) replica.errand.arrivals.Watch();
   std::optional<Error> obstacle;
   RETURN_IF_ERROR(WaitUntil(load_ended_, lock.held, demand.patience, [&] {
+    if (!replica.loading) return true;
+    if (order.early && !replica.memory) replica.memory = replica.filling.lock();
     if (!demand.MayWaitForRoom()) obstacle = replica.errand.obstacle();
-    return obstacle || !replica.loading;
+    return obstacle || (order.early && replica.memory);
   }));
   return obstacle ? Failure(*obstacle) : Status();
 }
 
+// Unless the order is early, the load has ended on return.
 Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& order) {
   RETURN_IF_ERROR(CheckMayShelve(order.owner));
   std::shared_ptr<Replica> replica = Shelve(new Replica{.owner = order.owner,
@@ -219,23 +238,48 @@ Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& orde
                                                         .errand = Errand(order.demand.urgency),
                                                         .begun = clock_()});
   ++tallies_.at(order.owner).loads;
+  if (!order.early) {
+    Fill(lock, replica, order.load);
+    return replica;
+  }
+  const auto load = [arrange = order.early->arrange, load = order.load](Errand& errand) {
+    errand.arrivals.Arrange(arrange());
+    return load(errand);
+  };
+  try {
+    order.early->detach([this, replica, load] {
+      Lock detached(*this);
+      Fill(detached, replica, load);
+      Review(detached, *replica->content);
+    });
+  } catch (const std::system_error& refusal) {
+    Conclude(lock, replica, Fail(kSystemFailed, "cannot start a thread: ", refusal.what()));
+  }
+  return replica;
+}
 
+void Replicas::Fill(Lock& lock, const std::shared_ptr<Replica>& replica, const LoadFunction& load) {
   lock.held.unlock();
-  Result<std::unique_ptr<Allotment>> memory = RunLoad(order.load, replica->errand);
+  Result<std::shared_ptr<Allotment>> memory = RunLoad(load, replica->errand);
   lock.held.lock();
+  Conclude(lock, replica, std::move(memory));
+}
 
+// One that has failed stays for its early readers.
+void Replicas::Conclude(Lock& lock, const std::shared_ptr<Replica>& replica,
+                        Result<std::shared_ptr<Allotment>> memory) {
   replica->loading = false;
   replica->last_used = clock_();
+  replica->errand.arrivals.End(memory.transform([](const auto&) {}));
   load_ended_.notify_all();
-  if (!memory) {
-    replica->failure = memory.error();
-    Discard(lock, replica, kFailed);
-    Review(lock, *order.content);
-    return Failure(memory.error());
+  if (memory) {
+    replica->memory = *std::move(memory);
+    Tell(lock, *replica, kLoaded);
+    return;
   }
-  replica->memory = *std::move(memory);
-  Tell(lock, *replica, kLoaded);
-  return replica;
+  replica->failure = memory.error();
+  replica->damaged = true;
+  Review(lock, *replica->content);
 }
 
 // Each takes at least one of the server's descriptors.
@@ -286,12 +330,9 @@ void Replicas::MakeUpShortfalls(Lock& lock) {
 
 void Replicas::Tell(Lock& lock, const Replica& replica, ReplicaEvent::Kind kind) {
   if (!listener_) return;
-  const ReplicaEvent event{kind,
-                           replica.owner,
-                           replica.name,
-                           replica.placement.device->id(),
-                           replica.content->layout().size,
-                           clock_() - replica.begun};
+  const ReplicaEvent event{kind,           replica.owner,
+                           replica.name,   replica.placement.device->id(),
+                           replica.size(), clock_() - replica.begun};
   lock.notices.emplace_back([this, event] { listener_(event); });
 }
 
@@ -309,7 +350,7 @@ void Replicas::Review(Lock& lock, const Content& content) {
     }
     if (replica->loading) continue;
     if (replica != shelf.Find(replica->placement)) {
-      Discard(lock, replica, replica->damaged ? kDamaged : kDuplicate);
+      Discard(lock, replica, replica->failure ? kFailed : replica->damaged ? kDamaged : kDuplicate);
       continue;
     }
     if (shelf.IsPinned(*replica)) continue;

@@ -45,6 +45,7 @@ struct Grant {
   std::vector<Segment> segments;
   bool loader = false;
   std::optional<Receipt> receipt;
+  bool complete = true;  // Until an early reader's is, it must not be given the receipt.
 };
 
 // Decides what is resident and who holds it. A replica stays while it has a lease, and while its
@@ -54,7 +55,13 @@ struct Grant {
 // frees memory has done so when it returns, and one that hangs holds up no other replica.
 class Replicas {
  public:
-  using LoadFunction = std::function<Result<std::unique_ptr<Allotment>>(Errand&)>;
+  using LoadFunction = std::function<Result<std::shared_ptr<Allotment>>(Errand&)>;
+
+  // For an order that is met as soon as the load has its memory.
+  struct Early {
+    std::function<BlockOrder()> arrange;
+    std::function<void(std::function<void()>)> detach;  // Runs the load on another thread.
+  };
 
   // What a replica is wanted of, and how to make it if it is absent.
   struct Order {
@@ -65,6 +72,7 @@ class Replicas {
     const Demand& demand;
     std::string owner;
     std::string key;
+    std::optional<Early> early;  // `load` must then refer to nothing of the caller's.
   };
 
   // A lease that an earlier server gave.
@@ -96,6 +104,10 @@ class Replicas {
   Status Load(const Order& order);
   Result<Grant> Acquire(const Order& order, std::shared_ptr<const Version> version,
                         const LeaseTerms& terms);
+
+  // Tells early readers what the load in that place is filling.
+  void Expose(const Content& content, const Placement& placement,
+              const std::shared_ptr<const Allotment>& memory);
 
   // A lease on one particular resident replica, even a damaged one.
   Result<Grant> Join(const std::string& replica, std::shared_ptr<const Version> version,
@@ -143,6 +155,9 @@ class Replicas {
   // The pledge then ends with the lease.
   void Attach(const LeaseId& id, std::shared_ptr<Pledge> pledge);
 
+  // The same for a board, in place of any that the lease had. Returns its ticket.
+  Result<Ticket> Attach(const LeaseId& id, std::shared_ptr<const Segment> board);
+
   // `loaded` is a loader's progress, or zero.
   Result<Grant> Renew(const LeaseId& id, std::optional<Duration> ttl, uint64_t loaded = 0);
   void Release(const LeaseId& id);
@@ -155,6 +170,7 @@ class Replicas {
     std::shared_ptr<const Allotment> memory;  // Null for a loader that has not allocated.
     Placement placement;
     std::shared_ptr<Draft> draft;  // Null for a reader.
+    std::shared_ptr<const Arrivals> arrivals;
   };
   Result<Leased> Find(const LeaseId& id);
 
@@ -204,8 +220,11 @@ class Replicas {
   // These are in replicas.cc, with the rest of a replica's life.
   std::shared_ptr<Replica> FindReplica(const Content& content, const Placement& placement) const;
   Result<std::shared_ptr<Replica>> MakeResident(Lock& lock, const Order& order);
-  Status AwaitLoad(Lock& lock, Replica& replica, const Demand& demand);
+  Status AwaitLoad(Lock& lock, Replica& replica, const Order& order);
   Result<std::shared_ptr<Replica>> LoadNew(Lock& lock, const Order& order);
+  void Fill(Lock& lock, const std::shared_ptr<Replica>& replica, const LoadFunction& load);
+  void Conclude(Lock& lock, const std::shared_ptr<Replica>& replica,
+                Result<std::shared_ptr<Allotment>> memory);
   Status CheckMayShelve(const std::string& owner) const;
   std::shared_ptr<Replica> Shelve(Replica* made);
   void Discard(Lock& lock, const std::shared_ptr<Replica>& replica, ReplicaEvent::Kind why);
@@ -254,12 +273,14 @@ class Replicas::Lock {
 
   ~Lock() {
     held.unlock();
+    boards.clear();
     garbage.clear();
     drafts.clear();
     for (const Leases::OnEnd& notice : notices) notice();
   }
 
   std::unique_lock<std::mutex> held;
+  std::vector<std::shared_ptr<const Segment>> boards;
   std::vector<std::shared_ptr<const Memory>> garbage;
   std::vector<std::shared_ptr<Draft>> drafts;  // The next loader starts once the memory is free.
   std::vector<Leases::OnEnd> notices;

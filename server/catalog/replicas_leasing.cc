@@ -10,6 +10,7 @@ Grant GrantOf(const Lease& lease) {
   Grant grant{lease.id, lease.version, lease.replica->placement};
   grant.loader = lease.draft != nullptr;
   grant.receipt = ReceiptOf(lease);
+  grant.complete = !lease.replica->loading && !lease.replica->failure;
   if (lease.lifelines.empty()) grant.ttl = lease.ttl.value_or(kDefaultTtl);
   return grant;
 }
@@ -37,7 +38,7 @@ Result<Grant> Replicas::Join(const std::string& replica, std::shared_ptr<const V
                              const LeaseTerms& terms) {
   const Lock lock(*this);
   const auto found = by_id_.find(replica);
-  if (found == by_id_.end() || found->second->loading) {
+  if (found == by_id_.end() || found->second->loading || found->second->failure) {
     return Fail(kReplicaAbsent, "that replica of ", Quote(version->name), " is not resident.");
   }
   RETURN_IF_ERROR(CheckMayLease(terms.tenant));
@@ -98,6 +99,7 @@ Result<Grant> Replicas::Publish(const LeaseId& id, std::shared_ptr<const Version
   ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
   lease->version = std::move(version);
   lease->replica->loading = false;
+  lease->replica->errand.arrivals.End({});
   Tell(lock, *lease->replica, ReplicaEvent::Kind::kLoaded);
   load_ended_.notify_all();
   lock.drafts.push_back(std::move(lease->draft));
@@ -107,6 +109,14 @@ Result<Grant> Replicas::Publish(const LeaseId& id, std::shared_ptr<const Version
 void Replicas::Attach(const LeaseId& id, std::shared_ptr<Pledge> pledge) {
   const Lock lock(*this);
   if (Lease* lease = leases_.Find(id)) lease->pledge = std::move(pledge);
+}
+
+Result<Ticket> Replicas::Attach(const LeaseId& id, std::shared_ptr<const Segment> board) {
+  Lock lock(*this);
+  lock.boards.push_back(std::move(board));
+  ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
+  lease->board.swap(lock.boards.back());
+  return leases_.IssueAnotherTicket(*lease);
 }
 
 Result<Grant> Replicas::Renew(const LeaseId& id, std::optional<Duration> ttl, uint64_t loaded) {
@@ -136,7 +146,12 @@ void Replicas::Abandon(const std::string& request_id, const LifelineId& lifeline
 Result<Replicas::Leased> Replicas::Find(const LeaseId& id) {
   const Lock lock(*this);
   ASSIGN_OR_RETURN(const Lease* lease, FindLease(id));
-  return Leased{lease->version, lease->replica->memory, lease->replica->placement, lease->draft};
+  const std::shared_ptr<Replica>& replica = lease->replica;
+  return Leased{lease->version,
+                replica->memory,
+                replica->placement,
+                lease->draft,
+                {replica, &replica->errand.arrivals}};
 }
 
 Replicas::Lifeline Replicas::OpenLifeline(const std::string& tenant, Leases::OnEnd on_end) {
@@ -165,6 +180,7 @@ Result<std::shared_ptr<const Segment>> Replicas::Redeem(const Ticket& ticket,
   Lease& lease = *entitlement->lease;
   if (lease.lifelines.empty() && !lease.ttl) leases_.Tie(lease, connection);
   const std::shared_ptr<const Allotment>& memory = lease.replica->memory;
+  if (entitlement->segment >= memory->segments().size()) return lease.board;
   return std::shared_ptr<const Segment>(memory, &memory->segments()[entitlement->segment]);
 }
 
@@ -241,6 +257,7 @@ void Replicas::End(Lock& lock, const LeaseId& id) {
   Lease lease = leases_.Remove(id, lock.notices);
   --tallies_.at(lease.id.tenant).leases;
   lock.drafts.push_back(std::move(lease.draft));
+  lock.boards.push_back(std::move(lease.board));
   lease.replica->last_used = clock_();
   Review(lock, *lease.replica->content);
   // What a pledge gives back may be enough, and those who wait will see.

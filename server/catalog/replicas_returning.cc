@@ -51,6 +51,7 @@ Status Replicas::TakeBack(const Return& returned) {
                                             .loading = false,
                                             .damaged = damaged,
                                             .memory = *std::move(memory)});
+    adopted->errand.arrivals.End({});
     Tell(lock, *adopted, ReplicaEvent::Kind::kAdopted);
     load_ended_.notify_all();
   }
@@ -67,8 +68,9 @@ std::shared_ptr<Content> Replicas::ContentOf(const std::string& replica) const {
 }
 
 bool Replicas::MayStillReturn(const Content& content, const Placement& placement) const {
-  return placement.kind != HandleKind::kCudaIpc && expected_.contains(content.id()) &&
-         clock_() < expected_until_ && !FindReplica(content, placement);
+  return placement.kind != HandleKind::kCudaIpc && !placement.cache_bytes &&
+         expected_.contains(content.id()) && clock_() < expected_until_ &&
+         !FindReplica(content, placement);
 }
 
 Status Replicas::WaitForReturn(Lock& lock, const Content& content, const Placement& placement,

@@ -34,6 +34,7 @@ constexpr std::array kSchema = {
          durable INTEGER NOT NULL,
          copied INTEGER NOT NULL,
          priority INTEGER NOT NULL,
+         cache_bytes INTEGER NOT NULL,
          made INTEGER NOT NULL,
          removed INTEGER NOT NULL,
          checksum BLOB))",

@@ -10,7 +10,7 @@ namespace resident::server {
 // What a row of `datasets` has in its column `checksum`.
 inline constexpr const char* kDatasetChecksum =
     "checksum(name, version, content, sighting, handle_kind, pinned, automatic, declared, durable, "
-    "copied, priority, made, removed)";
+    "copied, priority, cache_bytes, made, removed)";
 
 // Opens or creates the catalog in `directory`, and keeps other servers out of it. One that is
 // damaged or has a newer format is refused, and left as it is.

@@ -56,13 +56,14 @@ Result<std::vector<Registration>> Store::ReadAll() {
                      .declared = row.Integer(7) != 0,
                      .durable = row.Integer(8) != 0,
                      .copied = row.Integer(9) != 0,
-                     .priority = static_cast<int32_t>(row.Integer(10))},
-         .made = row.Integer(11)});
+                     .priority = static_cast<int32_t>(row.Integer(10)),
+                     .cache_bytes = static_cast<uint64_t>(row.Integer(11))},
+         .made = row.Integer(12)});
     return {};
   };
   RETURN_IF_ERROR(
       database_.Run("SELECT name, version, content, sighting, handle_kind, "
-                    "pinned, automatic, declared, durable, copied, priority, made "
+                    "pinned, automatic, declared, durable, copied, priority, cache_bytes, made "
                     "FROM datasets JOIN contents ON content = id",
                     {}, read));
   return all;
@@ -88,12 +89,13 @@ Status Store::Put(const Registration& registration) {
     RETURN_IF_ERROR(WriteContent(content.id(), layout));
     RETURN_IF_ERROR(WriteDigest(content));
     return database_.Run(
-        "INSERT OR REPLACE INTO datasets VALUES (?1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
+        "INSERT OR REPLACE INTO datasets VALUES (?1, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
         "coalesce((SELECT removed FROM datasets WHERE name = ?1), 0), NULL)",
         {version->name, static_cast<int64_t>(version->number), content.id(), Database::Blob{seen},
          std::to_underlying(options.handle_kind), int64_t{options.pinned},
          int64_t{options.automatic}, int64_t{options.declared}, int64_t{options.durable},
-         int64_t{options.copied}, int64_t{options.priority}, made});
+         int64_t{options.copied}, int64_t{options.priority},
+         static_cast<int64_t>(options.cache_bytes), made});
   });
 }
 

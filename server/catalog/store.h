@@ -21,6 +21,7 @@ struct DatasetOptions {
   bool durable = false;
   bool copied = false;
   int32_t priority = 0;
+  uint64_t cache_bytes = 0;
 
   bool operator==(const DatasetOptions&) const = default;
 };

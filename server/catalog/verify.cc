@@ -61,8 +61,8 @@ Result<std::vector<Verdict>> Verify(Catalog& catalog, const VerifyCommand& comma
   std::vector<Verdict> verdicts;
   for (const ReplicaReport& replica :
        catalog.replicas().Report(*version->content, catalog.tenant().name)) {
-    const auto& [device, kind] = replica.placement;
-    if (only && device != only) continue;
+    const auto& [device, kind, cache_bytes] = replica.placement;
+    if (cache_bytes || (only && device != only)) continue;
     Verdict verdict{replica, version->number};
     const Status examined = Examine(catalog, version, verdict, patience);
     if (!examined && examined.error().Is(kReplicaAbsent)) continue;  // It is loading, or has gone.

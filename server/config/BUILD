@@ -48,6 +48,7 @@ cc_module(
         "//server/catalog:names",
         "//server/loader:source",
         "//server/sources:local",
+        "//server/streaming:page_cache",
     ],
 )
 

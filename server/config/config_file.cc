@@ -8,9 +8,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "common/quantity.h"
 #include "server/catalog/names.h"
 #include "server/config/values.h"
 #include "server/sources/local.h"
+#include "server/streaming/page_cache.h"
 
 namespace resident::server {
 namespace {
@@ -88,10 +90,14 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
     ASSIGN_OR_RETURN(declaration.pinned, value.AsBool(name));
   } else if (name == "priority") {
     ASSIGN_OR_RETURN(declaration.priority, ParseNumber<int32_t>(value, name, "10 or -1"));
+  } else if (name == "cache") {
+    ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
+    ASSIGN_OR_RETURN(declaration.cache_bytes, At(value, ParseSize(text)));
+    RETURN_IF_ERROR(At(value, CheckCacheSize(declaration.cache_bytes)));
   } else {
     return key.Refuse("unknown key ", Quote(name),
                       ". A dataset has source, format, dtype, shape, offset, device, handle, lazy, "
-                      "pin, priority and tenants.");
+                      "pin, priority, cache and tenants.");
   }
   return {};
 }
@@ -115,6 +121,7 @@ Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body,
       RETURN_IF_ERROR(Set(declaration, key, value, directory));
     }
   }
+  if (declaration.cache_bytes) declaration.lazy = true;
   if (!declaration.source.location.shown.empty()) return {};
   return name.Refuse(Quote(name.key()), " has no source.");
 }
@@ -170,7 +177,10 @@ std::string Describe(const Config& config) {
         Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
             Name(declared.source.format), Describe(declared.source.raw), ", device ",
             declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
-            Name(declared.handle_kind), declared.lazy ? ", lazy" : ", preloaded",
+            Name(declared.handle_kind),
+            declared.cache_bytes ? ", paged through " + ByteSize(declared.cache_bytes)
+            : declared.lazy      ? ", lazy"
+                                 : ", preloaded",
             declared.pinned ? ", pinned" : "",
             declared.priority ? Cat(", priority ", declared.priority) : "",
             is_shared ? ", shared with " + absl::StrJoin(audience->second, " and ") : "", "\n");

@@ -22,6 +22,7 @@ struct Declaration {
   bool lazy = false;
   bool pinned = false;
   int32_t priority = 0;
+  uint64_t cache_bytes = 0;
 
   bool operator==(const Declaration&) const = default;
 };

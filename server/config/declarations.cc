@@ -141,7 +141,8 @@ Result<std::shared_ptr<const Dataset>> Declarations::Take(Step step, const std::
                             .options = {.handle_kind = wanted.handle_kind,
                                         .pinned = wanted.pinned,
                                         .declared = true,
-                                        .priority = wanted.priority},
+                                        .priority = wanted.priority,
+                                        .cache_bytes = wanted.cache_bytes},
                             .lazy = wanted.lazy || step == Step::kAnnounce},
                            patience);
 }

@@ -2,6 +2,7 @@ load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
 
 package(default_visibility = [
     "//server/catalog:__pkg__",
+    "//server/streaming:__pkg__",
     "//tests/benchmarks:__pkg__",
     "//tests/fuzz:__pkg__",
 ])
@@ -32,7 +33,15 @@ cc_module(
 cc_library(
     name = "errand",
     hdrs = ["errand.h"],
-    deps = ["//common:error"],
+    deps = [":arrivals"],
+)
+
+cc_module(
+    name = "arrivals",
+    deps = [
+        "//common:error",
+        "//server/formats:layout",
+    ],
 )
 
 cc_module(

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "common/error.h"
+#include "server/loader/arrivals.h"
 
 namespace resident::server {
 
@@ -56,6 +57,7 @@ class Errand {
   }
 
   std::atomic<uint64_t> loaded = 0;  // In bytes.
+  Arrivals arrivals;
 
  private:
   mutable std::mutex mutex_;

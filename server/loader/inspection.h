@@ -37,6 +37,9 @@ class Inspection {
   // That of the file where it costs the most.
   Seeking seeking() const;
 
+  // Whether a part can be trusted without the rest. An archive has only checksums of the whole.
+  bool is_piecewise() const { return source_.format != Format::kNpz; }
+
   // The files as they were opened, and whether they have settled by now.
   Sighting Sight() const;
 

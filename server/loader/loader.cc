@@ -69,7 +69,10 @@ class Loader::Job {
         run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
         keep_cached_(options.will_be_read_again),
         stretches_((BlocksIn(upload.size()) / kBlocksInAStretch) + 1),
-        digest_(options.arrived ? *options.arrived : fresh_) {
+        digest_(options.arrived ? *options.arrived : fresh_),
+        announcer_(
+            errand.arrivals, source.is_piecewise() ? BlocksIn(source.layout().size) : 0,
+            [&] { return source.CheckUnchanged().and_then([&] { return upload.Flush(); }); }) {
     const uint64_t size = source.layout().size;
     digest_.resize(BlocksIn(size));
     for (uint64_t block = 0; block < digest_.size(); ++block) {
@@ -117,14 +120,24 @@ class Loader::Job {
            digest_[block] != Hash() && digest_[block] == (*expected_)[block];
   }
 
+  uint64_t BlockAt(uint64_t place) const {
+    return seeking_ == Seeking::kFromTheStart ? place : errand_.arrivals.BlockAt(place);
+  }
+
   Status CopyRun(uint64_t first) try {
     const uint64_t last = std::min(first + run_length_, BlocksIn(upload_.size()));
-    for (uint64_t block = first; block < last && !failed_; ++block) {
-      uint64_t end = block;
-      while (end < last && !HasArrived(end)) ++end;
-      if (end == block) continue;
-      Inspection::Cursor cursor(source_, block * kBlockSize, end * kBlockSize, ReadingFor(block));
-      for (; block < end && !failed_; ++block) RETURN_IF_ERROR(CopyBlock(cursor, block));
+    for (uint64_t place = first; place < last && !failed_;) {
+      const uint64_t start = BlockAt(place++);
+      if (HasArrived(start)) {
+        RETURN_IF_ERROR(announcer_.Written(start));
+        continue;
+      }
+      uint64_t end = start + 1;
+      for (; place < last && BlockAt(place) == end && !HasArrived(end); ++place) ++end;
+      Inspection::Cursor cursor(source_, start * kBlockSize, end * kBlockSize, ReadingFor(start));
+      for (uint64_t block = start; block < end && !failed_; ++block) {
+        RETURN_IF_ERROR(CopyBlock(cursor, block));
+      }
     }
     return {};
   } catch (const std::exception& error) {
@@ -150,7 +163,7 @@ class Loader::Job {
     RETURN_IF_ERROR(upload_.Write(start, size, fill));
     if (block < digest_.size()) RETURN_IF_ERROR(Record(block, hasher.Finish()));
     errand_.loaded += data_size;
-    return {};
+    return announcer_.Written(block);
   }
 
   Status Record(uint64_t block, const Hash& hash) {
@@ -192,6 +205,7 @@ class Loader::Job {
   std::vector<Stretch> stretches_;
   Digest fresh_;
   Digest& digest_;
+  Announcer announcer_;
   uint64_t resumed_at_ = 0;  // In bytes.
   std::atomic<bool> failed_ = false;
   Status status_;  // Of the step that failed first.

@@ -15,6 +15,7 @@
 #include "common/error.h"
 #include "common/fd.h"
 #include "common/handle_kind.h"
+#include "server/memory/lane.h"
 
 namespace resident::server {
 
@@ -38,8 +39,14 @@ class Upload {
   // Has `fill` write at most a block, and starts that on its way.
   virtual Status Write(uint64_t offset, uint64_t size, const Fill& fill) = 0;
 
-  // Waits until all that was written has arrived.
+  // Waits until all that was written before has arrived. Drain comes after the last write.
+  virtual Status Flush() { return {}; }
   virtual Status Drain() { return {}; }
+
+  // It must not outlive this.
+  virtual Result<std::unique_ptr<Lane>> OpenLane(uint64_t /*staging_size*/) {
+    return Fail(kInvalidArgument, "this memory cannot be changed in place");
+  }
 };
 
 // A replica's memory, which is freed with it unless a client has it mapped. The server fills it
@@ -56,6 +63,9 @@ class Memory {
   virtual std::string_view identity() const { return ""; }
 
   virtual Result<std::unique_ptr<Upload>> OpenUpload() const = 0;
+
+  // Forbids new writers, where the device can. An Upload that is open goes on.
+  virtual Status Restrict() const { return {}; }
 
   // Forbids writing from now on, where the device can. Every writer must have let go.
   virtual Status Seal() const = 0;

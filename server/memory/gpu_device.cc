@@ -4,6 +4,7 @@
 
 #include "common/gpu.h"
 #include "server/memory/gpu_context.h"
+#include "server/memory/gpu_lane.h"
 #include "server/memory/nvml.h"
 
 namespace resident::server {
@@ -37,9 +38,17 @@ class GpuUpload final : public Upload {
     return conveyor_.Write(mapping_.get() + offset, size, fill);
   }
 
-  Status Drain() override {
+  Status Flush() override {
     ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
-    return conveyor_.Drain().transform([this] { drained_ = true; });
+    return conveyor_.Drain();
+  }
+
+  Status Drain() override {
+    return Flush().transform([this] { drained_ = true; });
+  }
+
+  Result<std::unique_ptr<Lane>> OpenLane(uint64_t staging_size) override {
+    return OpenGpuLane(gpu_, use_.get(), mapping_.get(), staging_size);
   }
 
  private:

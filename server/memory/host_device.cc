@@ -12,6 +12,7 @@
 #include <set>
 
 #include "common/host_mapping.h"
+#include "server/memory/host_lane.h"
 #include "server/system/control_group.h"
 
 namespace resident::server {
@@ -87,6 +88,10 @@ class HostUpload final : public Upload {
     return fill({mapping_.get() + offset, size});
   }
 
+  Result<std::unique_ptr<Lane>> OpenLane(uint64_t staging_size) override {
+    return std::make_unique<HostLane>(mapping_.get(), staging_size);
+  }
+
  private:
   Owned<std::byte*> mapping_;
   uint64_t size_;  // A memfd starts as zeros, so the padding needs no writing.
@@ -110,6 +115,17 @@ class HostMemory final : public Memory {
   Result<std::unique_ptr<Upload>> OpenUpload() const override {
     ASSIGN_OR_RETURN(Owned<std::byte*> mapping, Map(segments_, /*writable=*/true));
     return std::make_unique<HostUpload>(std::move(mapping), size_);
+  }
+
+  Status Restrict() const override {
+    constexpr int kFutureWrite = 0x10;  // F_SEAL_FUTURE_WRITE, of Linux 5.1.
+    for (const Segment& segment : segments_) {
+      if (fcntl(segment.descriptor.get(), F_ADD_SEALS,
+                kFutureWrite | F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
+        return SystemFailure("seal");
+      }
+    }
+    return {};
   }
 
   Status Seal() const override {

@@ -124,14 +124,31 @@ cc_module(
     ],
 )
 
+cc_library(
+    name = "answer",
+    hdrs = ["answer.h"],
+    deps = [
+        ":streams",
+        ":subject",
+    ],
+)
+
+cc_module(
+    name = "streaming_service",
+    deps = [
+        ":answer",
+        ":pages",
+        "//server/streaming:usher",
+    ],
+)
+
 cc_module(
     name = "service",
     deps = [
+        ":answer",
         ":pages",
         ":peer_client",
         ":status",
-        ":streams",
-        ":subject",
         "//proto:service",
         "//server/catalog:prefetcher",
         "//server/telemetry:log",
@@ -143,6 +160,7 @@ cc_module(
     deps = [
         ":pem",
         ":service",
+        ":streaming_service",
         "//common:socket_path",
         "//proto:health_descriptor",
         "//server/config:tenants",

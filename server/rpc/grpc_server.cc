@@ -8,6 +8,7 @@
 #include "resident/v1/residency.grpc.pb.h"
 #include "server/rpc/pem.h"
 #include "server/rpc/service.h"
+#include "server/rpc/streaming_service.h"
 
 namespace resident::server {
 namespace {
@@ -26,21 +27,24 @@ struct RunningServer final : GrpcServer {
 
   int port() const override { return chosen_port; }
 
-  std::unique_ptr<grpc::Service> service;
+  std::vector<std::unique_ptr<grpc::Service>> services;
   std::unique_ptr<grpc::Server> server;
   int chosen_port = 0;
 };
 
 // Null if it cannot listen there.
-std::unique_ptr<GrpcServer> Launch(const Tenant& tenant, std::unique_ptr<grpc::Service> service,
+std::unique_ptr<GrpcServer> Launch(const Subject& subject,
+                                   const std::optional<std::string>& handle_socket,
                                    const std::string& address, const Credentials& credentials) {
   auto running = std::make_unique<RunningServer>();
-  running->service = std::move(service);
+  const Tenant& tenant = subject.catalog.tenant();
+  running->services.push_back(NewService(subject, handle_socket));
+  if (handle_socket) running->services.push_back(NewStreamingService(subject, *handle_socket));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
   grpc::ServerBuilder builder;
-  builder.RegisterService(running->service.get());
+  for (const auto& service : running->services) builder.RegisterService(service.get());
   builder.SetMaxReceiveMessageSize(kMaxRequestSize);
   builder.AddChannelArgument(GRPC_ARG_MAX_ALLOWED_INCOMING_CONNECTIONS,
                              static_cast<int>(tenant.max_connections) * kChannelsAProcess);
@@ -81,8 +85,8 @@ Result<Credentials> CredentialsFor(const TcpAddress& tcp) {
 
 Result<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Subject& subject,
                                                       const SocketPath& socket) {
-  auto server = Launch(subject.catalog.tenant(), NewService(subject, socket.handles()),
-                       AddressOf(socket.grpc), grpc::InsecureServerCredentials());
+  auto server =
+      Launch(subject, socket.handles(), AddressOf(socket.grpc), grpc::InsecureServerCredentials());
   if (server) return server;
   return Fail(kSystemFailed, "cannot listen on ", Quote(socket.grpc), ".");
 }
@@ -90,8 +94,7 @@ Result<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Subject& subject,
 Result<std::unique_ptr<GrpcServer>> GrpcServer::Start(const Subject& subject,
                                                       const TcpAddress& tcp) {
   ASSIGN_OR_RETURN(const Credentials credentials, CredentialsFor(tcp));
-  auto server =
-      Launch(subject.catalog.tenant(), NewService(subject, std::nullopt), tcp.address, credentials);
+  auto server = Launch(subject, std::nullopt, tcp.address, credentials);
   if (server) return server;
   return Fail(
       kSystemFailed, "cannot listen on ", Quote(tcp.address),

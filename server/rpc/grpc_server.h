@@ -8,8 +8,8 @@
 
 namespace resident::server {
 
-// Serves resident.v1.Residency, health and reflection at one address until it is destroyed, which
-// cancels the calls in progress and waits for their handlers.
+// Serves the services of resident.v1, health and reflection at one address until it is destroyed,
+// which cancels the calls in progress and waits for their handlers.
 class GrpcServer {
  public:
   static Result<std::unique_ptr<GrpcServer>> Start(const Subject& subject,

@@ -52,6 +52,8 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
   replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
   if (report.damaged) replica.set_state(v1::REPLICA_STATE_DAMAGED);
   replica.set_lease_count(report.lease_count);
+  replica.set_cache_bytes(report.placement.cache_bytes);
+  replica.set_paged_in_bytes(report.paged_in);
   for (const auto& [reader, lapsed] : report.holders) {
     v1::Holder& holder = *replica.add_holders();
     holder.mutable_reader()->set_pid(reader.pid);
@@ -82,7 +84,9 @@ Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
   }
   RegisterCommand command{.name = request.name(),
                           .device = {request.device()},
-                          .options = {.pinned = request.pinned(), .priority = hints.priority},
+                          .options = {.pinned = request.pinned(),
+                                      .priority = hints.priority,
+                                      .cache_bytes = request.cache_bytes()},
                           .lazy = request.lazy(),
                           .deadline = hints.deadline};
   ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
@@ -199,7 +203,7 @@ v1::Lease ToMessage(const Grant& grant, const Notary& notary) {
   lease.set_device(grant.placement.device->id().text);
   lease.set_ttl_ms(grant.ttl.value_or(Duration()) / std::chrono::milliseconds(1));
   lease.set_role(grant.loader ? v1::ROLE_LOADER : v1::ROLE_READER);
-  if (grant.receipt) lease.set_receipt(notary.Sign(*grant.receipt));
+  if (grant.receipt && grant.complete) lease.set_receipt(notary.Sign(*grant.receipt));
   return lease;
 }
 
@@ -230,6 +234,7 @@ v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog) {
   message.set_durable(dataset.options.durable);
   message.set_copied(dataset.options.copied);
   message.set_priority(dataset.options.priority);
+  message.set_cache_bytes(dataset.options.cache_bytes);
   message.set_declared(dataset.options.declared);
 
   AddReplicas(current, catalog, message);

@@ -21,4 +21,7 @@ struct PeerCredentials {
 inline constexpr int kPeerPingMilliseconds = 2000;
 inline constexpr int kPeerSilenceMilliseconds = 3000;
 
+// For gRPC's own pings, behind which a keepalive would otherwise wait for a minute.
+inline constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
+
 }  // namespace resident::server

@@ -54,6 +54,7 @@ Link::Stub Link::StubAt(size_t index) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPeerPingMilliseconds);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPeerSilenceMilliseconds);
+  arguments.SetInt(kPingTimeoutArgument, 2 * kPeerSilenceMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kPeerSilenceMilliseconds);  // To connect in.
   const std::string target = (address_.starts_with('[') ? "ipv6:" : "ipv4:") + address_;

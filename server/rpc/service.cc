@@ -2,6 +2,7 @@
 
 #include "resident/v1/residency.grpc.pb.h"
 #include "server/catalog/prefetcher.h"
+#include "server/rpc/answer.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/pages.h"
 #include "server/rpc/peer_client.h"
@@ -11,10 +12,6 @@
 
 namespace resident::server {
 namespace {
-
-Patience PatienceOf(grpc::ServerContext* context) {
-  return [context] { return !context->IsCancelled(); };
-}
 
 // Every call but these two has a thread to itself, and may block.
 class Service final : public v1::Residency::WithCallbackMethod_Hold<
@@ -238,10 +235,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
  private:
   grpc::Status Answer(grpc::ServerContext* context, const char* method, Gate& gate,
                       const auto& handler) const {
-    const Time begun = std::chrono::steady_clock::now();
-    const Status status = gate.Enter().and_then([&](const Gate::Pass&) { return handler(); });
-    subject_.on_call(method, std::chrono::steady_clock::now() - begun, status);
-    return ToGrpc(*context, status);
+    return AnswerCall(subject_, context, method, gate, handler);
   }
 
   LeaseId LeaseOf(const auto& request) const { return catalog_.Own<LeaseId>(request.lease_id()); }

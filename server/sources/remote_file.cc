@@ -48,8 +48,9 @@ class RemoteFile final : public File {
     download_->HangUp();
     return [this, own = std::make_unique<Download>(*object_, end)](uint64_t offset,
                                                                    std::span<std::byte> bytes) {
+      Status read = own->Read(offset, bytes);
       unconfirmed_ = true;
-      return own->Read(offset, bytes);
+      return read;
     };
   }
 
@@ -63,8 +64,10 @@ class RemoteFile final : public File {
   // A file that is written in place can change under a reply that has begun.
   Status CheckUnchanged() const override {
     const std::scoped_lock lock(mutex_);
-    if (object_->immutable || !unconfirmed_) return {};
-    return download_->Confirm().transform([this] { unconfirmed_ = false; });
+    if (object_->immutable || !unconfirmed_.exchange(false)) return {};
+    Status confirmed = download_->Confirm();
+    if (!confirmed) unconfirmed_ = true;
+    return confirmed;
   }
 
  private:

@@ -8,6 +8,15 @@ cuda_program(
 )
 
 cuda_program(
+    name = "time_paging",
+    src = "time_paging.cu",
+    deps = [
+        "//client:resident",
+        "@env//:cuda_driver",
+    ],
+)
+
+cuda_program(
     name = "matvec",
     src = "matvec.cu",
     deps = [],
@@ -29,6 +38,7 @@ filegroup(
         "//conditions:default": [
             ":matvec",
             ":time_acquire",
+            ":time_paging",
             ":time_ways",
         ],
     }),

@@ -11,6 +11,7 @@ import hints
 import interposer
 import loading
 import models
+import overlap
 import peers
 import resilience
 import scale
@@ -26,6 +27,9 @@ TARGETED = {
     "url": urls.url,
     "peer": peers.transfer,
     "peer-host": peers.transfer,
+    "early": overlap.early,
+    "paging": overlap.paging,
+    "cache": overlap.cache,
     "idle": speed.idle,
     "urgent": hints.urgent,
     "room": hints.room,

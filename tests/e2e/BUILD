@@ -12,6 +12,7 @@ cc_binary(
     srcs = [
         "api_from_c.c",
         "api_test.cc",
+        "streaming_api_test.cc",
     ],
     linkopts = ["-ldl"],
     deps = [

@@ -1,5 +1,5 @@
-/* Shows that resident.h is C. */
-#include <resident.h>
+/* Shows that resident.h and resident_streaming.h are C. */
+#include <resident_streaming.h>
 
 uint64_t SizeFromC(const char* source) {
   resident_client* client = NULL;

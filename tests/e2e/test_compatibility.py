@@ -5,6 +5,7 @@ import shutil
 
 import handles_pb2
 import pytest
+import streaming_pb2
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
 from harness import HOME, Lifeline, RemoteError, pb
@@ -20,7 +21,7 @@ def test_a_compiled_client_runs(machine, server, number):
     client = shutil.copy(FIXTURES / f"client-{number}", machine.directory)
     os.chmod(client, 0o700)
     assert machine.run(client, environment={"LD_LIBRARY_PATH": HOME / "lib"}).stdout == (
-        "file 1 host U8[4] file -\nbuilt 1 host I8[5] built value\n4 5 DATASET_NOT_FOUND\n"
+        "file 1 host U8[4] file -\n" * 2 + "if\nbuilt 1 host I8[5] built value\n4 5 DATASET_NOT_FOUND\n"
     )
 
 
@@ -34,6 +35,7 @@ def test_a_state_directory_opens_whole(machine, start_server, state, reader, num
     assert (file.source.path.rpartition("/")[2], file.size) == ("file.bin", 6)
     # The file has gone, and only its stored digest can tell that this one is the same.
     assert server.register("file", machine.write("file.bin", b"second")).version == 2
+    assert server.call("GetDataset", name="paged").dataset.cache_bytes == 4 << 20
     assert tenant.read("kept") == b"tenant"
     assert reader(
         """
@@ -65,7 +67,7 @@ def promises(file):
 
 def test_the_protos_have_only_grown(number):
     old = FileDescriptorSet.FromString((FIXTURES / f"contract-{number}.binpb").read_bytes())
-    for then, module in zip(old.file, (pb, handles_pb2), strict=True):
+    for then, module in zip(old.file, (pb, handles_pb2, streaming_pb2), strict=True):
         now = FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
         assert now.package == then.package
         assert promises(then) - promises(now) == set()

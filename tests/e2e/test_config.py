@@ -56,6 +56,18 @@ def test_a_file_reads_the_same_however_it_was_saved(machine, check, saved):
 
 
 @on_host
+def test_a_cluster_and_a_cache_are_described_with_their_defaults(machine, check):
+    text = """
+datasets: {t: {source: /t.npy, cache: 8 GiB}}
+cluster: {address: "[::]:7", peers: [a, "b:8", "[::1]"], certificate: /c, key: /k, ca: /a}"""
+    assert check(text).stdout.splitlines() == [
+        't: "/t.npy", format auto, device default, handle default, paged through 8.0 GiB',
+        'cluster: listening at [::]:7 as "resident-peer", peers [a:7, b:8, [::1]:7], '
+        'certificate "/c", key "/k", ca "/a"',
+    ]
+
+
+@on_host
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -72,6 +84,10 @@ def test_a_file_reads_the_same_however_it_was_saved(machine, check, saved):
         ("datasets:\n  a: [/a, /b]", "2:6: source must be one value"),
         ("datasets:\n  a: ~/a", '2:6: "~/a" is not expanded'),
         ("datasets:\n  a: {source: /a, lazy: 2}", "2:25: lazy must be true or false"),
+        ("datasets:\n  a: {source: /a, cache: 1MiB}", "2:26: a cache has from 4.0 MiB"),
+        ("cluster: {peers: a, key: k, ca: c}", "1:10: a cluster needs all of peers, certificate"),
+        ("cluster: {address: 'http://a'}", '1:20: "http://a" is no HOST or HOST:PORT'),
+        ("cluster: {port: 1}", '1:11: unknown key "port". A cluster has address'),
         ("datasets:\n  a: {source: /a, device: gpu0}", '2:27: "gpu0" is no device'),
         ("datasets:\n  a: {source: /a, handle: ipc}", "is no handle. Use cuda-vmm or cuda-ipc"),
         ('datasets:\n  a: "/a\\e[2J"', r'"/a\x1b[2J" is no path'),

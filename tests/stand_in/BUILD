@@ -7,6 +7,7 @@ cc_embeddable_library(
     srcs = [
         "contexts.cc",
         "copies.cc",
+        "feeds.cc",
         "machine.cc",
         "machine.h",
         "memory.cc",
@@ -23,6 +24,7 @@ cc_embeddable_library(
     visibility = ["//tests:__subpackages__"],
     exports = "exports.lds",
     deps = [
+        "//client/streaming:kernels",
         "//common:fd",
         "//common:id",
         "//common:owned",

@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <string_view>
 #include <vector>
 
 #include "common/owned.h"
@@ -119,5 +120,8 @@ CUresult Await(const char* function, const std::function<CUresult(Process&, CUct
 // Copies between any two kinds of memory, now. With a `kernel`, it has only that context's access.
 CUresult Move(Process& process, CUdeviceptr to, CUdeviceptr from, uint64_t size,
               const CUctx_st* kernel = nullptr);
+
+// A launch of one of libresident's kernels.
+Work FeedKernel(const Process& process, std::string_view name, const void* argument);
 
 }  // namespace stand_in

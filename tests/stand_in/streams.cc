@@ -1,4 +1,4 @@
-// Streams, events, graphs, and two kernels.
+// Streams, events, graphs and kernels.
 #include <algorithm>
 #include <atomic>
 #include <bit>
@@ -128,11 +128,17 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   });
 }
 
-// Every module has the kernels of tests/support/cuda_program.py, and no others.
+// Every module has the kernels of tests/support/cuda_program.py and libresident's, and no others.
 CUresult cuModuleLoadData(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
 
+CUresult cuModuleUnload(CUmodule /*module*/) { return CUDA_SUCCESS; }
+
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
-  static std::array<CUfunc_st, 2> kernels = {{{"copy"}, {"spin"}}};
+  static std::array<CUfunc_st, 5> kernels = {{{"copy"},
+                                              {"spin"},
+                                              {"resident_wait_kernel"},
+                                              {"resident_prefetch_kernel"},
+                                              {"resident_gather_kernel"}}};
   *function = std::ranges::find(kernels, name, &CUfunc_st::name);
   return *function == kernels.end() ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }
@@ -141,7 +147,9 @@ CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigne
                         unsigned, unsigned, CUstream stream, void** parameters, void** /*extra*/) {
   const auto word = [&](int index) { return *static_cast<uint64_t*>(parameters[index]); };
   return EnterContext(__func__, [&](Process& process, CUctx_st& context) {
-    if (kernel->name == "spin") {
+    if (kernel->name.starts_with("resident_")) {
+      context.Stream(stream).Add(FeedKernel(process, kernel->name, parameters[0]));
+    } else if (kernel->name == "spin") {
       context.Stream(stream).Add([flag = std::bit_cast<const std::atomic<char>*>(word(0))] {
         return *flag ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
       });

@@ -223,7 +223,8 @@ class Server(Caller):
     def stop(self):
         self.channel.close()
         self.process.send_signal(signal.SIGTERM)
-        assert self.process.wait(PATIENCE) == 0
+        status = self.process.wait(PATIENCE)
+        assert status == 0, f"the server ended with {status}"
 
     def kill(self):
         self.channel.close()

@@ -29,6 +29,12 @@ class Node(Server):
         with (self.directory / "log").open("a") as log:
             super().__init__(view, *flags, stderr=log, **options)
 
+    def stop(self):
+        try:
+            super().stop()
+        finally:
+            print((self.directory / "log").read_text())  # pytest shows it after a failure.
+
     def reader(self):
         return Reader(self.machine)
 

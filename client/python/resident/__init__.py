@@ -15,16 +15,22 @@ from typing import TYPE_CHECKING
 from resident import _native
 from resident._create import get_or_create, publish
 from resident._dataset import Dataset
+from resident._early import EarlyDataset, open_early
 from resident._hints import Hints
 from resident._open import open, prefetch, reclaim, remove
+from resident._table import Table, open_table
 from resident._tensor import Tensor
 
 __all__ = [
     "Dataset",
+    "EarlyDataset",
     "Hints",
+    "Table",
     "Tensor",
     "get_or_create",
     "open",
+    "open_early",
+    "open_table",
     "prefetch",
     "publish",
     "reclaim",

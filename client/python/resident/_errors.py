@@ -10,6 +10,7 @@ _BY_GRPC_CODE: dict[int, type[Exception]] = {
     5: LookupError,
     7: PermissionError,
     8: MemoryError,
+    11: IndexError,
     14: ConnectionError,
 }
 

@@ -28,6 +28,15 @@ class Identity(NamedTuple):
     handle_kind: int
 
 
+class Streaming(NamedTuple):
+    """As resident_streaming_options."""
+
+    paged: bool
+    first: tuple[str, ...]
+    cache_bytes: int
+    wait_timeout_ms: int
+
+
 class Lease:
     """It lasts as long as its handle, which views hold too. Its pickle takes another."""
 
@@ -72,12 +81,12 @@ def acquire(
     flags: int = 0,
     hints: Hints | None = None,
     timeout: float | None = None,
+    streaming: Streaming | None = None,
 ) -> Lease:
     what = (os.fsencode(source), device_argument(device), interpretation, handle_kind, version)
     with Progress(source) as progress:
-        handle = _native.acquire(
-            socket, *what, key, flags, encode(hints), milliseconds(timeout), progress.on_wait
-        )
+        waiting = milliseconds(timeout), progress.on_wait
+        handle = _native.acquire(socket, *what, key, flags, encode(hints), *waiting, streaming)
     return Lease(handle, socket)
 
 

@@ -27,6 +27,7 @@ def acquire(
     hints: _Hints,
     timeout_ms: int,
     on_wait: _OnWait,
+    streaming: tuple[bool, tuple[str, ...], int, int] | None,  # paged, first, cache, wait timeout
     /,
 ) -> Handle: ...
 def abandon(handle: Handle, /) -> None:
@@ -57,3 +58,13 @@ def reclaim(
     socket: bytes, device: bytes, hints: _Hints, promise: bool, on_wait: _OnWait, /
 ) -> int: ...
 def library_release() -> str: ...
+def check(handle: Handle, /) -> None: ...
+def arrived(handle: Handle, /) -> int: ...
+def wait(handle: Handle, index: int, timeout_ms: int, on_wait: _OnWait, /) -> None:
+    """An index of -1 stands for the whole dataset."""
+
+def await_on_stream(handle: Handle, index: int, stream: int, /) -> None: ...
+def rows(
+    handle: Handle, index: int, ids: int, id_size: int, count: int, to: int | None, stream: int, /
+) -> None:
+    """Gathers them, or with nowhere `to` prefetches."""

@@ -3,7 +3,7 @@
 import operator
 import os
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from resident import _errors, _lease, _native
 from resident._dataset import Dataset
@@ -74,10 +74,30 @@ def open(
         A built-in exception, such as FileNotFoundError, ValueError, MemoryError, TimeoutError or
         ConnectionError. If it comes from the server or the library, `reason` is its stable name.
     """
+    how: dict[str, Any] = {"format": format, "dtype": dtype, "shape": shape, "offset": offset}
+    how |= {"device": device, "version": version, "handle": handle, "hints": hints}
+    return Dataset(lease_on(source, None, timeout=timeout, socket=socket, **how))
+
+
+def lease_on(
+    source: str | os.PathLike[str],
+    streaming: _lease.Streaming | None,
+    *,
+    device: object = None,
+    version: int | None = None,
+    format: Format | None = None,
+    dtype: object = None,
+    shape: int | Sequence[int] | None = None,
+    offset: int = 0,
+    handle: Handle | None = None,
+    hints: Hints | None = None,
+    timeout: float | None = None,
+    socket: Socket = None,
+) -> _lease.Lease:
     if version is not None and version < 1:
         raise ValueError(f"versions start at 1, not {version}")
     name, lengths, start = _raw_array(dtype, shape, offset)
-    lease = _lease.acquire(
+    return _lease.acquire(
         _lease.socket_path(socket),
         _as_typed(source),
         device,
@@ -86,8 +106,8 @@ def open(
         version=version or 0,
         hints=hints,
         timeout=timeout,
+        streaming=streaming,
     )
-    return Dataset(lease)
 
 
 def prefetch(

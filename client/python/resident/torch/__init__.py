@@ -4,7 +4,8 @@ model = resident.torch.from_pretrained(AutoModelForCausalLM, "openai-community/g
 model = resident.torch.share("detector", build_model)
 """
 
+from resident.torch._early import load_early
 from resident.torch._pretrained import from_pretrained
 from resident.torch._share import PrivateLoadWarning, share
 
-__all__ = ["PrivateLoadWarning", "from_pretrained", "share"]
+__all__ = ["PrivateLoadWarning", "from_pretrained", "load_early", "share"]

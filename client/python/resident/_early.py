@@ -1,0 +1,112 @@
+"""A dataset that is used while it loads."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from resident import _native
+from resident._dataset import Dataset
+from resident._lease import Lease, Streaming, milliseconds
+from resident._open import lease_on
+from resident._progress import Progress
+from resident._tensor import Tensor, device_name
+
+if TYPE_CHECKING:
+    import torch
+
+_WHOLE = -1
+
+
+def open_early(
+    source: str | os.PathLike[str],
+    *,
+    first: Iterable[str] = (),
+    wait_timeout: float | None = None,
+    **options: Any,
+) -> EarlyDataset:
+    """As `open`, whose `options` it takes, but it returns while the server is still loading.
+
+    Args:
+        source: As for `open`.
+        first: The tensors to load before the others, in this order. It is only a hint.
+        wait_timeout: Seconds that a stream waits while nothing comes. By default 30.
+    """
+    names = (first,) if isinstance(first, str) else tuple(first)
+    streaming = Streaming(False, names, 0, milliseconds(wait_timeout))
+    return EarlyDataset(lease_on(source, streaming, **options))
+
+
+class EarlyDataset(Mapping[str, Tensor]):
+    """Tensors that are on their way. Get one from `resident.open_early`.
+
+    Indexing waits for that tensor. `torch` and `tensor` leave the waiting to a stream, which goes
+    on with any bytes if the load fails. What it computes counts once it has finished, and `check`
+    has passed.
+    """
+
+    def __init__(self, lease: Lease) -> None:
+        self.name: str = lease.identity.name
+        self.device: str = device_name(lease.ordinal)
+        self.nbytes: int = lease.nbytes
+        self.metadata: dict[str, str] = dict(lease.metadata)
+        self._lease = lease
+        self._indices = {fields[0]: index for index, fields in enumerate(lease.tensors)}
+
+    @property
+    def arrived(self) -> int:
+        """In bytes. It reaches `nbytes` only when the load has succeeded."""
+        return _native.arrived(self._lease.handle)
+
+    def tensor(self, name: str, *, stream: int) -> Tensor:
+        """The tensor, for later work on the CUDA stream with that handle. On the CPU it waits."""
+        _native.await_on_stream(self._lease.handle, self._indices[name], stream)
+        return self._unawaited(name)
+
+    def torch(self, name: str) -> torch.Tensor:
+        """The same as a view, for torch's current stream."""
+        return self.tensor(name, stream=self._torch_stream()).torch()
+
+    def check(self) -> None:
+        """Raises as `open` would if the load has failed, or a stream has given up waiting."""
+        _native.check(self._lease.handle)
+
+    def wait(self, timeout: float | None = None) -> Dataset:
+        """The whole dataset, once it is there."""
+        self._await(_WHOLE, timeout)
+        return Dataset(self._lease)
+
+    def __getitem__(self, name: str) -> Tensor:
+        self._await(self._indices[name], None)
+        return self._unawaited(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._indices
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._indices)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __repr__(self) -> str:
+        state = f"{self.arrived:,} of {self.nbytes:,} bytes on {self.device}"
+        return f"<resident.EarlyDataset {self.name!r}: {state}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        raise TypeError(f"{self!r} cannot be pickled. Pickle what its wait() returns.")
+
+    def _await(self, index: int, timeout: float | None) -> None:
+        with Progress(self.name) as progress:
+            on_wait = progress.on_wait and (lambda *_: progress.show(self.arrived, self.nbytes))
+            _native.wait(self._lease.handle, index, milliseconds(timeout), on_wait)
+
+    def _unawaited(self, name: str) -> Tensor:
+        return Tensor(self._lease, self._indices[name])
+
+    def _torch_stream(self) -> int:
+        import torch
+
+        ordinal = self._lease.ordinal
+        return 0 if ordinal < 0 else torch.cuda.current_stream(ordinal).cuda_stream

@@ -1,0 +1,193 @@
+"""Rows of a tensor that is larger than its device."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from resident import _native
+from resident._arrays import is_a
+from resident._dtypes import BY_COMMON_NAME
+from resident._lease import Lease, Streaming, milliseconds
+from resident._open import lease_on
+from resident._tensor import Tensor
+
+Array = TypeVar("Array")
+
+_COMMON_NAMES = {name: common for common, name in BY_COMMON_NAME.items()}
+
+
+def open_table(
+    source: str | os.PathLike[str],
+    tensor: str | None = None,
+    *,
+    cache_bytes: int | None = None,
+    wait_timeout: float | None = None,
+    **options: Any,
+) -> Table:
+    """Opens one tensor of a paged dataset, which stays at its source. It takes `open`'s `options`.
+
+    Args:
+        source: As for `open`.
+        tensor: Its name, unless it is the only one.
+        cache_bytes: The size of the cache that its readers on this device share, unless it was
+            registered with one.
+        wait_timeout: Seconds that a gather waits for a page. By default 30.
+    """
+    if not 0 <= operator.index(cache_bytes or 0) < 1 << 63:
+        raise ValueError(f"{cache_bytes} is no number of bytes")
+    streaming = Streaming(True, (), cache_bytes or 0, milliseconds(wait_timeout))
+    lease = lease_on(source, streaming, **options)
+    names = [fields[0] for fields in lease.tensors]
+    if tensor in names or (tensor is None and len(names) == 1):
+        return Table(lease, 0 if tensor is None else names.index(tensor))
+    _native.abandon(lease.handle)
+    raise KeyError(f"name one of the {len(names)} tensors, such as {names[:3]}, not {tensor!r}")
+
+
+class _Ids(NamedTuple):
+    """Contiguous ids, and how their framework does what a gather needs."""
+
+    array: Any
+    address: int
+    stream: int
+    new: Callable[[tuple[int, ...], str], tuple[Any, int]]  # An empty array, and its address.
+    synchronize: Callable[[], object] = tuple
+
+
+class Table:
+    """Rows that are read as they are asked for. Get one from `resident.open_table`.
+
+    Ids are a torch, CuPy or numpy array of int32 or int64, of any shape, on the table's device.
+    On a GPU the work is ordered on that framework's current stream.
+
+    Attributes:
+        shape: Of the whole tensor.
+        dtype: As for `Tensor`. Rows of a quantised one come as their bytes.
+    """
+
+    def __init__(self, lease: Lease, index: int) -> None:
+        whole = Tensor(lease, index)
+        self.name: str = lease.identity.name
+        self.shape: tuple[int, ...] = whole.shape
+        self.dtype: str = whole.dtype
+        self.device: str = whole.device
+        self._handle: _native.Handle | None = lease.handle
+        self._index = index
+        self._common = _COMMON_NAMES.get(whole.dtype, "uint8")
+        packed = whole.shape and whole.dtype not in _COMMON_NAMES
+        self._row = (whole.nbytes // max(whole.shape[0], 1),) if packed else whole.shape[1:]
+
+    def gather(self, ids: Array, *, non_blocking: bool = False) -> Array:
+        """What `whole[ids]` would be, as a new array of the same framework.
+
+        Unless it is `non_blocking`, it waits for the stream and calls `check`. If it is, rows that
+        cannot be read are NaN or all ones, and only a later `check` says so.
+
+        Raises:
+            IndexError: An id is negative or too large.
+        """
+        given = self._read(ids)
+        rows, address = given.new((*given.array.shape, *self._row), self._common)
+        self._submit(given, address)
+        if not non_blocking:
+            given.synchronize()
+            self.check()
+        return rows
+
+    def prefetch(self, ids: object) -> None:
+        """Asks for those rows' pages, and waits for nothing. It is only a hint."""
+        self._submit(self._read(ids), None)
+
+    def check(self) -> None:
+        """Raises if finished work has failed. After any error but IndexError, open it again."""
+        _native.check(self._open())
+
+    def close(self) -> None:
+        self._handle = None
+
+    def __enter__(self) -> Table:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<resident.Table {self.name!r}: {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def _open(self) -> _native.Handle:
+        if self._handle is None:
+            raise ValueError(f"the table {self.name!r} is closed")
+        return self._handle
+
+    def _submit(self, ids: _Ids, to: int | None) -> None:
+        where = ids.address, ids.array.itemsize, math.prod(ids.array.shape)
+        _native.rows(self._open(), self._index, *where, to, ids.stream)
+
+    def _read(self, ids: Any) -> _Ids:
+        if is_a(ids, "torch", "Tensor"):
+            device, read = str(ids.device), _of_torch
+        elif is_a(ids, "cupy", "ndarray"):
+            device, read = f"cuda:{ids.device.id}", _of_cupy
+        elif is_a(ids, "numpy", "ndarray"):
+            device, read = "cpu", _of_numpy
+        else:
+            raise TypeError(f"ids are an array of torch, CuPy or numpy, not a {type(ids).__name__}")
+        if str(ids.dtype).removeprefix("torch.") not in ("int32", "int64"):
+            raise TypeError(f"ids are int32 or int64, not {ids.dtype}")
+        if device != self.device:
+            raise ValueError(f"the ids are on {device}, and must be on {self.device}")
+        return read(ids)
+
+
+def _of_torch(ids: Any) -> _Ids:
+    torch = sys.modules["torch"]
+
+    def new(shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        rows = ids.new_empty(shape, dtype=getattr(torch, dtype))
+        return rows, rows.data_ptr()
+
+    ids = ids.contiguous()
+    if not ids.is_cuda:
+        return _Ids(ids, ids.data_ptr(), 0, new)
+    stream = torch.cuda.current_stream(ids.device)
+    return _Ids(ids, ids.data_ptr(), stream.cuda_stream, new, stream.synchronize)
+
+
+def _of_cupy(ids: Any) -> _Ids:
+    cupy = sys.modules["cupy"]
+
+    def new(shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        with ids.device:
+            rows = cupy.empty(shape, _numpy_dtype(dtype))
+        return rows, rows.data.ptr
+
+    with ids.device:
+        ids, stream = cupy.asarray(ids, order="C"), cupy.cuda.get_current_stream()
+    return _Ids(ids, ids.data.ptr, stream.ptr, new, stream.synchronize)
+
+
+def _of_numpy(ids: Any) -> _Ids:
+    numpy = sys.modules["numpy"]
+
+    def new(shape: tuple[int, ...], dtype: str) -> tuple[Any, int]:
+        rows = numpy.empty(shape, _numpy_dtype(dtype))
+        return rows, rows.ctypes.data
+
+    ids = numpy.require(ids, requirements="CA")
+    return _Ids(ids, ids.ctypes.data, 0, new)
+
+
+def _numpy_dtype(common: str) -> object:
+    if not common.startswith(("bfloat", "float8")):
+        return common
+    import ml_dtypes
+
+    return getattr(ml_dtypes, common)

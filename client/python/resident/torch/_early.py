@@ -1,0 +1,121 @@
+"""A module whose first layers run while its last ones load."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import torch
+
+from resident._early import EarlyDataset, open_early
+from resident._tensor import Tensor
+from resident.torch._guard import Memory
+from resident.torch._slots import Slot, slots_of
+
+Module = TypeVar("Module", bound=torch.nn.Module)
+
+
+@contextlib.contextmanager
+def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -> Iterator[Module]:
+    """Gives a module the tensors of a checkpoint, and lets it run while they load.
+
+    Within the block, torch's current stream waits for each parameter as the module takes it, and a
+    call of the module returns only right results: it waits for its stream, and raises if the load
+    has failed. The block ends when all has arrived, and the module is then an ordinary one.
+
+    Args:
+        module: Usually built on the "meta" device. Its parameters become shared and read-only, with
+            the checkpoint's dtypes, and its buffers are copied.
+        source: Its state dict, in a file as `resident.open` takes it.
+        options: As for `resident.open_early`.
+
+    Raises:
+        ValueError: The checkpoint lacks a parameter or a buffer that has no data, or has another
+            shape for one. The module is then unchanged.
+    """
+    slots = {path: slot for path, slot in slots_of(module).items() if slot.registered}
+    buffers_first = sorted(slots, key=lambda path: _is_parameter(slots[path]))
+    dataset = open_early(source, **{"first": buffers_first} | options)
+    names = _bind(slots, dataset)
+
+    def wait_for(tensor: object) -> None:
+        if (name := names.get(id(tensor))) is not None:
+            dataset.tensor(name, stream=dataset._torch_stream())
+
+    def confirm(*_: object) -> None:
+        if dataset.device != "cpu":
+            torch.cuda.current_stream(dataset.device).synchronize()
+        dataset.check()
+
+    parts = list(module.modules())
+    for part in parts:
+        part._parameters = _Awaited(part._parameters, wait_for)
+    hook = module.register_forward_hook(confirm)
+    # After a failure these stay, so that the module goes on refusing.
+    yield module
+    dataset.wait()
+    confirm()
+    hook.remove()
+    for part in parts:
+        part._parameters = dict(dict.items(part._parameters))
+
+
+class _Awaited(dict[str, Any]):
+    """A module's parameters. A hook on each module would miss those that its parent takes."""
+
+    def __init__(self, parameters: dict[str, Any], wait_for: Callable[[object], None]) -> None:
+        super().__init__(dict.items(parameters))
+        self._wait_for = wait_for
+
+    def __getitem__(self, name: str) -> Any:
+        parameter = super().__getitem__(name)
+        self._wait_for(parameter)
+        return parameter
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        return ((name, self[name]) for name in self)
+
+    def values(self) -> Any:
+        return (self[name] for name in self)
+
+
+def _is_parameter(slot: Slot) -> bool:
+    return slot.container is slot.owner._parameters
+
+
+def _as_parameter(block: Tensor) -> torch.Tensor:
+    memory = Memory(block)
+    return memory.adopt(torch.nn.Parameter(memory.map(), requires_grad=False))
+
+
+def _bind(slots: dict[str, Slot], dataset: EarlyDataset) -> dict[int, str]:
+    """Returns the dataset's name for each new parameter, by its id."""
+    # A checkpoint has only one of the names of a tied weight.
+    saved = {id(slot.tensor): path for path, slot in slots.items() if path in dataset}
+    olds = {path: slot.tensor for path, slot in slots.items()}
+    for path, old in olds.items():
+        name = saved.get(id(old))
+        if name is None and (old.is_meta or _is_parameter(slots[path])):
+            raise ValueError(f"{dataset.name!r} has no tensor {path!r}, and the module needs one")
+        if name is not None and (shape := dataset._unawaited(name).shape) != tuple(old.shape):
+            raise ValueError(f"{name!r} has the shape {shape}, and the module's {tuple(old.shape)}")
+
+    news: dict[int, torch.Tensor] = {}
+    for path, old in olds.items():
+        slot, name = slots[path], saved.get(id(old))
+        if id(old) in news:
+            pass
+        elif name is None:
+            news[id(old)] = old.to(dataset.device)
+        elif _is_parameter(slot):
+            news[id(old)] = _as_parameter(dataset._unawaited(name))
+        else:
+            news[id(old)] = dataset[name].torch().clone()
+    for path, old in olds.items():
+        slots[path].container[slots[path].key] = news[id(old)]
+    return {id(news[old]): name for old, name in saved.items()}

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/dataset.h"
+#include "client/streaming/gpu_feed.h"
+
+namespace resident::client {
+
+// The reader's end of a board. resident_streaming.h gives the contracts. Thread-safe once open.
+class Feed final : public Companion {
+ public:
+  // `options` must last until the dataset has been acquired.
+  Feed(bool paged, const resident_streaming_options& options) : paged_(paged), options_(options) {}
+
+  Result<const resident_v1_AcquireResponse*> Acquire(const std::shared_ptr<Session>& session,
+                                                     Arena& arena,
+                                                     resident_v1_AcquireRequest* request,
+                                                     Deadline deadline) override;
+  bool is_paged() const override { return paged_; }
+  Lease::Receipt receipt() const override;
+
+  // After that.
+  Status Open(const Dataset& dataset);
+
+  // In a forked child nothing else may be called, not even the destructor.
+  bool is_inherited() const override { return generation_ != ProcessGeneration(); }
+
+  const resident_feed& feed() const { return feed_; }
+  Status Check();
+
+  uint64_t arrived() const;
+  uint64_t MilestoneOf(const resident_tensor* tensor) const;
+  Status Await(uint64_t milestone, Deadline deadline, bool stalls = false) const;
+  Status AwaitOn(void* stream, uint64_t milestone) const;
+
+  Status Gather(const resident_rows& rows, void* to, void* stream) const;
+  Status Prefetch(const resident_rows& rows, void* stream) const;
+
+ private:
+  device::internal::Board& board() const;
+  Status TakeBoard(std::string_view ticket, Deadline deadline);
+  Status CheckServer() const;
+  Status CheckMilestone(uint64_t milestone) const;
+  Failure Explain(device::Status fault) const;
+  Result<Job> JobFor(const resident_rows& rows) const;
+
+  const bool paged_;
+  const resident_streaming_options options_;
+  const uint64_t generation_ = ProcessGeneration();
+  std::shared_ptr<Session> session_;
+  std::string name_;
+  std::vector<uint32_t> places_;  // Of each block in the load's order, unless that is their own.
+  uint64_t table_offset_ = 0;
+
+  std::shared_ptr<const Owned<std::byte*>> board_;
+  std::vector<uint64_t> host_ledger_;
+  std::unique_ptr<GpuFeed> gpu_;
+  resident_feed feed_{};
+};
+
+}  // namespace resident::client

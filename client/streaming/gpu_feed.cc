@@ -1,0 +1,63 @@
+#include "client/streaming/gpu_feed.h"
+
+#include <bit>
+
+#include "client/mapping.h"
+#include "client/streaming/image.inc"
+
+namespace resident::client {
+
+Result<std::unique_ptr<GpuFeed>> GpuFeed::Open(const Gpu& gpu, uint64_t ledger_size,
+                                               resident_feed& feed) {
+  auto opened = std::make_unique<GpuFeed>(gpu);
+  const Status prepared = opened->Prepare(ledger_size, feed);
+  if (prepared) return opened;
+  return Reword(prepared.error(), "cannot stream to ", gpu.id.text, ": ", prepared.error().message,
+                ". That needs a driver for CUDA 13, and a GPU of compute capability 7.5.");
+}
+
+GpuFeed::~GpuFeed() {
+  const Result<Owned<CUcontext>> entered = gpu_.Enter(context_.get());
+  if (module_) gpu_.driver.cuModuleUnload(module_);
+  if (ledger_) gpu_.driver.cuMemFree(ledger_);
+  if (registered_) gpu_.driver.cuMemHostUnregister(registered_);
+}
+
+Status GpuFeed::Prepare(uint64_t ledger_size, resident_feed& feed) {
+  const Driver& driver = gpu_.driver;
+  ASSIGN_OR_RETURN(context_, LoadersContext(gpu_));
+  ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostRegister, feed.board,
+                              sizeof(device::internal::Board), CU_MEMHOSTREGISTER_DEVICEMAP));
+  registered_ = feed.board;
+  CUdeviceptr board = 0;
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostGetDevicePointer, &board, registered_, 0));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemAlloc, &ledger_, ledger_size));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemsetD8, ledger_, 0, ledger_size));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuStreamSynchronize, nullptr));
+  feed.board = std::bit_cast<void*>(board);
+  feed.ledger = std::bit_cast<void*>(ledger_);
+
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuModuleLoadData, &module_, kImage));
+  CUfunction* kernel = kernels_.data();
+  for (const char* name :
+       {"resident_wait_kernel", "resident_prefetch_kernel", "resident_gather_kernel"}) {
+    RETURN_IF_ERROR(CALL_DRIVER(driver, cuModuleGetFunction, kernel++, module_, name));
+  }
+  return {};
+}
+
+Status GpuFeed::Launch(Kernel kernel, Job job, void* stream) const {
+  const auto parts = [](uint64_t count, uint64_t size) { return (count + size - 1) / size; };
+  const uint64_t threads = kernel == kWait ? 1
+                           : kernel == kPrefetch
+                               ? job.count
+                               : parts(job.count * job.row_size / UnitOf(job), kUnitsAThread);
+  ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
+  void* argument = &job;
+  return CALL_DRIVER(gpu_.driver, cuLaunchKernel, kernels_[kernel], parts(threads, kThreadsABlock),
+                     1, 1, kernel == kWait ? 1 : kThreadsABlock, 1, 1, 0,
+                     static_cast<CUstream>(stream), &argument, nullptr);
+}
+
+}  // namespace resident::client

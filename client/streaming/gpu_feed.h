@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <memory>
+
+#include "client/streaming/kernels.h"
+#include "common/gpu.h"
+
+namespace resident::client {
+
+// What a feed needs in a CUDA context: the board's address, a ledger, and the library's kernels.
+// None of its work may be left when it is destroyed. Thread-safe.
+class GpuFeed {
+ public:
+  enum Kernel : uint8_t { kWait, kPrefetch, kGather };
+
+  // Gives `feed` its ledger, and turns its board's address into the GPU's.
+  static Result<std::unique_ptr<GpuFeed>> Open(const Gpu& gpu, uint64_t ledger_size,
+                                               resident_feed& feed);
+
+  explicit GpuFeed(const Gpu& gpu) : gpu_(gpu) {}
+  ~GpuFeed();
+
+  Status Launch(Kernel kernel, Job job, void* stream) const;
+
+ private:
+  Status Prepare(uint64_t ledger_size, resident_feed& feed);
+
+  const Gpu& gpu_;
+  Owned<CUcontext> context_;
+  void* registered_ = nullptr;
+  CUdeviceptr ledger_ = 0;
+  CUmodule module_ = nullptr;
+  std::array<CUfunction, 3> kernels_{};
+};
+
+}  // namespace resident::client

@@ -1,0 +1,75 @@
+// What the library's kernels do, in code that a dataset on the host runs too.
+#pragma once
+
+#include "resident_device.hpp"
+
+namespace resident::client {
+
+// The one argument of each kernel. Waiting needs only the first two fields.
+struct Job {
+  resident_feed feed;
+  uint64_t milestone;
+  const void* ids;
+  uint64_t id_size;
+  uint64_t count;
+  uint64_t tensor_offset;
+  uint64_t rows;
+  uint64_t row_size;
+  char* to;
+};
+
+// A gather on a GPU is flat: each thread moves a few units, the widest that rows are made of.
+inline constexpr unsigned kThreadsABlock = 256;
+inline constexpr unsigned kUnitsAThread = 4;
+
+RESIDENT_ANYWHERE uint64_t UnitOf(const Job& job) {
+  const uint64_t bits = job.row_size | reinterpret_cast<uintptr_t>(job.to);
+  return bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 1;
+}
+
+// Past the end of any dataset, even with a place in a row added.
+inline constexpr uint64_t kNoRow = uint64_t{1} << 62;
+
+RESIDENT_ANYWHERE uint64_t OffsetOfRow(const Job& job, uint64_t index) {
+  const auto id =
+      static_cast<uint64_t>(job.id_size == 8 ? static_cast<const int64_t*>(job.ids)[index]
+                                             : static_cast<const int32_t*>(job.ids)[index]);
+  return id < job.rows ? job.tensor_offset + (id * job.row_size) : kNoRow;
+}
+
+RESIDENT_ANYWHERE void PrefetchRow(const Job& job, uint64_t index) {
+  device::Prefetch(job.feed, OffsetOfRow(job, index), job.row_size);
+}
+
+// Fills pieces of the output, each `size` bytes of one row, in whichever order they come. They are
+// `stride` bytes apart from `start`, and `wanted` has a bit for each.
+template <int kMost>
+RESIDENT_ANYWHERE void GatherPieces(const Job& job, uint64_t start, uint64_t stride, uint64_t size,
+                                    uint64_t wanted) {
+  device::Read reads[kMost];  // NOLINT(*-c-arrays)
+  for (int piece = 0; piece < kMost; ++piece) {
+    if (!(wanted >> piece & 1)) continue;
+    const uint64_t at = start + (piece * stride);
+    reads[piece] = {job.feed, OffsetOfRow(job, at / job.row_size) + (at % job.row_size), size,
+                    job.to + at};
+  }
+  for (int piece = 0; (piece = device::WaitAny(reads, kMost)) >= 0;) {
+    if (reads[piece].status() == device::Status::kOk) continue;
+    memset(job.to + start + (piece * stride), 0xFF, size);
+  }
+}
+
+inline void GatherOnHost(const Job& job) {
+  constexpr int kWindow = 32;
+  for (uint64_t row = 0; row < job.count; row += kWindow) {
+    const uint64_t rows = job.count - row < kWindow ? job.count - row : kWindow;
+    GatherPieces<kWindow>(job, row * job.row_size, job.row_size, job.row_size,
+                          (uint64_t{1} << rows) - 1);
+  }
+}
+
+inline void PrefetchOnHost(const Job& job) {
+  for (uint64_t row = 0; row < job.count; ++row) PrefetchRow(job, row);
+}
+
+}  // namespace resident::client

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+
+#include "common/gpu.h"
+#include "server/memory/lane.h"
+
+namespace resident::server {
+
+// A stream and pinned staging, for the memory that is mapped at `start`. The context and the
+// mapping must outlive it.
+Result<std::unique_ptr<Lane>> OpenGpuLane(const Gpu& gpu, CUcontext context, CUdeviceptr start,
+                                          uint64_t staging_size);
+
+}  // namespace resident::server
