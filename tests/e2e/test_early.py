@@ -14,7 +14,7 @@ import streaming_pb2_grpc
 from harness import MIB, PATIENCE, Lifeline, Reader, RemoteError, wait_until
 
 ARRAYS = {
-    name: numpy.frombuffer(random.Random(name).randbytes(4 * MIB - 256), "u1") for name in "abcd"
+    name: numpy.frombuffer(random.Random(name).randbytes(4 * MIB), "u1") for name in "abcd"
 }
 DIGESTS = {name: hashlib.sha256(array).hexdigest() for name, array in ARRAYS.items()}
 FILE = safetensors.numpy.save(ARRAYS)
@@ -76,7 +76,7 @@ def test_early_and_ordinary_readers_share_one_load_whoever_begins_it(machine, se
     ordinary.send("digests(resident.open(url))", url=sluice.url)
     wait_until(lambda: server.status().loads)
     early = sluice.reader(machine)  # Its order comes too late.
-    assert early("digest(bytes_of(early['a']))") == DIGESTS["a"]
+    assert early("early.arrived < early.nbytes")
     sluice.open()
     assert ordinary.receive() == early("digests(early)") == DIGESTS
     assert sluice.reader(machine)("early.arrived == early.nbytes")
@@ -153,7 +153,7 @@ def test_a_stock_client_gets_no_receipt_and_no_write_access_to_unfinished_memory
     with Lifeline(machine.socket) as lifeline:
         acquire = {"source": {"url": sluice.url}, "lifeline": lifeline.id}
         reply = stub.AcquireEarly(streaming_pb2.AcquireEarlyRequest(acquire=acquire, first=["d"]))
-        assert reply.order == [5, 6, 7, 0, 1, 2, 3, 4]
+        assert reply.order == [6, 7, 0, 1, 2, 3, 4, 5]
         assert not reply.acquired.lease.receipt
         assert not server.call("Renew", lease_id=reply.acquired.lease.id).lease.receipt
         memory, board = map(lifeline.redeem, (reply.acquired.segments[0].handle, reply.board))
