@@ -78,14 +78,22 @@ def paging(machine, server, report):
         command = [HOME / "tests/bin/time_paging", "table", register_table(server, directory)]
         program, workloads = machine.start(command, stdout=subprocess.PIPE), {}
         for run in map(json.loads, program.stdout):
+            print(*run.values(), sep=", ")
             workloads.setdefault((run["workload"], run["SMs"]), []).append(run)
     rows = []
     for (name, multiprocessors), runs in workloads.items():
         assert len({run["result"] for run in runs}) == 1, f"the ways differ on {name}: {runs}"
+        rates = {
+            way: median(run["rate"] / 1e3 for run in runs if run["way"] == way)
+            for way in {run["way"] for run in runs}
+        }
+        if name == "Hits":
+            report.table("Thousands of cached rows a second", [rates])
+            ratio = rates["paged"] / rates["plain"]
+            report.target("A cached gather, of the same kernel's on a plain tensor", ratio, at_least=0.8)
+            continue
         row = {"workload": name, "SMs": multiprocessors}
-        for way in ("blocking", "asynchronous", "second stream", "host-driven"):
-            rates = [run["rate"] / 1e3 for run in runs if run["way"] == way]
-            row[way] = median(rates) if rates else None
+        row |= {way: rates.get(way) for way in ("blocking", "asynchronous", "second stream", "host-driven")}
         rows.append(row | {"gain": row["asynchronous"] / row["blocking"] - 1})
     report.table("Thousands of rows a second, from 4 GiB through a cache of 1 GiB", rows)
     assert program.wait() == 0
@@ -140,7 +148,6 @@ def hits(reader, report):
         row = {"rows": count} | {f"{way} µs": median(times) * 1e6 for way, times in found.items()}
         rows.append(row | {"ratio": row["index_select µs"] / row["gather µs"]})
     report.table("Gathering rows of 512 bytes that are all cached", rows)
-    report.target("A cached gather, of a plain one's speed", rows[0]["ratio"], at_least=0.8)
 
 
 def killed(server, reader, report):

@@ -1,4 +1,4 @@
-// time_paging NAME FILE: two workloads on a paged table of 512-byte rows, in each way that they can
+// time_paging NAME FILE: workloads on a paged table of 512-byte rows, in each way that they can
 // be written. It prints a line of JSON for each timing, with a hash of the result.
 #include <cuda.h>
 #include <fcntl.h>
@@ -19,7 +19,7 @@ using resident::PagedDataset;
 using resident::device::Read;
 
 constexpr int kRowSize = 512;
-constexpr int kBatches = 48;
+constexpr int kBatches = 24;
 constexpr int kBatchRows = 2048;
 constexpr int kBatchWords = kBatchRows * kRowSize / 4;
 constexpr int kTrials = 3;
@@ -45,6 +45,14 @@ __device__ uint32_t Churn(uint32_t value, int rounds) {
 __global__ void Compute(const uint32_t* rows, uint32_t* state, int rounds) {
   const int word = blockIdx.x * blockDim.x + threadIdx.x;
   state[word] = Churn(state[word] * 3 + rows[word], rounds);
+}
+
+// The library's gather, without the page table.
+__global__ void PlainGather(const uint4* table, const int64_t* ids, uint4* to) {
+  const uint64_t first = uint64_t{blockIdx.x} * 1024 + threadIdx.x;
+  uint4 units[4];
+  for (int i = 0; i < 4; ++i) units[i] = table[ids[first / 32 + i * 8] * 32 + first % 32];
+  for (int i = 0; i < 4; ++i) to[first + i * 256] = units[i];
 }
 
 // A walker is a warp, and each lane has 16 bytes of its node's row. That row says where to go next.
@@ -85,7 +93,7 @@ __global__ void WalkOneStep(const uint4* rows, int step, int rounds, uint64_t no
 
 class Bench {
  public:
-  Bench(std::string name, const char* path) : name_(std::move(name)) {
+  Bench(std::string name, const char* path) : name_(std::move(name)), path_(path) {
     const int file = open(path, O_RDONLY);
     const off_t size = lseek(file, 0, SEEK_END);
     file_ = static_cast<char*>(mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, file, 0));
@@ -136,6 +144,33 @@ class Bench {
              {"host-driven", [&](const auto&) { BatchesFromTheHost(rounds); }}});
   }
 
+  // The rows are in the quarter that is cached.
+  void TimeHits() {
+    constexpr int kRows = 1 << 20;
+    constexpr int kRepeats = 100;
+    const resident::Dataset whole = resident::Client().Acquire(path_, {.dtype = "U32"});
+    std::vector<int64_t> ids(kRows);
+    std::mt19937_64 random(2);
+    for (int64_t& id : ids) id = random() % (row_count_ / 4);
+    auto* const gpu_ids = Allocate<int64_t>(kRows);
+    auto* const rows = Allocate<uint4>(kRows * 32);
+    Check(cudaMemcpy(gpu_ids, ids.data(), kRows * 8, cudaMemcpyHostToDevice));
+    const auto repeated = [&](const Way& gather) {
+      return [&, gather](const PagedDataset& table) {
+        for (int i = 0; i < kRepeats; ++i) gather(table);
+        ComputeOn(reinterpret_cast<uint32_t*>(rows), 0);
+      };
+    };
+    const auto* const plain = static_cast<const uint4*>(whole.info().data);
+    Compare("Hits", kRows * kRepeats,
+            {{"plain", repeated([&](const auto&) {
+                PlainGather<<<kRows / 32, 256, 0, stream_>>>(plain, gpu_ids, rows);
+              })},
+             {"paged", repeated([&](const auto& table) {
+                table.Gather("data", gpu_ids, kRows, rows, stream_);
+              })}});
+  }
+
   int BalanceWalk(int walkers) {
     const double reading =
         Time([&](const PagedDataset& table) { Walks<false>(table, walkers, 0); });
@@ -155,7 +190,7 @@ class Bench {
  private:
   using Way = std::function<void(const PagedDataset&)>;
 
-  static int StepsOf(int walkers) { return std::min(3000, 65536 / walkers); }
+  static int StepsOf(int walkers) { return std::min(3000, 32768 / walkers); }
 
   // Each run has a fresh cache that holds the table's first quarter.
   double Time(const Way& way) {
@@ -259,6 +294,7 @@ class Bench {
   }
 
   const std::string name_;
+  const std::string path_;
   const char* file_;
   uint64_t row_count_;
   int multiprocessors_ = 0;
@@ -277,7 +313,7 @@ class Bench {
 int main(int argc, char** argv) try {
   if (argc != 3) throw std::runtime_error("usage: time_paging NAME FILE");
   Bench bench(argv[1], argv[2]);
-  bench.BalanceBatches();  // Warms up.
+  bench.TimeHits();
   const int balanced = bench.BalanceBatches();
   bench.TimeBatches("Batches", balanced);
   bench.TimeBatches("Batches, a quarter of the compute", balanced / 4);
