@@ -9,7 +9,7 @@ dependencies:
   - sysroot_linux-64=2.28 # The oldest glibc that the bundle runs on.
   - patchelf=0.19.2
   - pkg-config
-  # CUDA. The product needs only cuda.h; the rest builds the examples and benchmarks.
+  # CUDA. The product links none of it: it needs cuda.h, and nvcc for the gather kernel.
   - cuda-nvcc-tools=13.0.88
   - cuda-nvcc-dev_linux-64=13.0.88
   - cuda-nvvm-impl=13.0.88

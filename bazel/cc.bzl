@@ -4,6 +4,36 @@ def cc_module(name, **kwargs):
     """A library of one header and one source, both called `name`."""
     native.cc_library(name = name, srcs = [name + ".cc"], hdrs = [name + ".h"], **kwargs)
 
+def cc_directory(name, units = 1, exclude = [], **kwargs):
+    """A library of the package's sources, without its tests, compiled in a few large units.
+
+    Most of a small source's time goes to the same headers and templates as its neighbours', so this
+    is several times faster. File-private names must differ within the directory.
+
+    Args:
+        name: The library's.
+        units: How many, so that a large directory keeps more than one core busy.
+        exclude: Files that are other targets'.
+        **kwargs: For cc_library.
+    """
+    sources = native.glob(["*.cc"], exclude = exclude + ["*_test.cc"])
+    outs = ["%s.unit%d.cc" % (name, unit) for unit in range(units)]
+    for unit, out in enumerate(outs):
+        share = sources[unit * len(sources) // units:(unit + 1) * len(sources) // units]
+        native.genrule(
+            name = out.removesuffix(".cc"),
+            outs = [out],
+            cmd = "printf '#include \"%s/%%s\"\\n' %s > $@" % (native.package_name(), " ".join(share)),
+        )
+    native.cc_library(
+        name = name,
+        srcs = outs,
+        hdrs = native.glob(["*.h"], exclude = exclude),
+        textual_hdrs = sources,
+        copts = ["-Wno-subobject-linkage"],  # It takes an included source for a header.
+        **kwargs
+    )
+
 def cc_unit_test(name, deps, **kwargs):
     """A GoogleTest program from the source called `name`."""
     native.cc_test(

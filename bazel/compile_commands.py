@@ -1,6 +1,7 @@
 """Writes compile_commands.json for clang-tidy and editors. Build first, for generated headers."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,13 @@ GCC_ONLY = {"-fno-canonical-system-headers"}
 
 def output(*command: str | Path) -> str:
     return subprocess.check_output(command, cwd=ROOT, text=True).strip()
+
+
+def sources_of(compiled: str) -> list[str]:
+    """The project's own. One of cc_directory's units is a list of them."""
+    if re.search(r"\.unit\d+\.cc$", compiled):
+        return re.findall(r'"(.+)"', (ROOT / compiled).read_text())
+    return [] if compiled.startswith(("bazel-out/", "external/")) else [compiled]
 
 
 def main() -> None:
@@ -22,8 +30,9 @@ def main() -> None:
     entries = {}
     for action in json.loads(output("./bazelw", *query))["actions"]:
         arguments = [argument for argument in action["arguments"] if argument not in GCC_ONLY]
-        source = arguments[arguments.index("-c") + 1]
-        if not source.startswith(("bazel-out/", "external/")):
+        place = arguments.index("-c") + 1
+        for source in sources_of(arguments[place]):
+            arguments[place] = source
             entries[source] = {
                 "directory": str(ROOT),
                 "file": source,

@@ -1,140 +1,29 @@
-load("//bazel:cc.bzl", "cc_embeddable_library", "cc_module")
+load("//bazel:cc.bzl", "cc_directory", "cc_embeddable_library")
 
-package(default_visibility = [
-    "//client/cli:__pkg__",
-    "//client/streaming:__pkg__",
-])
-
-cc_module(
-    name = "process",
-    deps = ["//common:fd"],
-)
-
-cc_module(
-    name = "waiting",
-    deps = ["//common:fd"],
-)
-
-cc_module(
-    name = "channel",
+cc_directory(
+    name = "client",
+    exclude = ["c_api.cc"],
+    visibility = [
+        "//client/cli:__pkg__",
+        "//client/streaming:__pkg__",
+    ],
     deps = [
-        ":process",
-        ":waiting",
+        ":api",
+        "//common:access",
+        "//common:digest",
+        "//common:error",
+        "//common:fd",
+        "//common:gpu",
+        "//common:host_mapping",
+        "//common:id",
         "//common:owned",
+        "//common:release",
+        "//common:socket_path",
         "//common:unix_socket",
+        "//proto:upb",
         "@env//:nghttp2",
     ],
-)
-
-cc_module(
-    name = "arena",
-    deps = [
-        "//common:error",
-        "//common:owned",
-        "//proto:upb",
-    ],
     alwayslink = True,  # upb needs it.
-)
-
-cc_module(
-    name = "session",
-    deps = [
-        ":arena",
-        ":channel",
-        ":process",
-        "//common:socket_path",
-    ],
-)
-
-cc_module(
-    name = "self_start",
-    deps = [
-        ":process",
-        ":session",
-    ],
-)
-
-cc_module(
-    name = "client",
-    deps = [
-        ":self_start",
-        ":session",
-    ],
-)
-
-cc_module(
-    name = "lease",
-    deps = [
-        ":session",
-        "//common:id",
-    ],
-)
-
-cc_module(
-    name = "keeper",
-    deps = [
-        ":lease",
-        ":self_start",
-    ],
-)
-
-cc_module(
-    name = "target",
-    deps = [
-        ":process",
-        "//common:gpu",
-    ],
-)
-
-cc_module(
-    name = "mapping",
-    deps = [
-        ":process",
-        ":target",
-        "//common:host_mapping",
-    ],
-)
-
-cc_module(
-    name = "source",
-    deps = [
-        ":arena",
-        "//common:access",
-    ],
-)
-
-cc_module(
-    name = "requests",
-    deps = [
-        ":api",
-        ":client",
-        ":source",
-        ":target",
-        "//common:digest",
-    ],
-)
-
-cc_module(
-    name = "hints",
-    deps = [":requests"],
-)
-
-cc_module(
-    name = "contents",
-    deps = [
-        ":api",
-        ":session",
-    ],
-)
-
-cc_module(
-    name = "dataset",
-    deps = [
-        ":contents",
-        ":keeper",
-        ":mapping",
-        ":requests",
-    ],
 )
 
 API = [
@@ -172,24 +61,12 @@ cc_library(
     deps = [":api"],
 )
 
-cc_library(
-    name = "c_glue",
-    hdrs = ["c_glue.h"],
-    deps = [
-        ":dataset",
-        "//common:release",
-    ],
-)
-
 # The library as the shim carries it, inside itself.
 cc_library(
     name = "c_api",
     srcs = ["c_api.cc"],
     visibility = ["//shim:__pkg__"],
-    deps = [
-        ":c_glue",
-        ":hints",
-    ],
+    deps = [":client"],
     alwayslink = True,
 )
 

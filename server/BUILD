@@ -1,29 +1,16 @@
-load("//bazel:cc.bzl", "cc_module")
+load("//bazel:cc.bzl", "cc_directory")
 
-cc_module(
-    name = "flags",
-    deps = [
-        "//common:release",
-        "//server/catalog",
-        "//server/config:tenants",
-        "//server/telemetry:log",
-        "@env//:absl",
-    ],
-)
-
-cc_module(
-    name = "detach",
+cc_directory(
+    name = "server",
+    exclude = ["main.cc"],
     deps = [
         "//common:error",
         "//common:fd",
-    ],
-)
-
-cc_module(
-    name = "herald",
-    deps = [
-        "//common:fd",
-        "//server/config:configuration",
+        "//common:release",
+        "//server/catalog",
+        "//server/config",
+        "//server/telemetry:log",
+        "@env//:absl",
     ],
 )
 
@@ -32,17 +19,13 @@ cc_binary(
     srcs = ["main.cc"],
     visibility = ["//deploy:__pkg__"],
     deps = [
-        ":detach",
-        ":flags",
-        ":herald",
+        ":server",
         "//common:release",
         "//common:socket_path",
-        "//server/catalog:catalogs",
-        "//server/config:configuration",
-        "//server/memory:gpu_device",
-        "//server/memory:host_device",
-        "//server/rpc:endpoint",
-        "//server/rpc:membership",
+        "//server/catalog",
+        "//server/config",
+        "//server/memory",
+        "//server/rpc",
         "//server/telemetry:log",
         "//server/telemetry:metrics",
         "@env//:crypto",

@@ -1,6 +1,33 @@
-load("//bazel:cc.bzl", "cc_embeddable_library", "cc_module", "cc_unit_test")
+load("//bazel:cc.bzl", "cc_directory", "cc_embeddable_library", "cc_module", "cc_unit_test")
 
 # Like libresident, which it carries and uses through resident.h alone, it needs only libc.
+cc_directory(
+    name = "shim",
+    exclude = [
+        "extents.cc",
+        "extents.h",
+        "handlers.h",
+        "hooks.cc",
+        "hooks.h",
+        "lookup.cc",
+        "lookup.h",
+        "report.cc",
+        "report.h",
+        "settings.cc",
+        "settings.h",
+    ],
+    deps = [
+        ":extents",
+        ":report",
+        "//client:api",
+        "//common:digest",
+        "//common:fd",
+        "//common:gpu",
+        "//common:owned",
+        "//common:socket_path",
+        "//common:unix_socket",
+    ],
+)
 
 cc_module(
     name = "settings",
@@ -21,149 +48,6 @@ cc_module(
 
 cc_module(name = "extents")
 
-cc_module(
-    name = "threads",
-    deps = ["//common:owned"],
-)
-
-cc_module(
-    name = "piece",
-    deps = [
-        ":extents",
-        ":threads",
-        "//common:digest",
-    ],
-)
-
-cc_module(
-    name = "origin",
-    deps = [
-        "//common:fd",
-        "//common:owned",
-    ],
-)
-
-cc_module(name = "frameworks")
-
-cc_module(
-    name = "transfers",
-    deps = [
-        ":piece",
-        "//common:gpu",
-    ],
-)
-
-cc_module(
-    name = "traffic",
-    deps = [
-        ":threads",
-        "//common:gpu",
-    ],
-)
-
-cc_module(
-    name = "address_range",
-    deps = [
-        ":traffic",
-        ":transfers",
-    ],
-)
-
-cc_module(
-    name = "server",
-    deps = [
-        ":report",
-        "//client:api",
-        "//common:gpu",
-        "//common:socket_path",
-        "//common:unix_socket",
-    ],
-)
-
-cc_module(
-    name = "nominator",
-    deps = [
-        ":piece",
-        ":server",
-    ],
-)
-
-cc_module(
-    name = "shared_copy",
-    deps = [
-        ":origin",
-        ":server",
-        ":transfers",
-    ],
-)
-
-cc_library(
-    name = "allocation",
-    hdrs = ["allocation.h"],
-    deps = [
-        ":piece",
-        ":report",
-        ":traffic",
-    ],
-)
-
-cc_module(
-    name = "allocation_table",
-    deps = [":allocation"],
-)
-
-cc_module(
-    name = "selected",
-    deps = [
-        ":address_range",
-        ":allocation",
-        ":nominator",
-        ":shared_copy",
-    ],
-)
-
-cc_module(
-    name = "watched",
-    deps = [
-        ":allocation",
-        ":transfers",
-    ],
-)
-
-cc_library(
-    name = "call",
-    hdrs = ["call.h"],
-)
-
-cc_module(
-    name = "interposer",
-    deps = [
-        ":allocation_table",
-        ":call",
-        ":frameworks",
-        ":selected",
-        ":watched",
-    ],
-)
-
-cc_module(
-    name = "uses",
-    deps = [":interposer"],
-)
-
-cc_module(
-    name = "inspector",
-    deps = [":threads"],
-)
-
-cc_module(
-    name = "lifetime",
-    deps = [
-        ":inspector",
-        ":interposer",
-    ],
-)
-
 cc_embeddable_library(
     name = "libresident_shim.so",
     srcs = [
@@ -183,8 +67,7 @@ cc_embeddable_library(
     visibility = ["//deploy:__pkg__"],
     exports = "exports.lds",
     deps = [
-        ":lifetime",
-        ":uses",
+        ":shim",
         "//client:c_api",
     ],
 )

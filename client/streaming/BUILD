@@ -24,7 +24,7 @@ cc_module(
     textual_hdrs = [":image"],
     deps = [
         ":kernels",
-        "//client:mapping",
+        "//client",
     ],
 )
 
@@ -33,7 +33,7 @@ cc_module(
     copts = ["-Os"],
     deps = [
         ":gpu_feed",
-        "//client:dataset",
+        "//client",
     ],
 )
 
@@ -44,7 +44,7 @@ cc_library(
     visibility = ["//client:__pkg__"],
     deps = [
         ":feed",
-        "//client:c_glue",
+        "//client",
     ],
     alwayslink = True,
 )

@@ -6,7 +6,7 @@ cc_module(
     name = "log",
     deps = [
         "//common:error",
-        "//server/catalog:replica_event",
+        "//server/catalog",
         "@env//:absl",
     ],
 )
@@ -15,8 +15,8 @@ cc_module(
     name = "metrics",
     deps = [
         "//common:release",
-        "//server/catalog:catalogs",
-        "//server/config:configuration",
+        "//server/catalog",
+        "//server/config",
         "@env//:prometheus",
     ],
 )

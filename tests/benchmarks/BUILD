@@ -27,7 +27,7 @@ cc_binary(
     srcs = ["time_ways.cc"],
     deps = [
         "//server/loader",
-        "//server/memory:gpu_device",
+        "//server/memory",
     ],
 )
 

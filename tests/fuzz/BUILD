@@ -15,8 +15,8 @@ cc_module(
     name = "subjects",
     deps = [
         ":specimens",
-        "//server/loader:inspection",
-        "//server/sources:hub_address",
+        "//server/loader",
+        "//server/sources",
     ],
 )
 
