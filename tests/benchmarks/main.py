@@ -50,7 +50,9 @@ OTHERS = {
 
 
 def run(name, report):
-    with contextlib.closing(Machine("host" if name in ("scale", "peer-host") else "gpu")) as machine:
+    with contextlib.closing(
+        Machine("host" if name in ("scale", "peer-host") else "gpu")
+    ) as machine:
         # With a short timeout it comes to rest sooner.
         server = Server(machine, "--context-timeout=3s", stderr=subprocess.DEVNULL)
         where = f"{server.status().devices[0].model}, {len(os.sched_getaffinity(0))} cores"

@@ -5,7 +5,7 @@ import subprocess
 import time
 from statistics import median
 
-from harness import HOME, MIB, Reader, RemoteError, together, wait_until
+from harness import HOME, MIB, Reader, together, wait_until
 from workload import GIB, alternating, cpu_seconds, random_file, tmpfs_directory
 
 MODEL = """
@@ -63,7 +63,9 @@ def early(machine, server, report):
         for name, times in found.items()
     ]
     report.table(f"The first result of 64 layers, 8 GiB, on {tokens:,} tokens", rows)
-    report.target("An early first result, of the longer of its parts", rows[3]["of the longer"], at_most=1.2)
+    report.target(
+        "An early first result, of the longer of its parts", rows[3]["of the longer"], at_most=1.2
+    )
 
 
 def register_table(server, directory):
@@ -90,10 +92,15 @@ def paging(machine, server, report):
         if name == "Hits":
             report.table("Thousands of cached rows a second", [rates])
             ratio = rates["paged"] / rates["plain"]
-            report.target("A cached gather, of the same kernel's on a plain tensor", ratio, at_least=0.8)
+            report.target(
+                "A cached gather, of the same kernel's on a plain tensor", ratio, at_least=0.8
+            )
             continue
         row = {"workload": name, "SMs": multiprocessors}
-        row |= {way: rates.get(way) for way in ("blocking", "asynchronous", "second stream", "host-driven")}
+        row |= {
+            way: rates.get(way)
+            for way in ("blocking", "asynchronous", "second stream", "host-driven")
+        }
         rows.append(row | {"gain": row["asynchronous"] / row["blocking"] - 1})
     report.table("Thousands of rows a second, from 4 GiB through a cache of 1 GiB", rows)
     assert program.wait() == 0
@@ -122,7 +129,9 @@ def cache(machine, server, report):
         together(readers, TABLE)
         together(readers, "table.gather(ids_below(hot, 1 << 20)).shape", hot=hot)
         (replica,) = server.call("GetDataset", name="table").dataset.replicas
-        report.target("Reads of a hot set by four processes", replica.paged_in_bytes / hot, at_most=1)
+        report.target(
+            "Reads of a hot set by four processes", replica.paged_in_bytes / hot, at_most=1
+        )
         for other in readers[1:]:
             other.kill()
         hits(readers[0], report)
@@ -143,7 +152,9 @@ def hits(reader, report):
     }
     rows = []
     for count in (1 << 20, 1 << 16, 1 << 11):
-        assert reader("ids = ids_below(hot, n); torch.equal(table.gather(ids), whole[ids])", n=count)
+        assert reader(
+            "ids = ids_below(hot, n); torch.equal(table.gather(ids), whole[ids])", n=count
+        )
         found = alternating(7, **{w: lambda w=w: reader(f"timed(lambda: {ways[w]})") for w in ways})
         row = {"rows": count} | {f"{way} µs": median(times) * 1e6 for way, times in found.items()}
         rows.append(row | {"ratio": row["index_select µs"] / row["gather µs"]})
@@ -152,18 +163,22 @@ def hits(reader, report):
 
 def killed(server, reader, report):
     def paged_in():
-        return sum(each.paged_in_bytes for each in server.call("GetDataset", name="table").dataset.replicas)
+        return sum(
+            each.paged_in_bytes for each in server.call("GetDataset", name="table").dataset.replicas
+        )
 
     before = paged_in()
-    reader.send("table.gather(ids_below(4 << 30, 1 << 22))")
+    reader.send("""
+        reason = None
+        try:
+            table.gather(ids_below(4 << 30, 1 << 22))
+        except ConnectionError as error:
+            reason = error.reason
+        reason""")
     wait_until(lambda: paged_in() > before + 64 * MIB)
     start = time.perf_counter()
     server.kill()
-    try:
-        reader.receive()
-    except RemoteError as error:
-        assert "SERVER_UNAVAILABLE" in str(error)
-        seconds = time.perf_counter() - start
-        report.target("Seconds from a server's death to its kernel's error", seconds, at_most=2)
-    else:
-        raise AssertionError("the gather ended before the server did")
+    outcome = reader.receive()
+    seconds = time.perf_counter() - start
+    assert outcome == "SERVER_UNAVAILABLE", outcome
+    report.target("Seconds from a server's death to its kernel's error", seconds, at_most=2)

@@ -90,7 +90,11 @@ OPEN = """
 def local_readers(a, b, fetch, report):
     def row(what, reader):
         times = reader(OPEN)
-        return {"reader": what, "median ms": median(times) * 1e3, "p99 ms": quantiles(times, n=100)[-1] * 1e3}
+        return {
+            "reader": what,
+            "median ms": median(times) * 1e3,
+            "p99 ms": quantiles(times, n=100)[-1] * 1e3,
+        }
 
     def keep_fetching():
         while not done.is_set():

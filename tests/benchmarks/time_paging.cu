@@ -177,6 +177,7 @@ class Bench {
     const double computing = Time([&](const PagedDataset&) {
       Compute<<<walkers, 32, 0, stream_>>>(rows_, state_, 1000 * StepsOf(walkers));
     });
+    std::fprintf(stderr, "%d walkers read for %.3f s\n", walkers, reading);
     return 1000 * reading / computing;
   }
 
@@ -320,11 +321,14 @@ int main(int argc, char** argv) try {
   bench.TimeBatches("Batches, four times the compute", balanced * 4);
   const int few = bench.BalanceWalk(4);
   bench.TimeWalk(4, few);
-  for (const int walkers : {32, 2048}) bench.TimeWalk(walkers, bench.BalanceWalk(walkers));
+  bench.TimeWalk(32, bench.BalanceWalk(32));
 
   bench.UseMultiprocessors(2);
   bench.TimeBatches("Batches", balanced);
   bench.TimeWalk(4, few);
+
+  bench.UseMultiprocessors(1);
+  bench.TimeWalk(2048, bench.BalanceWalk(2048));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "time_paging: %s\n", error.what());
   return 1;

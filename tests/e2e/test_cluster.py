@@ -176,7 +176,9 @@ def test_the_node_services_find_each_other_with_a_secret_that_upgrades_keep(clus
     flags = ["test", CHART, "--set=shape=node", "-n", namespace]
 
     def secret():
-        (found,) = (s for s in cluster.get("secrets", namespace) if s["type"] == "kubernetes.io/tls")
+        (found,) = (
+            s for s in cluster.get("secrets", namespace) if s["type"] == "kubernetes.io/tls"
+        )
         return found["data"]
 
     machine.run("helm", "install", *flags)

@@ -21,7 +21,8 @@ def test_a_compiled_client_runs(machine, server, number):
     client = shutil.copy(FIXTURES / f"client-{number}", machine.directory)
     os.chmod(client, 0o700)
     assert machine.run(client, environment={"LD_LIBRARY_PATH": HOME / "lib"}).stdout == (
-        "file 1 host U8[4] file -\n" * 2 + "if\nbuilt 1 host I8[5] built value\n4 5 DATASET_NOT_FOUND\n"
+        "file 1 host U8[4] file -\n" * 2
+        + "if\nbuilt 1 host I8[5] built value\n4 5 DATASET_NOT_FOUND\n"
     )
 
 

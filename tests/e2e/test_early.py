@@ -13,9 +13,7 @@ import streaming_pb2_grpc
 
 from harness import MIB, PATIENCE, Lifeline, Reader, RemoteError, wait_until
 
-ARRAYS = {
-    name: numpy.frombuffer(random.Random(name).randbytes(4 * MIB), "u1") for name in "abcd"
-}
+ARRAYS = {name: numpy.frombuffer(random.Random(name).randbytes(4 * MIB), "u1") for name in "abcd"}
 DIGESTS = {name: hashlib.sha256(array).hexdigest() for name, array in ARRAYS.items()}
 FILE = safetensors.numpy.save(ARRAYS)
 
@@ -59,9 +57,12 @@ def sluice(server, web):
 
 def test_the_first_tensors_are_used_while_another_is_held_up(machine, server, sluice):
     reader = sluice.reader(machine)
-    assert reader("digest(bytes_of(early['d'])), copy_on_arrival(early, 'c')()") == [DIGESTS["d"], DIGESTS["c"]]
+    assert reader("digest(bytes_of(early['d'])), copy_on_arrival(early, 'c')()") == [
+        DIGESTS["d"],
+        DIGESTS["c"],
+    ]
     assert reader("8 << 20 <= early.arrived < early.nbytes, 'b' in early") == [True, True]
-    with pytest.raises(RemoteError, match="TimeoutError.*has loaded only"):
+    with pytest.raises(RemoteError, match=r"TimeoutError.*has loaded only"):
         reader("early.wait(timeout=0.05)")
 
     reader("finish = copy_on_arrival(early, 'b')")
@@ -83,7 +84,9 @@ def test_early_and_ordinary_readers_share_one_load_whoever_begins_it(machine, se
     assert server.status().load_count == 1
 
 
-def test_a_failed_load_is_an_error_for_streams_and_the_host_and_is_then_forgotten(machine, server, sluice):
+def test_a_failed_load_is_an_error_for_streams_and_the_host_and_is_then_forgotten(
+    machine, server, sluice
+):
     reader = sluice.reader(machine)
     reader("finish = copy_on_arrival(early, 'b')")
     sluice.open(status=403)
@@ -106,7 +109,9 @@ def test_nothing_of_a_source_that_changes_meanwhile_arrives(machine, server, slu
         reader("early['b']")
 
 
-def test_a_dead_server_ends_the_wait_and_its_half_load_is_not_handed_back(machine, start_server, server, sluice):
+def test_a_dead_server_ends_the_wait_and_its_half_load_is_not_handed_back(
+    machine, start_server, server, sluice
+):
     reader = sluice.reader(machine)
     reader("finish = copy_on_arrival(early, 'b')")
     server.kill()
@@ -143,12 +148,14 @@ def test_the_load_outlives_its_reader_and_a_server_stops_under_one(machine, serv
 
 def test_a_file_larger_than_the_budget_is_refused_at_once(machine, start_server, reader):
     start_server("--budget=8MiB")
-    with pytest.raises(RemoteError, match="MemoryError.*cannot load"):
+    with pytest.raises(RemoteError, match=r"MemoryError.*cannot load"):
         reader("resident.open_early(path)", path=machine.write("m.safetensors", FILE))
 
 
 @pytest.mark.backends("host")
-def test_a_stock_client_gets_no_receipt_and_no_write_access_to_unfinished_memory(machine, server, sluice):
+def test_a_stock_client_gets_no_receipt_and_no_write_access_to_unfinished_memory(
+    machine, server, sluice
+):
     stub = streaming_pb2_grpc.StreamingStub(server.channel)
     with Lifeline(machine.socket) as lifeline:
         acquire = {"source": {"url": sluice.url}, "lifeline": lifeline.id}

@@ -59,7 +59,7 @@ def test_a_load_goes_on_with_the_origin_where_a_peer_left_off(nodes, web, ending
 def test_no_mixture_comes_of_an_origin_that_has_changed_meanwhile(machine, nodes):
     nodes.start("a").register("data", machine.write("data.bin", DATA))
     machine.write("data.bin", DATA[::-1])
-    with pytest.raises(RemoteError, match="SOURCE_UNAVAILABLE.*no node can supply.*has changed"):
+    with pytest.raises(RemoteError, match=r"SOURCE_UNAVAILABLE.*no node can supply.*has changed"):
         read_through_a_dying_link(nodes, Relay.close)
     assert nodes.all[-1].status().devices[0].resident_bytes == 0
 
@@ -110,7 +110,9 @@ def test_nodes_that_name_one_url_at_once_download_it_once(nodes, web):
 
 @pytest.mark.parametrize("durable", [False, True])
 def test_what_a_program_builds_is_built_once_for_the_cluster(machine, nodes, state, durable):
-    started = [nodes.start(name, "--state-dir", state / name, host_only=name == "c") for name in "abc"]
+    started = [
+        nodes.start(name, "--state-dir", state / name, host_only=name == "c") for name in "abc"
+    ]
     readers = [node.reader() for node in started for _ in range(2)]
     first, *others = together(readers, BUILD, durable=durable)
     assert others == [first] * 5
@@ -151,7 +153,9 @@ def test_a_stalled_peer_keeps_no_room_from_a_local_reader(machine, nodes):
     a = nodes.start("a", "--budget=100MiB")
     a.register("data", machine.write("data.bin", DATA))
     other = machine.write("other.bin", DATA[::-1])
-    _, data = read_through_a_dying_link(nodes, lambda relay: (a.register("other", other), relay.close()))
+    _, data = read_through_a_dying_link(
+        nodes, lambda relay: (a.register("other", other), relay.close())
+    )
     assert data == DATA
     assert [len(dataset.replicas) for dataset in a.call("ListDatasets").datasets] == [0, 1]
 
@@ -159,5 +163,5 @@ def test_a_stalled_peer_keeps_no_room_from_a_local_reader(machine, nodes):
 def test_a_server_stops_while_it_waits_for_a_peer_and_while_a_peer_waits(machine, nodes):
     a = nodes.start("a")
     a.register("data", machine.write("data.bin", DATA))
-    with pytest.raises(RemoteError, match="UNAVAILABLE|CANCELLED"):
+    with pytest.raises(RemoteError, match=r"UNAVAILABLE|CANCELLED"):
         read_through_a_dying_link(nodes, lambda _: (nodes.all[-1].stop(), a.stop()))

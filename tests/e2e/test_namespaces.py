@@ -26,7 +26,9 @@ def test_seven_get_one_nodes_dataset_though_a_peer_is_killed_and_a_link_is_cut(
     machine, record_property
 ):
     switch, data = Switch(machine), random.Random(0).randbytes(SIZE)
-    hosts = machine.write("hosts", "".join(f"10.0.0.{n} peers.test\n" for n in range(1, 10)).encode())
+    hosts = machine.write(
+        "hosts", "".join(f"10.0.0.{n} peers.test\n" for n in range(1, 10)).encode()
+    )
     network = {n: switch.plug(n, "200mbit") for n in range(1, 10)}
     nodes = Nodes(machine, [f"node-{n}" for n in network])
 
@@ -68,7 +70,7 @@ def test_seven_get_one_nodes_dataset_though_a_peer_is_killed_and_a_link_is_cut(
         assert start(2).read("data") == data
         assert not origin.seen
 
-        with pytest.raises(RemoteError, match="DATASET_NOT_FOUND.*did not answer"):
+        with pytest.raises(RemoteError, match=r"DATASET_NOT_FOUND.*did not answer"):
             intruder.read("data")
         listed = first.machine.run("resident", "ls", "--cluster").stdout
         assert listed.count(" resident ") == 8

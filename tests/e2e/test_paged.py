@@ -99,7 +99,10 @@ def test_any_row_of_any_tensor_of_a_file(server, reader, files, file, tensor, si
     rows = TABLE.reshape(-1, size)[:9000]
     ids = some_ids(min(len(rows), 200), below=len(rows))
     opened(reader, str(files / file), tensor, cache_bytes=CACHE)
-    assert reader(f"checked_digest(table, ids, {size})", ids=ids) == hashlib.sha256(rows[ids]).hexdigest()
+    assert (
+        reader(f"checked_digest(table, ids, {size})", ids=ids)
+        == hashlib.sha256(rows[ids]).hexdigest()
+    )
 
 
 def test_an_index_out_of_range_is_reported_once_and_its_row_is_marked(table, reader):
@@ -118,15 +121,20 @@ def test_a_source_that_changes_between_misses_is_an_error(machine, server, reade
     numpy.save(path, TABLE[::-1])
     with pytest.raises(RemoteError, match="SOURCE_CHANGED"):
         reader(GATHER, ids=[9000])
-    assert bytes.fromhex(reader(f"gather(table, [0, 9000], {ROW}).hex()")) == TABLE[0].tobytes() + b"\xff" * ROW
-    with pytest.raises(RemoteError, match="SOURCE_CHANGED.*Register it again"):
+    assert (
+        bytes.fromhex(reader(f"gather(table, [0, 9000], {ROW}).hex()"))
+        == TABLE[0].tobytes() + b"\xff" * ROW
+    )
+    with pytest.raises(RemoteError, match=r"SOURCE_CHANGED.*Register it again"):
         opened(Reader(machine))
 
     server.register("table", path, cache_bytes=CACHE)
     assert opened(reader)(GATHER, ids=[0]) == expected([-1])
 
 
-def test_a_url_is_read_by_ranges_and_a_failure_of_it_gives_way_to_a_new_cache(machine, server, reader, web, files):
+def test_a_url_is_read_by_ranges_and_a_failure_of_it_gives_way_to_a_new_cache(
+    machine, server, reader, web, files
+):
     url = web.add("table.npy", (files / "table.npy").read_bytes())
     ids = some_ids(20)
     assert opened(reader, url, cache_bytes=CACHE)(GATHER, ids=ids) == expected(ids)
@@ -141,14 +149,20 @@ def test_a_url_is_read_by_ranges_and_a_failure_of_it_gives_way_to_a_new_cache(ma
 
 @pytest.mark.parametrize("ending", ["kill", "stop", "stall"])
 def test_a_wait_ends_when_the_server_does_or_nothing_comes(server, reader, web, files, ending):
-    url, asked, done = web.add("t.npy", (files / "table.npy").read_bytes()), threading.Event(), threading.Event()
+    url, asked, done = (
+        web.add("t.npy", (files / "table.npy").read_bytes()),
+        threading.Event(),
+        threading.Event(),
+    )
     opened(reader, url, cache_bytes=CACHE, wait_timeout=0.3 if ending == "stall" else PATIENCE)
     web.intercept = lambda request: asked.set() or done.wait(PATIENCE)
     reader.send(GATHER, ids=[9000])
     assert asked.wait(PATIENCE)
     if ending != "stall":
         getattr(server, ending)()
-    with pytest.raises(RemoteError, match="TimeoutError" if ending == "stall" else "ConnectionError"):
+    with pytest.raises(
+        RemoteError, match="TimeoutError" if ending == "stall" else "ConnectionError"
+    ):
         reader.receive()
     done.set()
 
@@ -164,7 +178,9 @@ def test_hits_need_no_server_and_the_registration_outlasts_it(start_server, serv
     assert opened(reader)(GATHER, ids=some_ids(30, 1)) == expected(some_ids(30, 1))
 
 
-def test_a_killed_reader_pins_nothing_and_the_cache_is_evicted_like_any_replica(machine, server, table):
+def test_a_killed_reader_pins_nothing_and_the_cache_is_evicted_like_any_replica(
+    machine, server, table
+):
     before, descriptors = server.used_memory(), server.descriptors()
     doomed, other = opened(Reader(machine)), opened(Reader(machine))
     doomed.send(GATHER, ids=some_ids(20_000))
@@ -195,7 +211,7 @@ def test_a_configured_one_is_shared_with_a_tenant_only_as_declared(machine, star
     wait_until(lambda: server.status().ready)
     assert opened(tenant.reader(), cache_bytes=1 << 30)(GATHER, ids=[3]) == expected([3])
     assert cache_of(server).cache_bytes == CACHE
-    with pytest.raises(RemoteError, match="PermissionError.*not as a paged dataset"):
+    with pytest.raises(RemoteError, match=r"PermissionError.*not as a paged dataset"):
         opened(tenant.reader(), "whole", cache_bytes=CACHE)
 
 
@@ -211,9 +227,11 @@ def test_what_cannot_be_paged_is_refused_with_the_cause(machine, server, reader,
         with pytest.raises(RemoteError, match=error):
             opened(reader, str(source), cache_bytes=cache_bytes)
     assert server.status().lease_count == 0
-    with pytest.raises(RemoteError, match="ValueError.*no rows that each lie together"):
+    with pytest.raises(RemoteError, match=r"ValueError.*no rows that each lie together"):
         opened(reader, str(files / "columns.npy"), cache_bytes=CACHE)(GATHER, ids=[0])
-    refused = machine.run("resident", "register", "t", files / "table.npz", "--cache=4MiB", check=False)
+    refused = machine.run(
+        "resident", "register", "t", files / "table.npz", "--cache=4MiB", check=False
+    )
     assert "cannot be paged" in refused.stderr
 
 
@@ -235,8 +253,9 @@ def test_numpy_ids_of_any_shape_give_what_indexing_would(server, reader, files):
 
 @pytest.mark.backends("host")
 def test_a_forked_child_cannot_use_its_parents_table_nor_end_it(table, reader):
-    assert opened(reader)(
-        """
+    assert (
+        opened(reader)(
+            """
         if (child := os.fork()) == 0:
             try:
                 table.gather(numpy.arange(3))
@@ -245,5 +264,7 @@ def test_a_forked_child_cannot_use_its_parents_table_nor_end_it(table, reader):
                 os._exit(7)
             os._exit(0)
         os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])"""
-    ) == 7
+        )
+        == 7
+    )
     assert reader(GATHER, ids=[1]) == expected([1])

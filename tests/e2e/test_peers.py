@@ -31,7 +31,8 @@ def test_tensors_and_metadata_come_along(nodes):
     a, b = nodes.start("a"), nodes.start("b")
     a.reader()("""
         import numpy
-        arrays = {"é": numpy.arange(6.0).reshape(2, 3), "none": numpy.zeros((0, 2)), "b": numpy.ones(3, "u1")}
+        arrays = {"é": numpy.arange(6.0).reshape(2, 3), "none": numpy.zeros((0, 2))}
+        arrays["b"] = numpy.ones(3, "u1")
         resident.publish("built", arrays, metadata={"by": "a"})
         resident.publish("empty", {})""")
     for name in ("built", "empty"):
@@ -78,7 +79,7 @@ def test_a_removal_reaches_the_copies_and_outlasts_a_restart(machine, nodes):
     a.kill()
     a = nodes.start("a")
     for node in (a, b, c):
-        with pytest.raises(RemoteError, match="DATASET_NOT_FOUND.*No other node"):
+        with pytest.raises(RemoteError, match=r"DATASET_NOT_FOUND.*No other node"):
             node.read("name")
         assert node.names() == []
     a.register("name", path)
@@ -121,7 +122,9 @@ def test_a_tenant_sees_on_other_nodes_what_it_would_there_and_no_more(machine, n
     red = b.tenant("red")
     assert (red.read("reds"), red.read("shared")) == (b"red", b"for red")
     hidden = [(red, "operators"), (b, "reds")]
-    hidden += [(b.tenant(other), name) for other in ("blue", "green") for name in ("reds", "shared")]
+    hidden += [
+        (b.tenant(other), name) for other in ("blue", "green") for name in ("reds", "shared")
+    ]
     for caller, name in hidden:
         with pytest.raises(RemoteError, match="DATASET_NOT_FOUND"):
             caller.read(name)
@@ -130,7 +133,11 @@ def test_a_tenant_sees_on_other_nodes_what_it_would_there_and_no_more(machine, n
         page = caller.call("ListDatasets", node=nodes.addresses["a"])
         return [dataset.name for dataset in page.datasets]
 
-    assert [listed(b.tenant(name)) for name in ("red", "blue", "green")] == [["reds", "shared"], [], []]
+    assert [listed(b.tenant(name)) for name in ("red", "blue", "green")] == [
+        ["reds", "shared"],
+        [],
+        [],
+    ]
 
 
 def test_a_copy_counts_against_the_quota_and_its_origin_stays_within_the_roots(machine, nodes):
@@ -140,13 +147,13 @@ def test_a_copy_counts_against_the_quota_and_its_origin_stays_within_the_roots(m
     a.tenant("red").register("large", machine.write("root/large.bin", bytes(5 * MIB)))
     a.tenant("red").register("small", machine.write("root/small.bin", b"small"))
     red = b.tenant("red")
-    with pytest.raises(RemoteError, match="OUT_OF_MEMORY.*quota"):
+    with pytest.raises(RemoteError, match=r"OUT_OF_MEMORY.*quota"):
         red.read("large")
     assert red.read("small") == b"small"
 
     red.call("Evict", name="small")
     a.kill()
-    with pytest.raises(RemoteError, match="SOURCE_UNAVAILABLE.*Its origin failed here"):
+    with pytest.raises(RemoteError, match=r"SOURCE_UNAVAILABLE.*Its origin failed here"):
         red.read("small")
 
 
@@ -159,10 +166,12 @@ def test_a_server_with_the_wrong_certificate_gets_nothing_and_gives_nothing(mach
     a, b = nodes.start("a"), nodes.start("b", identity=identity)
     for owner, other in ((a, b), (b, a)):
         owner.register(owner.name, machine.write(f"{owner.name}.bin", b"secret"))
-        with pytest.raises(RemoteError, match="DATASET_NOT_FOUND.*did not answer"):
+        with pytest.raises(RemoteError, match=r"DATASET_NOT_FOUND.*did not answer"):
             other.read(owner.name)
     errors = {node.address: node.error for node in a.call("ListNodes").nodes}
-    assert {"name": "lacks the DNS name", "authority": "certificate verify failed"}[wrong] in errors[nodes.addresses["b"]]
+    assert {"name": "lacks the DNS name", "authority": "certificate verify failed"}[
+        wrong
+    ] in errors[nodes.addresses["b"]]
 
 
 def test_a_caller_without_a_certificate_gets_nothing(nodes):
@@ -170,8 +179,13 @@ def test_a_caller_without_a_certificate_gets_nothing(nodes):
 
     def locate(*identity):
         pems = (path.read_bytes() for path in (nodes.authority.path, *identity[::-1]))
-        options = [("grpc.ssl_target_name_override", "resident-peer"), ("grpc.enable_http_proxy", 0)]
-        with grpc.secure_channel(nodes.addresses["a"], grpc.ssl_channel_credentials(*pems), options) as channel:
+        options = [
+            ("grpc.ssl_target_name_override", "resident-peer"),
+            ("grpc.enable_http_proxy", 0),
+        ]
+        with grpc.secure_channel(
+            nodes.addresses["a"], grpc.ssl_channel_credentials(*pems), options
+        ) as channel:
             return channel.unary_unary("/resident.peers.v1.Peer/Locate")(b"", timeout=PATIENCE)
 
     assert locate(*nodes.identity)
@@ -204,7 +218,11 @@ def test_ls_shows_what_is_resident_where_and_who_does_not_answer(machine, nodes)
     ]
     assert absent.startswith(f"{nodes.addresses['c']} does not answer")
     listed = json.loads(a.machine.run("resident", "ls", "--cluster", "--json").stdout)["nodes"]
-    assert [(len(node["datasets"]), bool(node["error"])) for node in listed] == [(0, True), (2, False), (1, False)]
+    assert [(len(node["datasets"]), bool(node["error"])) for node in listed] == [
+        (0, True),
+        (2, False),
+        (1, False),
+    ]
     with pytest.raises(RemoteError, match="NODE_NOT_FOUND"):
         a.call("ListDatasets", node="127.0.0.1:1")
 

@@ -51,9 +51,7 @@ def test_one_file_or_key_is_a_copy_for_each(machine, start):
     path = machine.write("common/file", BLOCK)
     _, a, b = start(a={"roots": ["common"]}, b={"roots": ["common"]})
     assert a.register("x", path).replicas[0].id != b.register("x", path).replicas[0].id
-    build = (
-        "import numpy; d = resident.get_or_create('k', lambda: numpy.arange(n), 1); d.nbytes"
-    )
+    build = "import numpy; d = resident.get_or_create('k', lambda: numpy.arange(n), 1); d.nbytes"
     assert (a.reader()(build, n=1), b.reader()(build, n=2)) == (8, 16)
 
 

@@ -79,7 +79,10 @@ def test_a_modules_first_layers_run_before_its_last_have_come(pair, web):
 
 def test_a_module_whose_load_fails_returns_nothing(pair, web):
     url, go = serve(pair, web, 403)
-    pair.first("net = skeleton(); other = resident.torch.load_early(net, url); other.__enter__(); 0", url=url)
+    pair.first(
+        "net = skeleton(); other = resident.torch.load_early(net, url); other.__enter__(); 0",
+        url=url,
+    )
     pair.first.send("net(ids)")
     go.set()
     with pytest.raises(RemoteError, match="SOURCE_DENIED"):
@@ -87,26 +90,28 @@ def test_a_module_whose_load_fails_returns_nothing(pair, web):
 
 
 def test_a_checkpoint_of_another_module_is_refused(pair):
-    with pytest.raises(RemoteError, match="ValueError.*has no tensor 'weight'"):
-        pair.first("resident.torch.load_early(torch.nn.Linear(2, 2), f'{os.getpid()}.safetensors').__enter__()")
+    with pytest.raises(RemoteError, match=r"ValueError.*has no tensor 'weight'"):
+        pair.first("""
+            with resident.torch.load_early(torch.nn.Linear(2, 2), f"{os.getpid()}.safetensors"):
+                pass""")
 
 
 def test_a_table_gives_what_indexing_would_on_the_callers_stream(pair):
-    assert pair.first(
-        """
+    same = pair.first("""
         import contextlib
         rows = torch.randn(60_000, 128).to(torch.bfloat16)
         safetensors.torch.save_file({"rows": rows}, "rows.safetensors")
         w = resident.open_table("rows.safetensors", cache_bytes=4 << 20)
         rows, same = rows.to(device), []
-        with torch.cuda.stream(torch.cuda.Stream()) if device == "cuda" else contextlib.nullcontext():
+        on_gpu = device == "cuda"
+        with torch.cuda.stream(torch.cuda.Stream()) if on_gpu else contextlib.nullcontext():
             for shape, dtype in [((3, 700), torch.int64), ((1,), torch.int32), ((0,), torch.int64)]:
                 some = torch.randint(len(w), shape, device=device, dtype=dtype)
                 w.prefetch(some)
                 same.append(torch.equal(w.gather(some, non_blocking=True), rows[some]))
         w.check()
-        same"""
-    ) == [True] * 3
+        same""")
+    assert same == [True] * 3
     with pytest.raises(RemoteError, match="IndexError"):
         pair.first("w.gather(torch.tensor([len(w)], device=device))")
 
@@ -118,8 +123,9 @@ def test_cupy_ids_give_cupy_rows(pair):
         import cupy, numpy
         rows = numpy.random.default_rng(0).random((300_000, 7), "f4")
         numpy.save("rows.npy", rows)
-        w, some = resident.open_table("rows.npy", cache_bytes=4 << 20), cupy.arange(0, 300_000, 7)[::-1]
+        w = resident.open_table("rows.npy", cache_bytes=4 << 20)
+        some = cupy.arange(0, 300_000, 7)[::-1]
         bool((w.gather(some).get() == rows[some.get()]).all())"""
     )
-    with pytest.raises(RemoteError, match="ValueError.*must be on cuda:0"):
+    with pytest.raises(RemoteError, match=r"ValueError.*must be on cuda:0"):
         pair.first("w.gather(torch.arange(3))")

@@ -7,7 +7,7 @@ import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from resident import _native
 from resident._arrays import is_a
@@ -97,7 +97,7 @@ class Table:
         if not non_blocking:
             given.synchronize()
             self.check()
-        return rows
+        return cast(Array, rows)
 
     def prefetch(self, ids: object) -> None:
         """Asks for those rows' pages, and waits for nothing. It is only a hint."""

@@ -37,7 +37,8 @@ def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -
     """
     slots = {path: slot for path, slot in slots_of(module).items() if slot.registered}
     buffers_first = sorted(slots, key=lambda path: _is_parameter(slots[path]))
-    dataset = open_early(source, **{"first": buffers_first} | options)
+    options.setdefault("first", buffers_first)
+    dataset = open_early(source, **options)
     names = _bind(slots, dataset)
 
     def wait_for(tensor: object) -> None:
