@@ -37,13 +37,18 @@ void HandleServer::Accept(const std::stop_token& stop) {
   const auto take = [this] { return Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)); };
   while (!stop.stop_requested()) {
     std::ignore = Await(listener_.get(), POLLIN, kNoDeadline);
-    if (Fd accepted = take()) {
-      Admit(std::move(accepted));
-    } else if (errno == EMFILE && spare_) {
+    Fd accepted = take();
+    const bool is_full = !accepted && errno == EMFILE;
+    if (is_full) {
       spare_ = Fd();
-      Refuse(take(), OutOfDescriptors());
-    } else if (!stop.stop_requested()) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      accepted = take();
+    }
+    if (!accepted) {  // It is still in the queue, so poll will not wait.
+      if (!stop.stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    } else if (is_full) {
+      Refuse(std::exchange(accepted, Fd()), OutOfDescriptors());
+    } else {
+      Admit(std::move(accepted));
     }
     if (!spare_) spare_ = OpenSpare();
   }

@@ -2,13 +2,17 @@
 
 import io
 import os
+import resource
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import handles_pb2
 import numpy
 import pytest
 import residency_pb2 as pb
 
-from harness import MIB, RemoteError, wait_until
+from harness import MIB, PATIENCE, RemoteError, wait_until
 
 stand_in = pytest.mark.backends("stand-in")
 
@@ -172,3 +176,21 @@ def test_a_load_outlives_a_caller_that_timed_out(machine, server, blob, make_blo
     assert server.status().lease_count == 1
     assert reader("digests(resident.open('slow'))") == slow.digests
     assert server.status().load_count == 2
+
+
+@pytest.mark.backends("host")
+@pytest.mark.nosan  # ASan needs descriptors of its own.
+def test_a_connection_that_cannot_even_be_refused_waits_quietly(machine, start_server):
+    log = machine.directory / "log"
+    with log.open("w") as file:
+        server = start_server(stderr=file)
+    usual = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, usual[1]))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as connection:
+        connection.connect(f"{machine.socket}.handles")
+        assert not select.select([connection], [], [], 0.2)[0]
+        assert "Connect failed" not in log.read_text()
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, usual)
+        connection.settimeout(PATIENCE)
+        greeting = handles_pb2.Greeting.FromString(connection.recv(1 << 16))
+    assert greeting.lifeline or greeting.error.reason == "TOO_MANY_REQUESTS"
