@@ -91,8 +91,13 @@ Result<Database> OpenCatalogFile(const std::string& directory) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
   const bool absent = error == std::errc::no_such_file_or_directory;
+  const bool has_only_log = absent && std::filesystem::exists(path + "-wal", error);
+  if (error) {
+    return Fail(kStateFailed, "cannot use the catalog ", Quote(path), ": ", error.message(),
+                ". Check that file and its disk, or use another --state-dir.");
+  }
   // SQLite would start afresh, and delete the log.
-  if (size == 0 || (absent && std::filesystem::exists(path + "-wal", error))) {
+  if (size == 0 || has_only_log) {
     return Database::Damaged(path, absent ? "only its log is there" : "it is empty");
   }
   if (absent) RETURN_IF_ERROR(CreateCatalogFile(directory, path));
