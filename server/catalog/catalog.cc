@@ -131,8 +131,11 @@ Result<Grant> Catalog::Lend(const AcquireCommand& command, Demand& demand) {
     ASSIGN_OR_RETURN(dataset, Look(command));
   }
   Result<Grant> grant = AcquireFrom(*dataset, command, demand);
-  while (!grant && command.version == 0) {  // A new version may have taken this one's place.
+  while (!grant) {  // The name may have been replaced or removed, and a durable file with it.
+    const bool is_unreadable = grant.error().Is(kSourceUnreadable) && dataset->options.durable;
+    if (is_unreadable) registry_.AwaitChange();
     const auto now = command.source ? registry_.Find(name) : Look(command);
+    if (!now && is_unreadable) return Failure(now.error());
     if (!now || (*now)->version == dataset->version) break;
     dataset = *now;
     grant = AcquireFrom(*dataset, command, demand);

@@ -1,5 +1,6 @@
 // The loader role.
 #include <cstring>
+#include <filesystem>
 
 #include "common/host_mapping.h"
 #include "server/catalog/catalog_fixture.h"
@@ -60,6 +61,34 @@ TEST_F(DraftingTest, ReadersAlwaysGetAWholeVersionWhileOthersPublish) {
   });
   EXPECT_EQ(Must(catalog->registry().Find("p"))->version->number, 61);
   EXPECT_EQ(ReplicaCount(), 1);
+}
+
+TEST_F(DraftingTest, ADurableDatasetThatGoesUnderALoadIsNotCalledDamaged) {
+  const auto publish = [&](const std::string& bytes) {
+    const Grant loader = Must(Acquire("p", {.device = HostId(), .publish = true, .durable = true}));
+    replicas().Release(Load(loader, bytes).id);
+  };
+  const auto acquire_during = [&](uint64_t version, const std::function<void()>& change) {
+    Result<Grant> grant = Fail(kCancelled);
+    gpu->allocations = 0;
+    gpu->held_up = true;
+    std::jthread reader([&] { grant = Acquire("p", {.version = version}); });
+    gpu->allocations.wait(0);
+    // Timestamps may be too coarse to show the load that its file has gone.
+    for (const auto& kept : std::filesystem::directory_iterator(scratch.path() + "/data")) {
+      std::filesystem::resize_file(kept, 0);
+    }
+    change();
+    gpu->Resume();
+    reader.join();
+    return grant;
+  };
+  publish("one");
+  EXPECT_THAT(Outcome(acquire_during(1, [&] { publish("two"); })), FailsWith(kVersionNotFound));
+  EXPECT_THAT(Outcome(acquire_during(0, [&] { Must(catalog->Unregister("p")); })),
+              FailsWith(kDatasetNotFound));
+  publish("three");
+  EXPECT_THAT(Outcome(acquire_during(0, [] {})), FailsWith(kSourceUnreadable, "damaged"));
 }
 
 TEST_F(DraftingTest, ALoadersTimeCountsFromItsAppointment) {

@@ -33,11 +33,11 @@ Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sin
                  const Patience& patience) {
   ASSIGN_OR_RETURN(const auto dataset, catalog.Resolve(command.name));
   ASSIGN_OR_RETURN(const auto version, dataset->VersionNumbered(command.version));
-  ASSIGN_OR_RETURN(const Range range, RangeOf(*version, command.tensor));
+  RETURN_IF_ERROR(RangeOf(*version, command.tensor));  // Before any load.
 
   const Replicas::Lifeline lifeline = catalog.replicas().OpenLifeline(catalog.tenant().name);
   AcquireCommand acquire{.name = command.name,
-                         .version = version->number,
+                         .version = command.version,
                          .device = command.device,
                          .terms = ServersTerms(lifeline),
                          .local = true};
@@ -50,6 +50,7 @@ Status ReadBytes(Catalog& catalog, const ReadCommand& command, const Memory::Sin
     break;
   }
   ASSIGN_OR_RETURN(const Grant grant, catalog.Acquire(acquire, patience));
+  ASSIGN_OR_RETURN(const Range range, RangeOf(*grant.version, command.tensor));
   ASSIGN_OR_RETURN(const Replicas::Leased leased, catalog.replicas().Find(grant.id));
   return leased.memory->Read(range.offset, range.size, sink);
 }

@@ -44,6 +44,9 @@ class Registry {
   // A turn that any further change of the name supersedes.
   Turn LatestTurn(const std::string& name);
 
+  // A change that is stored but not yet visible may already have lost its predecessor's file.
+  void AwaitChange() { const std::scoped_lock changing(change_mutex_); }
+
   // Sets the names that the configuration file declares, whether or not they have a version yet,
   // each with the tenants that it is shared with.
   using Audiences = std::map<std::string, std::set<std::string>>;
