@@ -55,7 +55,7 @@ std::vector<CUcontext>& ContextStack() {
 CUresult Enter(const char* function, const std::function<CUresult(Process&)>& body) {
   Process& process = TheProcess();
   if (process.initialised_by != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
-  if (IsToldToFail(function)) return CUDA_ERROR_UNKNOWN;
+  if (function && IsToldToFail(function)) return CUDA_ERROR_UNKNOWN;
   const std::scoped_lock lock(process.mutex);
   return body(process);
 }

@@ -108,6 +108,7 @@ Process& TheProcess();
 std::vector<CUcontext>& ContextStack();
 
 // Runs the body of an entry point under the process's lock, unless the driver would refuse it.
+// With no `function`, no test can make it fail.
 CUresult Enter(const char* function, const std::function<CUresult(Process&)>& body);
 
 // The same for one that needs a current context that has not faulted.
