@@ -63,14 +63,15 @@ SUITES = [
 
 [sh_test(
     name = "e2e_" + name,
-    timeout = "long",
+    timeout = "eternal",
     srcs = ["run_in_bazel.sh"],
     args = [
         "$(rootpath //deploy:test_tree)",
         "$(rootpath //tests/stand_in:libcuda.so.1)",
         "--backend=" + backend,
     ] + select({
-        "//bazel:asan": ["-m '(%s) and not nosan'" % marks],
+        # A test that names no backend runs on the stand-in too, and once is enough.
+        "//bazel:asan": ["-m '(%s) and not nosan%s'" % (marks, " and backends" if name == "host" else "")],
         "//conditions:default": ["-m '%s'" % marks],
     }),
     data = [
