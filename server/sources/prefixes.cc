@@ -25,7 +25,11 @@ Result<std::string> Prefixes::Normalize(const std::string& typed) {
   const std::string scheme = SchemeOf(typed);
   const bool is_plain = typed.find_first_of("*?#@") == std::string::npos;
   if (is_plain && (scheme == "s3" || scheme == "hf")) {
-    const std::string rest = typed.substr(scheme.size() + 3);
+    std::string rest = typed.substr(scheme.size() + 3);
+    constexpr std::string_view kDefaultKind = "models/";  // Addresses are checked without it.
+    if (scheme == "hf" && rest.starts_with(kDefaultKind) && rest != kDefaultKind) {
+      rest.erase(0, kDefaultKind.size());
+    }
     const std::vector<std::string> parts = absl::StrSplit(rest, '/', absl::SkipEmpty());
     const bool has_kind = rest.starts_with("datasets/") || rest.starts_with("spaces/");
     if (scheme == "hf" && parts.size() > (has_kind ? 3 : 2)) {

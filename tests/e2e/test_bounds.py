@@ -154,3 +154,12 @@ def test_a_tenant_has_no_roots_and_no_urls_unless_it_is_given_them(machine, star
     with pytest.raises(RemoteError, match="SOURCE_DENIED"):
         fetch(tenant, web.add("file", b"bytes"))
     assert web.seen == []
+
+
+def test_a_prefix_on_the_hub_may_say_that_it_is_of_models(start, web):
+    tenant = start({"HF_ENDPOINT": web.url}, urls=["hf://models/owner/"])
+    for url in ("hf://owner/m/file", "hf://models/owner/m/file"):
+        with pytest.raises(RemoteError, match="SOURCE_NOT_FOUND"):
+            fetch(tenant, url)
+    with pytest.raises(RemoteError, match="SOURCE_DENIED"):
+        fetch(tenant, "hf://datasets/owner/m/file")
