@@ -63,6 +63,16 @@ TEST_F(DraftingTest, ReadersAlwaysGetAWholeVersionWhileOthersPublish) {
   EXPECT_EQ(ReplicaCount(), 1);
 }
 
+TEST_F(DraftingTest, APublisherThatDiesWhileItsVersionIsStoredLeavesTheData) {
+  replicas().Release(Publish("one").id);
+  const Grant loader = Must(Acquire("p", {.publish = true}));
+  std::memcpy(MapToWrite(Must(Allocate(loader, 3))).get(), "two", 3);
+  const auto dying = catalog->Subscribe("p", [&] { replicas().Release(loader.id); });
+  EXPECT_THAT(Outcome(catalog->drafts().Seal(loader.id, {})), FailsWith(kLeaseNotFound));
+  EXPECT_EQ(BytesOf(Must(Acquire("p"))), "two");
+  EXPECT_EQ(ReplicaCount(), 1);
+}
+
 TEST_F(DraftingTest, ADurableDatasetThatGoesUnderALoadIsNotCalledDamaged) {
   const auto publish = [&](const std::string& bytes) {
     const Grant loader = Must(Acquire("p", {.device = HostId(), .publish = true, .durable = true}));

@@ -108,9 +108,10 @@ Result<Grant> Drafts::Seal(const LeaseId& id, const Finish& finish) {
     version->content->Confirm(DigestFrom(*finish.digest));
   }
   RETURN_IF_ERROR(replicas_.Revise(id, version, memory));
-  ASSIGN_OR_RETURN(const auto dataset, registry_.Put(registry_.Begin(), version->name,
-                                                     version->content, {}, draft->options));
-  return replicas_.Publish(id, dataset->version);
+  return replicas_.Publish(id, [&] {
+    return registry_.Put(registry_.Begin(), version->name, version->content, {}, draft->options)
+        .transform([](const auto& dataset) { return dataset->version; });
+  });
 }
 
 Result<Drafts::Exclusive> Drafts::Take(const LeaseId& id) {

@@ -24,7 +24,7 @@ struct Replica {
   Errand errand;
 
   Time begun;
-  bool drafted = false;  // A client loads it.
+  bool drafted = false;  // A client loads it, and until it is being named it goes with that.
   bool loading = true;
   bool damaged = false;
   std::optional<Error> failure;

@@ -149,8 +149,10 @@ class Replicas {
   Result<Grant> Revise(const LeaseId& id, std::shared_ptr<const Version> version,
                        std::shared_ptr<const Allotment> memory);
 
-  // Makes a loader a reader of `version`, whose content its lease must hold.
-  Result<Grant> Publish(const LeaseId& id, std::shared_ptr<const Version> version);
+  // Makes a loader a reader of the version that `name` gives to its lease's content. That runs
+  // outside the lock, and meanwhile the loader may die without taking the data with it.
+  using Naming = std::function<Result<std::shared_ptr<const Version>>()>;
+  Result<Grant> Publish(const LeaseId& id, const Naming& name);
 
   // The pledge then ends with the lease.
   void Attach(const LeaseId& id, std::shared_ptr<Pledge> pledge);

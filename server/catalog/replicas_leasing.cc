@@ -94,14 +94,30 @@ Result<Grant> Replicas::Revise(const LeaseId& id, std::shared_ptr<const Version>
   return Issue(*lease, {});
 }
 
-Result<Grant> Replicas::Publish(const LeaseId& id, std::shared_ptr<const Version> version) {
+Result<Grant> Replicas::Publish(const LeaseId& id, const Naming& name) {
+  std::shared_ptr<Replica> replica;
+  {
+    const Lock lock(*this);
+    ASSIGN_OR_RETURN(const Lease* lease, FindLease(id));
+    replica = lease->replica;
+    replica->drafted = false;
+  }
+  const Owned<Replica*> naming(replica.get(), [this](Replica* named) {
+    Lock lock(*this);
+    named->drafted = true;
+    Review(lock, *named->content);
+  });
+  ASSIGN_OR_RETURN(std::shared_ptr<const Version> version, name());
+
   Lock lock(*this);
+  if (replica->memory) {  // It may have been evicted by force.
+    replica->loading = false;
+    replica->errand.arrivals.End({});
+    Tell(lock, *replica, ReplicaEvent::Kind::kLoaded);
+    load_ended_.notify_all();
+  }
   ASSIGN_OR_RETURN(Lease* const lease, FindLease(id));
   lease->version = std::move(version);
-  lease->replica->loading = false;
-  lease->replica->errand.arrivals.End({});
-  Tell(lock, *lease->replica, ReplicaEvent::Kind::kLoaded);
-  load_ended_.notify_all();
   lock.drafts.push_back(std::move(lease->draft));
   return GrantOf(*lease);
 }
