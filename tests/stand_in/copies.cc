@@ -57,11 +57,7 @@ CUresult Copy(const char* function, CUdeviceptr to, CUdeviceptr from, uint64_t s
     });
     return CUDA_SUCCESS;
   });
-  if (queued != CUDA_SUCCESS || !waits) return queued;
-  // It has no name to fail by, since the copy would be left with memory that the caller frees.
-  return stand_in::Await(nullptr, [&](Process&, CUctx_st& context) {
-    return context.Stream(stream.value_or(nullptr)).RunUntil();
-  });
+  return queued == CUDA_SUCCESS && waits ? cuStreamSynchronize(stream.value_or(nullptr)) : queued;
 }
 
 template <typename Value>

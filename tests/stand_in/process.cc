@@ -70,10 +70,12 @@ CUresult EnterContext(const char* function,
   });
 }
 
+// With the real driver, no work is left to run once a wait has failed.
 CUresult Await(const char* function, const std::function<CUresult(Process&, CUctx_st&)>& body) {
+  const bool fails = IsToldToFail(function);
   for (;; usleep(1000)) {
-    const CUresult result = EnterContext(function, body);
-    if (result != CUDA_ERROR_NOT_READY) return result;
+    const CUresult result = EnterContext(nullptr, body);
+    if (result != CUDA_ERROR_NOT_READY) return fails ? CUDA_ERROR_UNKNOWN : result;
   }
 }
 
