@@ -115,6 +115,7 @@ class Bench:
         held = self.client("{name: seed_of(dataset) for name, dataset in held.items()}")
         assert held.items() <= SEEDS.items()
         self.server.reconnect()
+        wait_until(lambda: self.server.status().lease_count >= len(held))  # All are handed back.
         done, names = set(self.client("done")), set(self.server.names())
         assert done - {"old"} <= names
         assert "old" not in done & names
