@@ -71,7 +71,10 @@ SUITES = [
         "--backend=" + backend,
     ] + select({
         # A test that names no backend runs on the stand-in too, and once is enough.
-        "//bazel:asan": ["-m '(%s) and not nosan%s'" % (marks, " and backends" if name == "host" else "")],
+        "//bazel:asan": ["-m '(%s) and not nosan%s'" % (
+            marks,
+            " and backends" if name == "host" else "",
+        )],
         "//conditions:default": ["-m '%s'" % marks],
     }),
     data = [

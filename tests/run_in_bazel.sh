@@ -2,7 +2,7 @@
 # run_in_bazel.sh TREE STAND_IN PYTEST_ARGUMENT...: the end-to-end tests, with the tools in $TOOLS.
 set -euo pipefail
 tree=$PWD/$1
-export RESIDENT_STAND_IN=$PWD/$2 PATH=$TOOLS:$PATH
+export RESIDENT_STAND_IN=$PWD/$2 PATH=$TOOLS:$PATH:/usr/sbin:/sbin
 export HF_HOME=$TEST_TMPDIR/huggingface # The user's own is read-only in the sandbox.
 shift 2
 
