@@ -151,7 +151,7 @@ class Keeper {
 
   ProcessFd epoll_;
   std::map<std::string, Server> servers_;  // By socket. Under LockProcess.
-  Deadline next_start_{};
+  Deadline next_start_;
 };
 
 }  // namespace

@@ -26,7 +26,7 @@ class Ticker {
 
   const std::function<Status()> tick_;
   Ticker* const outer_;
-  Deadline due_{};
+  Deadline due_;
 };
 
 }  // namespace resident::client

@@ -54,7 +54,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::Look(const AcquireCommand& comma
 }
 
 Result<std::shared_ptr<const Dataset>> Catalog::Follow(const std::string& name, bool thorough) {
-  const std::shared_ptr<const Dataset> seen = registry_.Find(name).value_or(nullptr);
+  std::shared_ptr<const Dataset> seen = registry_.Find(name).value_or(nullptr);
   if (seen && !seen->options.copied) return seen;
   ASSIGN_OR_RETURN(const Stamp removed, store_->LastRemoval(name));
   const bool is_here = seen && !replicas_.Report(*seen->version->content).empty();

@@ -35,6 +35,7 @@ class Catalogs {
   const std::vector<std::unique_ptr<Catalog>>& all() const { return all_; }
   Catalog& operators() const { return *all_.front(); }
   Catalog* Of(const std::string& tenant) const;  // Null if this server has none such.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): Open sets it.
   const Notary& notary() const { return *notary_; }
 
   // Readers can connect from now on. Loads have waited for them since Open, and do for this long.

@@ -74,8 +74,9 @@ Status Supply::Settle(const Status& outcome, uint64_t bytes) {
     Strike(*holding_, bytes,
            Fail(kSourceChanged, "its bytes differ from the digest. Verify it there.").error());
   } else {
-    Strike(*holding_, bytes, error);
-    if (bytes > 0) struck_.erase(holding_->address);  // It may only be slow.
+    const Holding& holding = *holding_;
+    Strike(holding, bytes, error);
+    if (bytes > 0) struck_.erase(holding.address);  // It may only be slow.
   }
   return {};
 }

@@ -183,7 +183,7 @@ Result<unsigned> ParseMode(const std::string& text) {
 // Libraries would read a bare port as all addresses, and a suffix as an option.
 Result<std::string> HostOf(const std::string& address) {
   const size_t colon = address.rfind(':');
-  const std::string host = address.substr(0, colon);
+  std::string host = address.substr(0, colon);
   const char* end = address.data() + address.size();
   uint16_t port = 0;
   const auto [stop, error] = std::from_chars(address.data() + colon + 1, end, port);

@@ -9,13 +9,13 @@ constexpr size_t kMaxLabelSize = 128;
 constexpr size_t kMaxKeySize = 1024;
 constexpr size_t kMaxSourceSize = 64 << 10;
 
-Access FromMessage(const v1::Access& access) {
+Access AccessFrom(const v1::Access& access) {
   return {access.endpoint(),   access.region(),      access.key_id(),      access.secret_key(),
           access.token(),      access.hub_cache(),   access.hub_offline(), access.ca_file(),
           access.http_proxy(), access.https_proxy(), access.no_proxy()};
 }
 
-Result<Source> FromMessage(const v1::Source& source) {
+Result<Source> SourceFrom(const v1::Source& source) {
   if (source.ByteSizeLong() > kMaxSourceSize) {
     return Fail(kInvalidArgument, "a source may have at most ", ByteSize(kMaxSourceSize), ".");
   }
@@ -26,7 +26,7 @@ Result<Source> FromMessage(const v1::Source& source) {
     return Fail(kInvalidArgument, "a source's url begins with https://, http://, s3:// or hf://.");
   }
   const v1::RawArray& raw = source.raw();
-  return Source{{source.has_url() ? source.url() : source.path(), FromMessage(source.access())},
+  return Source{{source.has_url() ? source.url() : source.path(), AccessFrom(source.access())},
                 static_cast<Format>(source.format()),
                 {raw.dtype(), {raw.shape().begin(), raw.shape().end()}, raw.offset()}};
 }
@@ -89,7 +89,7 @@ Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
                                       .cache_bytes = request.cache_bytes()},
                           .lazy = request.lazy(),
                           .deadline = hints.deadline};
-  ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
+  ASSIGN_OR_RETURN(command.source, SourceFrom(request.source()));
   ASSIGN_OR_RETURN(command.options.handle_kind, FromMessage(request.handle_kind()));
   return command;
 }
@@ -129,7 +129,7 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                          .hints = FromMessage(request.hints())};
   if (!request.lifeline().empty()) command.terms.lifeline = {request.lifeline()};
   if (request.has_source()) {
-    ASSIGN_OR_RETURN(command.source, FromMessage(request.source()));
+    ASSIGN_OR_RETURN(command.source, SourceFrom(request.source()));
   }
   ASSIGN_OR_RETURN(command.kind, FromMessage(request.handle_kind()));
   return command;

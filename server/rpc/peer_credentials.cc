@@ -20,7 +20,7 @@ class NameVerifier final : public tls::ExternalCertificateVerifier {
 
   bool Verify(tls::TlsCustomVerificationCheckRequest* request,
               std::function<void(grpc::Status)> /*later*/, grpc::Status* verdict) override {
-    const auto is_it = [this](grpc::string_ref name) {
+    const auto is_it = [this](const grpc::string_ref& name) {
       return absl::EqualsIgnoreCase({name.data(), name.size()}, name_);
     };
     if (std::ranges::none_of(request->dns_names(), is_it)) {

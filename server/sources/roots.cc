@@ -67,7 +67,7 @@ Result<Fd> Roots::Open(const std::string& path, int flags) const {
 }
 
 std::optional<fs::path> Roots::Resolve(const std::string& path) const {
-  const fs::path real = RealPath(path);
+  fs::path real = RealPath(path);
   const auto leads_there = [&](const fs::path& root) {
     return std::ranges::mismatch(root, real).in1 == root.end();
   };
