@@ -18,10 +18,6 @@ SIZE = 96 * MIB
 WITH_HOSTS = ["unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
 
 
-def loaded(node):
-    return sum(load.loaded_bytes for load in node.status().loads)
-
-
 def test_seven_get_one_nodes_dataset_though_a_peer_is_killed_and_a_link_is_cut(
     machine, record_property
 ):
@@ -52,8 +48,9 @@ def test_seven_get_one_nodes_dataset_though_a_peer_is_killed_and_a_link_is_cut(
             node.call("Prefetch", name="data")
 
         # Three holders have six seats, and give the five who come now at least one each.
+        halfway = {number: network[number].sent() + SIZE // 2 for number in (2, 3)}
         reads = [pool.submit(node.read, "data") for node in late]
-        wait_until(lambda: all(0 < loaded(node) < SIZE for node in late))
+        wait_until(lambda: all(network[number].sent() > mark for number, mark in halfway.items()))
         killed.kill()
         switch.cut(3)
         assert all(read.result() == data for read in reads)

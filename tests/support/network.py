@@ -22,6 +22,11 @@ class Namespace:
         for command in commands:
             self.machine.run(*self.prefix, *command.split())
 
+    def sent(self):
+        """Bytes, through the cable of one that is plugged in."""
+        with open(f"/proc/{self.pid}/net/dev") as table:
+            return next(int(row.split()[9]) for row in table if "cable:" in row)
+
     def call(self, function):
         """The sockets that it makes are in this namespace."""
 
