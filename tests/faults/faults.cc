@@ -34,6 +34,7 @@ struct Orders {
 // It makes system calls itself, since the functions are those below.
 Orders& TheOrders() {
   static Orders none;
+  if (!environ) return none;  // ASan starts before libc does.
   static Orders* const mapped = [] {
     const char* path = std::getenv("FAULT_ORDERS");
     const long file = path ? syscall(SYS_open, path, O_RDWR) : -1;
