@@ -125,16 +125,29 @@ class Bench:
             self.client("resident.open('none')")  # A release that could not be sent goes now.
 
     def _clear(self):
+        """A call that timed out may have waited to be accepted, and take effect only now."""
+
+        def left_over():
+            self._remove_all()
+            self.at_rest = self.at_rest or self._holdings()
+            return dict(self._holdings() - self.at_rest)
+
+        self.server.reconnect()
+        deadline = time.monotonic() + PATIENCE
+        while left := left_over():
+            assert time.monotonic() < deadline, left
+            time.sleep(0.005)
+
+    def _remove_all(self):
         server = self.server
-        server.reconnect()
         wait_until(lambda: not server.status().loads and server.status().lease_count == 0)
         for name in server.names():
-            assert seed_in(server.read(name)) == SEEDS[name.partition("-")[0]]
-            server.call("Unregister", name=name)
-        self.at_rest = self.at_rest or self._holdings()
-        with contextlib.suppress(AssertionError):
-            wait_until(lambda: not self._holdings() - self.at_rest)
-        assert dict(self._holdings() - self.at_rest) == {}
+            try:
+                assert seed_in(server.read(name)) == SEEDS[name.partition("-")[0]]
+                server.call("Unregister", name=name)
+            except RemoteError:
+                if name != "old" or name in server.names():
+                    raise
 
     def _holdings(self):
         objects = "cuda_driver.library().standInObjectCount()" if self.machine.has_gpu else "0"
