@@ -50,8 +50,10 @@ Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster)
   const auto prepare = [&](tls::TlsCredentialsOptions& options) {
     options.watch_root_certs();
     options.watch_identity_key_cert_pairs();
+#ifndef __clang_analyzer__  // It reports a leak in gRPC's header, where the verifier frees itself.
     options.set_certificate_verifier(
         tls::ExternalCertificateVerifier::Create<NameVerifier>(cluster.name));
+#endif
   };
   tls::TlsChannelCredentialsOptions client;
   client.set_certificate_provider(files);
