@@ -92,10 +92,7 @@ Result<Database> OpenCatalogFile(const std::string& directory) {
   const uintmax_t size = std::filesystem::file_size(path, error);
   const bool absent = error == std::errc::no_such_file_or_directory;
   const bool has_only_log = absent && std::filesystem::exists(path + "-wal", error);
-  if (error) {
-    return Fail(kStateFailed, "cannot use the catalog ", Quote(path), ": ", error.message(),
-                ". Check that file and its disk, or use another --state-dir.");
-  }
+  if (error) return Database::Unreadable(path, error.message());
   // SQLite would start afresh, and delete the log.
   if (size == 0 || has_only_log) {
     return Database::Damaged(path, absent ? "only its log is there" : "it is empty");

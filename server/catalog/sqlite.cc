@@ -115,8 +115,12 @@ Status Database::Transaction(const std::function<Status()>& body) {
   return status;
 }
 
-Failure Database::Unusable(std::string_view cause) const {
-  return Fail(kStateFailed, "cannot use the catalog ", Quote(path_), ": ", cause);
+Failure Database::Unusable(const std::string& path, std::string_view cause) {
+  return Fail(kStateFailed, "cannot use the catalog ", Quote(path), ": ", cause);
+}
+
+Failure Database::Unreadable(const std::string& path, std::string_view cause) {
+  return Unusable(path, Cat(cause, ". Check that file and its disk, or use another --state-dir."));
 }
 
 Failure Database::Damaged(const std::string& path, std::string_view how) {
@@ -133,8 +137,7 @@ Failure Database::LastFailure() const {
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
     return Damaged(sqlite3_errmsg(connection_.get()));
   }
-  return Unusable(Cat(sqlite3_errmsg(connection_.get()),
-                      ". Check that file and its disk, or use another --state-dir."));
+  return Unreadable(path_, sqlite3_errmsg(connection_.get()));
 }
 
 }  // namespace resident::server

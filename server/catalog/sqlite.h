@@ -54,7 +54,9 @@ class Database {
   // The last commit failed in such a way that the next start may find it made after all.
   bool is_in_doubt() const { return in_doubt_; }
 
-  Failure Unusable(std::string_view cause) const;
+  Failure Unusable(std::string_view cause) const { return Unusable(path_, cause); }
+  static Failure Unusable(const std::string& path, std::string_view cause);
+  static Failure Unreadable(const std::string& path, std::string_view cause);
   Failure Damaged(std::string_view how) const { return Damaged(path_, how); }
   static Failure Damaged(const std::string& path, std::string_view how);
 
