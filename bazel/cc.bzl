@@ -8,7 +8,7 @@ def cc_directory(name, units = 1, exclude = [], **kwargs):
     """A library of the package's sources, without its tests, compiled in a few large units.
 
     Most of a small source's time goes to the same headers and templates as its neighbours', so this
-    is several times faster. File-private names must differ within the directory.
+    is much faster. File-private names must differ within the directory.
 
     Args:
         name: The library's.
