@@ -88,6 +88,13 @@ RESIDENT_ANYWHERE uint64_t Add(uint64_t* at, uint64_t value) {
 RESIDENT_ANYWHERE uint64_t Exchange(uint64_t* at, uint64_t value) {
   return atomicExch(reinterpret_cast<Word*>(at), value);
 }
+// It may fail for no reason. Of a warp's lanes that aim at one word, only the first tries.
+RESIDENT_ANYWHERE bool TryReplace(uint64_t* at, uint64_t old, uint64_t value) {
+  unsigned earlier_lanes;
+  asm("mov.u32 %0, %%lanemask_lt;" : "=r"(earlier_lanes));
+  if (__match_any_sync(__activemask(), reinterpret_cast<Word>(at)) & earlier_lanes) return false;
+  return atomicCAS(reinterpret_cast<Word*>(at), old, value) == old;
+}
 RESIDENT_ANYWHERE void Raise(uint64_t* at, uint64_t value) {
   atomicMax(reinterpret_cast<Word*>(at), value);
 }
@@ -116,10 +123,11 @@ inline uint64_t Add(uint64_t* at, uint64_t value) {
 inline uint64_t Exchange(uint64_t* at, uint64_t value) {
   return __atomic_exchange_n(at, value, __ATOMIC_ACQ_REL);
 }
+inline bool TryReplace(uint64_t* at, uint64_t old, uint64_t value) {
+  return __atomic_compare_exchange_n(at, &old, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+}
 inline void Raise(uint64_t* at, uint64_t value) {
-  for (uint64_t old = Load(at); old < value;) {
-    __atomic_compare_exchange_n(at, &old, value, true, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
-  }
+  for (uint64_t old = Load(at); old < value && !TryReplace(at, old, value);) old = Load(at);
 }
 inline void Fence() {}  // Every load acquires.
 inline void Pause() { std::this_thread::yield(); }

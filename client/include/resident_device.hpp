@@ -56,15 +56,18 @@ RESIDENT_ANYWHERE Status OutOfRange(const resident_feed& feed) {
   return Status::kOutOfRange;
 }
 
-// Copies the board's news into the ledger, and returns kPending unless waiting is in vain. The
-// board is across the bus, so only one thread does that now and then.
+// The board is across the bus, where many reads at once starve the server's copies. So the time of
+// the next look only ever rises, however late a thread comes with its `now`.
+RESIDENT_ANYWHERE bool TakeTurn(Ledger& ledger, uint64_t now) {
+  const uint64_t due = Load(&ledger.next_look);
+  return now >= due && TryReplace(&ledger.next_look, due, now + kNanosecondsBetweenLooks);
+}
+
+// One thread copies the board's news into the ledger for all. kPending unless waiting is in vain.
 RESIDENT_ANYWHERE Status Look(const resident_feed& feed, uint64_t now) {
   Ledger& ledger = LedgerOf(feed);
   if (const uint64_t fault = Load(&ledger.fault)) return static_cast<Status>(fault);
-  const uint64_t due = Load(&ledger.next_look);
-  if (now < due || Exchange(&ledger.next_look, now + kNanosecondsBetweenLooks) != due) {
-    return Status::kPending;
-  }
+  if (!TakeTurn(ledger, now)) return Status::kPending;
   const Board& board = BoardOf(feed);
   const uint64_t heard = Load(&ledger.heard);
   const auto beat = static_cast<uint32_t>(Load(&board.beat));
@@ -174,10 +177,14 @@ RESIDENT_ANYWHERE Status WaitFor(const resident_feed& feed, uint64_t milestone) 
 RESIDENT_ANYWHERE Status Prefetch(const resident_feed& feed, uint64_t offset, uint64_t size) {
   using namespace internal;
   if (!IsPagedRange(feed, offset, size)) return OutOfRange(feed);
+  uint64_t since = 0;
   for (uint64_t at = offset; at < offset + size; at = (at | (kPageSize - 1)) + 1) {
-    if (Ask(feed, at)) continue;
-    Raise(&LedgerOf(feed).taken, Load(&BoardOf(feed).taken));
-    if (!Ask(feed, at)) return Status::kRingFull;
+    for (; !Ask(feed, at); Pause()) {  // The next look may show that there is room after all.
+      const uint64_t now = Nanoseconds();
+      if (since == 0) since = now;
+      if (now - since > 2 * kNanosecondsBetweenLooks) return Status::kRingFull;
+      if (const Status seen = Look(feed, now); seen != Status::kPending) return seen;
+    }
   }
   return Status::kOk;
 }

@@ -37,8 +37,8 @@ RESIDENT_ANYWHERE uint64_t OffsetOfRow(const Job& job, uint64_t index) {
   return id < job.rows ? job.tensor_offset + (id * job.row_size) : kNoRow;
 }
 
-RESIDENT_ANYWHERE void PrefetchRow(const Job& job, uint64_t index) {
-  device::Prefetch(job.feed, OffsetOfRow(job, index), job.row_size);
+RESIDENT_ANYWHERE device::Status PrefetchRow(const Job& job, uint64_t index) {
+  return device::Prefetch(job.feed, OffsetOfRow(job, index), job.row_size);
 }
 
 // Fills pieces of the output, each `size` bytes of one row, in whichever order they come. They are
@@ -69,7 +69,9 @@ inline void GatherOnHost(const Job& job) {
 }
 
 inline void PrefetchOnHost(const Job& job) {
-  for (uint64_t row = 0; row < job.count; ++row) PrefetchRow(job, row);
+  for (uint64_t row = 0; row < job.count; ++row) {
+    if (PrefetchRow(job, row) == device::Status::kRingFull) return;
+  }
 }
 
 }  // namespace resident::client

@@ -204,6 +204,28 @@ TEST_F(PagingTest, ASilentServerEndsTheWait) {
   EXPECT_EQ(unserved->fault, std::to_underlying(kServerGone));
 }
 
+TEST_F(PagingTest, ASilentServerEndsAPrefetchThatIsTriedUntilThereIsRoom) {
+  Start(/*pages=*/kRingSize + 1, /*slots=*/2);
+  Reader reader = Join();
+  const auto unserved = std::make_unique<device::internal::Board>();
+  reader.feed.board = unserved.get();
+  device::Status status = device::Prefetch(reader.feed, 0, file->size());
+  EXPECT_EQ(status, kRingFull);
+  while (status == kRingFull) status = device::Prefetch(reader.feed, file->size() - 1, 1);
+  EXPECT_EQ(status, kServerGone);
+}
+
+TEST_F(PagingTest, APrefetchFindsTheRoomThatCameSinceTheLastLook) {
+  Start(/*pages=*/kRingSize + 1, /*slots=*/2);
+  Reader reader = Join();
+  const auto board = std::make_unique<device::internal::Board>();
+  reader.feed.board = board.get();
+  ASSERT_EQ(device::Prefetch(reader.feed, 0, kRingSize * kPageSize), kOk);
+  board->taken = kRingSize;
+  EXPECT_EQ(device::Prefetch(reader.feed, kRingSize * kPageSize, 1), kOk);
+  EXPECT_EQ(board->ring[0], device::internal::RequestFor(kRingSize, kRingSize));
+}
+
 TEST_F(PagingTest, NothingThatAReaderWritesOnItsBoardHarmsAnother) {
   Start(/*pages=*/16, /*slots=*/8);
   const std::array readers = {Join(), Join()};
@@ -217,6 +239,22 @@ TEST_F(PagingTest, NothingThatAReaderWritesOnItsBoardHarmsAnother) {
   }
   EXPECT_NE(ftruncate(readers[0].usher->segment().descriptor.get(), 0), 0);
   for (uint64_t page = 0; page < 16; ++page) EXPECT_EQ(Fetch(readers[1], page * kPageSize), kOk);
+}
+
+TEST(LedgerTest, EachTurnGoesToOneThreadHoweverFarBehindTheOthersAre) {
+  constexpr uint64_t kTurns = 200'000;
+  device::internal::Ledger ledger{};
+  std::atomic<uint64_t> taken = 0;
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      for (uint64_t turn = 0; turn < kTurns; ++turn) {
+        taken += TakeTurn(ledger, turn * device::internal::kNanosecondsBetweenLooks);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(taken, kTurns);
 }
 
 TEST(PageCacheTest, APageThatIsWantedWhileItLeavesComesBackAfterwards) {

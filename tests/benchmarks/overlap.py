@@ -106,6 +106,8 @@ def paging(machine, server, report):
     assert program.wait() == 0
     report.target("The gain of asynchronous reads on batches", rows[0]["gain"], at_least=0.65)
     report.target("The same on a walk", rows[3]["gain"], at_least=0.32)
+    crowded = rows[5]["blocking"] / rows[4]["blocking"]
+    report.target("A blocking walk of 2,048 warps, of one of 32", crowded, at_least=0.8)
 
 
 TABLE = """

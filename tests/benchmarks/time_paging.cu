@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <random>
 #include <resident_device.hpp>
@@ -177,7 +178,6 @@ class Bench {
     const double computing = Time([&](const PagedDataset&) {
       Compute<<<walkers, 32, 0, stream_>>>(rows_, state_, 1000 * StepsOf(walkers));
     });
-    std::fprintf(stderr, "%d walkers read for %.3f s\n", walkers, reading);
     return 1000 * reading / computing;
   }
 
@@ -319,16 +319,13 @@ int main(int argc, char** argv) try {
   bench.TimeBatches("Batches", balanced);
   bench.TimeBatches("Batches, a quarter of the compute", balanced / 4);
   bench.TimeBatches("Batches, four times the compute", balanced * 4);
-  const int few = bench.BalanceWalk(4);
-  bench.TimeWalk(4, few);
-  bench.TimeWalk(32, bench.BalanceWalk(32));
+  std::map<int, int> walks = {{4, 0}, {32, 0}, {2048, 0}};
+  for (auto& [walkers, rounds] : walks)
+    bench.TimeWalk(walkers, rounds = bench.BalanceWalk(walkers));
 
   bench.UseMultiprocessors(2);
   bench.TimeBatches("Batches", balanced);
-  bench.TimeWalk(4, few);
-
-  bench.UseMultiprocessors(1);
-  bench.TimeWalk(2048, bench.BalanceWalk(2048));
+  for (const auto& [walkers, rounds] : walks) bench.TimeWalk(walkers, rounds);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "time_paging: %s\n", error.what());
   return 1;
