@@ -24,7 +24,8 @@ struct Replica {
   Errand errand;
 
   Time begun;
-  bool drafted = false;  // A client loads it, and until it is being named it goes with that.
+  bool drafted = false;      // A client loads it, and it goes with that client,
+  bool being_named = false;  // unless its name is on the way to the store.
   bool loading = true;
   bool damaged = false;
   std::optional<Error> failure;

@@ -344,7 +344,7 @@ void Replicas::Review(Lock& lock, const Content& content) {
   const std::vector<std::shared_ptr<Replica>> replicas = shelf.replicas;  // Discard changes it.
   for (const std::shared_ptr<Replica>& replica : replicas) {
     if (!replica->leases.empty()) continue;
-    if (replica->loading && replica->drafted) {  // Its loader has gone.
+    if (replica->loading && replica->drafted && !replica->being_named) {  // Its loader has gone.
       Discard(lock, replica, kAbandoned);
       continue;
     }

@@ -100,11 +100,11 @@ Result<Grant> Replicas::Publish(const LeaseId& id, const Naming& name) {
     const Lock lock(*this);
     ASSIGN_OR_RETURN(const Lease* lease, FindLease(id));
     replica = lease->replica;
-    replica->drafted = false;
+    replica->being_named = true;
   }
   const Owned<Replica*> naming(replica.get(), [this](Replica* named) {
     Lock lock(*this);
-    named->drafted = true;
+    named->being_named = false;
     Review(lock, *named->content);
   });
   ASSIGN_OR_RETURN(std::shared_ptr<const Version> version, name());
