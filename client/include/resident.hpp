@@ -42,6 +42,13 @@ inline void Check(resident_error* error) {
                   resident_error_message(error));
 }
 
+// The C API would take what comes before a NUL for the whole.
+inline const char* Text(const std::string& text) {
+  if (text.find('\0') == std::string::npos) return text.c_str();
+  throw Exception(/*INVALID_ARGUMENT*/ 3, "INVALID_ARGUMENT",
+                  "a name, a path or a key cannot have a NUL in it.");
+}
+
 }  // namespace internal
 
 // A mapped dataset. It is released when it is destroyed.
@@ -51,7 +58,7 @@ class Dataset {
 
   // These throw TENSOR_NOT_FOUND.
   const resident_tensor& operator[](const std::string& name) const {
-    return Found(resident_find_tensor(dataset_.get(), name.c_str()), '"' + name + '"');
+    return Found(resident_find_tensor(dataset_.get(), internal::Text(name)), '"' + name + '"');
   }
   const resident_tensor& operator[](size_t index) const {
     return Found(resident_get_tensor(dataset_.get(), index), std::to_string(index));
@@ -100,8 +107,8 @@ class Draft {
     std::vector<resident_tensor> described(tensors.size());
     for (size_t index = 0; index < tensors.size(); ++index) {
       described[index].struct_size = sizeof(resident_tensor);
-      described[index].name = tensors[index].name.c_str();
-      described[index].dtype = tensors[index].dtype.c_str();
+      described[index].name = internal::Text(tensors[index].name);
+      described[index].dtype = internal::Text(tensors[index].dtype);
       described[index].rank = tensors[index].shape.size();
       described[index].shape = tensors[index].shape.data();
     }
@@ -152,7 +159,7 @@ class Client {
  public:
   explicit Client(const std::string& socket = "") {
     resident_client* client = nullptr;
-    internal::Check(resident_connect(socket.empty() ? nullptr : socket.c_str(), &client));
+    internal::Check(resident_connect(socket.empty() ? nullptr : internal::Text(socket), &client));
     client_.reset(client);
   }
 
@@ -161,26 +168,26 @@ class Client {
                     resident_register_options options = {}) const {
     options.struct_size = sizeof options;
     uint64_t version = 0;
-    internal::Check(
-        resident_register(client_.get(), name.c_str(), path.c_str(), &options, &version));
+    internal::Check(resident_register(client_.get(), internal::Text(name), internal::Text(path),
+                                      &options, &version));
     return version;
   }
 
   void Unregister(const std::string& name) const {
-    internal::Check(resident_unregister(client_.get(), name.c_str(), nullptr));
+    internal::Check(resident_unregister(client_.get(), internal::Text(name), nullptr));
   }
 
   [[nodiscard]] Dataset Acquire(const std::string& source,
                                 resident_acquire_options options = {}) const {
     options.struct_size = sizeof options;
     resident_dataset* dataset = nullptr;
-    internal::Check(resident_acquire(client_.get(), source.c_str(), &options, &dataset));
+    internal::Check(resident_acquire(client_.get(), internal::Text(source), &options, &dataset));
     return Dataset(dataset);
   }
 
   void Prefetch(const std::string& source, resident_acquire_options options = {}) const {
     options.struct_size = sizeof options;
-    internal::Check(resident_prefetch(client_.get(), source.c_str(), &options));
+    internal::Check(resident_prefetch(client_.get(), internal::Text(source), &options));
   }
 
   void Reclaim(uint64_t bytes, resident_reclaim_options options = {}) const {
@@ -193,7 +200,7 @@ class Client {
   template <typename Build>
   [[nodiscard]] Dataset GetOrCreate(const std::string& name, const std::string& key, Build&& build,
                                     resident_acquire_options options = {}) const {
-    options.key = key.c_str();
+    options.key = internal::Text(key);
     return Complete(Acquire(name, options), build);
   }
 
@@ -211,7 +218,8 @@ class Client {
     options.struct_size = sizeof options;
     resident_summary summary{};
     summary.struct_size = sizeof summary;
-    internal::Check(resident_watch(client_.get(), name.c_str(), version, &options, &summary));
+    internal::Check(
+        resident_watch(client_.get(), internal::Text(name), version, &options, &summary));
     return summary.version;
   }
 

@@ -37,6 +37,13 @@ RESIDENT_ANYWHERE uint64_t RequestFor(uint64_t ticket, uint64_t page) {
   return (ticket + 1) << 32 | page;
 }
 
+// Where one of libresident's checked gathers leaves its failure.
+struct Outcome {
+  uint64_t status;
+  uint64_t id;  // One that is out of range.
+};
+constexpr uint64_t kOutcomeCount = 32;
+
 // Host memory that one lease's reader and the server both map.
 struct Board {
   // The server writes these, and never reads them.
@@ -48,12 +55,13 @@ struct Board {
   uint64_t servers_padding[11];
   char reason[64];
   char message[2048];
-  char receipt[5888];
+  char receipt[5376];
 
   // The reader writes these, and the server reads only the ring.
   uint64_t fault;  // As in Ledger.
   uint64_t out_of_range;
   uint64_t readers_padding[6];
+  Outcome outcomes[kOutcomeCount];
   uint64_t ring[kRingSize];
 };
 static_assert(sizeof(Board) == 8192 + (8 * kRingSize));

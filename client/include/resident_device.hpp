@@ -173,10 +173,11 @@ RESIDENT_ANYWHERE Status WaitFor(const resident_feed& feed, uint64_t milestone) 
 
 // ---- Paged datasets. An offset counts from the dataset's start, as a tensor's does. ----
 
-// Asks for a range's pages. It is a hint: kRingFull here only means that some were left out.
+// Asks for a range's pages. It is a hint, so kOutOfRange and kRingFull here only mean that pages
+// were left out, and are not kept for resident_check.
 RESIDENT_ANYWHERE Status Prefetch(const resident_feed& feed, uint64_t offset, uint64_t size) {
   using namespace internal;
-  if (!IsPagedRange(feed, offset, size)) return OutOfRange(feed);
+  if (!IsPagedRange(feed, offset, size)) return Status::kOutOfRange;
   uint64_t since = 0;
   for (uint64_t at = offset; at < offset + size; at = (at | (kPageSize - 1)) + 1) {
     for (; !Ask(feed, at); Pause()) {  // The next look may show that there is room after all.
@@ -214,7 +215,7 @@ class Read {
       offset_ += part;
       to_ += part;
       left_ -= part;
-      since_ = 0;
+      last_miss_ = waited_ = 0;
     }
     return status_ = Status::kOk;
   }
@@ -247,8 +248,12 @@ class Read {
     using namespace internal;
     const bool asked = AskAhead();
     const uint64_t now = Nanoseconds();
-    if (since_ == 0) since_ = now;
-    if (now - since_ <= feed_->timeout_ns) return Look(*feed_, now);
+    // Time does not count in which the page came and went, or the ring got room, unseen.
+    const uint64_t state = (EntryAt(*feed_, offset_) & ~kPresent) | (asked ? kPresent : 0);
+    if (last_miss_ != 0 && state == last_state_) waited_ += now - last_miss_;
+    last_miss_ = now;
+    last_state_ = state;
+    if (waited_ <= feed_->timeout_ns) return Look(*feed_, now);
     return GiveUp(*feed_, asked ? Status::kTimedOut : Status::kRingFull);
   }
 
@@ -256,7 +261,9 @@ class Read {
   uint64_t offset_ = 0;
   uint64_t left_ = 0;
   char* to_ = nullptr;
-  uint64_t since_ = 0;
+  uint64_t waited_ = 0;
+  uint64_t last_miss_ = 0;
+  uint64_t last_state_ = 0;
   Status status_ = Status::kOk;
   bool unseen_ = false;
 };

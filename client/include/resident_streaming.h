@@ -45,7 +45,8 @@ resident_error* resident_acquire_paged(resident_client* client, const char* sour
                                        resident_dataset** dataset);
 
 /* Fails if the server could not supply bytes, or if a wait or a read of this dataset has failed.
- * INDEX_OUT_OF_RANGE is reported once. Any other failure lasts: release, and acquire again. */
+ * INDEX_OUT_OF_RANGE is reported once, to whichever thread asks first, so threads that check for
+ * themselves acquire one each. Any other failure lasts: release, and acquire again. */
 resident_error* resident_check(resident_dataset* dataset);
 
 /* What the functions of resident_device.hpp need. Pass it to a kernel by value. Its layout never
@@ -95,8 +96,13 @@ typedef struct resident_rows {
 resident_error* resident_gather(resident_dataset* dataset, const resident_rows* rows, void* to,
                                 void* stream);
 
-/* Asks for their pages, and does not wait for those. It is a hint, and drops what finds no room in
- * the request ring. */
+/* The same, but it waits for the stream, and fails if one of these rows could not be read. It needs
+ * no resident_check, and no other work's failure fails it. */
+resident_error* resident_gather_checked(resident_dataset* dataset, const resident_rows* rows,
+                                        void* to, void* stream);
+
+/* Asks for their pages, and does not wait for those. It is a hint, and drops ids that are out of
+ * range or find no room in the request ring. */
 resident_error* resident_prefetch_rows(resident_dataset* dataset, const resident_rows* rows,
                                        void* stream);
 

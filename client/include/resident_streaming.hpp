@@ -29,7 +29,8 @@ class StreamingDataset : public Dataset {
     options.struct_size = sizeof options;
     streaming.struct_size = sizeof streaming;
     resident_dataset* dataset = nullptr;
-    internal::Check(acquire(client.client_.get(), source.c_str(), &options, &streaming, &dataset));
+    internal::Check(
+        acquire(client.client_.get(), internal::Text(source), &options, &streaming, &dataset));
     dataset_.reset(dataset);
   }
 
@@ -74,6 +75,13 @@ class PagedDataset : public StreamingDataset {
               void* stream = nullptr) const {
     const resident_rows rows = RowsOf(name, ids, count);
     internal::Check(resident_gather(handle(), &rows, to, stream));
+  }
+
+  template <typename Id>
+  void GatherChecked(const std::string& name, const Id* ids, uint64_t count, void* to,
+                     void* stream = nullptr) const {
+    const resident_rows rows = RowsOf(name, ids, count);
+    internal::Check(resident_gather_checked(handle(), &rows, to, stream));
   }
 
   template <typename Id>

@@ -72,17 +72,19 @@ PyObject* Rows(PyObject* /*module*/, PyObject* arguments) {
   uint64_t ids = 0;
   PyObject* target = nullptr;
   uint64_t stream = 0;
+  int checked = 0;
   resident_rows rows{.struct_size = sizeof rows};
-  if (!PyArg_ParseTuple(arguments, "O&nKKKOK", ToDataset, &dataset, &index, &ids, &rows.id_size,
-                        &rows.count, &target, &stream)) {
+  if (!PyArg_ParseTuple(arguments, "O&nKKKOKp", ToDataset, &dataset, &index, &ids, &rows.id_size,
+                        &rows.count, &target, &stream, &checked)) {
     return nullptr;
   }
   rows.tensor = resident_get_tensor(dataset, index);
   rows.ids = std::bit_cast<const void*>(ids);
   const bool gathers = target != Py_None;
   void* to = gathers ? PyLong_AsVoidPtr(target) : nullptr;
+  const auto gather = checked ? resident_gather_checked : resident_gather;
   return NoneIf(!PyErr_Occurred() && Call([&] {
-    return gathers ? resident_gather(dataset, &rows, to, std::bit_cast<void*>(stream))
+    return gathers ? gather(dataset, &rows, to, std::bit_cast<void*>(stream))
                    : resident_prefetch_rows(dataset, &rows, std::bit_cast<void*>(stream));
   }));
 }

@@ -14,7 +14,11 @@ Feed* FeedOf(const resident_dataset* dataset) {
 resident_error* WithFeed(resident_dataset* dataset, const std::function<Status(Feed&)>& call) {
   return Guarded([&]() -> Status {
     if (Feed* feed = FeedOf(dataset)) return call(*feed);
-    return Fail(kInvalidArgument, "this process has not acquired that dataset early or paged.");
+    if (dataset && dataset->companion) {
+      return Fail(kInvalidArgument, "a forked child cannot use its parent's early or paged ",
+                  "dataset. Acquire it in the child.");
+    }
+    return Fail(kInvalidArgument, "that dataset was not acquired early or paged.");
   });
 }
 
@@ -92,6 +96,15 @@ resident_error* resident_gather(resident_dataset* dataset, const resident_rows* 
   const auto gather = [&](const Feed& feed) -> Status {
     ASSIGN_OR_RETURN(const resident_rows known, Read(rows));
     return feed.Gather(known, to, stream);
+  };
+  return WithFeed(dataset, std::ref(gather));
+}
+
+resident_error* resident_gather_checked(resident_dataset* dataset, const resident_rows* rows,
+                                        void* to, void* stream) {
+  const auto gather = [&](Feed& feed) -> Status {
+    ASSIGN_OR_RETURN(const resident_rows known, Read(rows));
+    return feed.GatherChecked(known, to, stream);
   };
   return WithFeed(dataset, std::ref(gather));
 }

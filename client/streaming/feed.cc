@@ -1,6 +1,7 @@
 #include "client/streaming/feed.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "client/waiting.h"
 #include "common/digest.h"
@@ -18,6 +19,8 @@ constexpr uint64_t kLongestWaitMilliseconds = uint64_t{1} << 40;
 // A kernel counts a row's units, and its blocks, in 32 bits.
 constexpr uint64_t kMaxRowSize = uint64_t{1} << 30;
 constexpr uint64_t kMaxGatherSize = uint64_t{1} << 40;
+
+constexpr const char* kPagingHasEnded = " No more pages come until it is acquired again.";
 
 std::string TextIn(std::span<const char> field) {
   return {field.begin(), std::ranges::find(field, '\0')};
@@ -151,7 +154,34 @@ Status Feed::AwaitOn(void* stream, uint64_t milestone) const {
 }
 
 Status Feed::Gather(const resident_rows& rows, void* to, void* stream) const {
+  ASSIGN_OR_RETURN(const Job job, JobFor(rows));
+  return Gather(job, to, stream);
+}
+
+Status Feed::GatherChecked(const resident_rows& rows, void* to, void* stream) {
   ASSIGN_OR_RETURN(Job job, JobFor(rows));
+  size_t place = 0;
+  while (outcomes_in_use_[place].test_and_set()) {
+    if ((place = (place + 1) % outcomes_in_use_.size()) == 0) std::this_thread::yield();
+  }
+  const Owned<std::atomic_flag*> held(&outcomes_in_use_[place],
+                                      [](std::atomic_flag* flag) { flag->clear(); });
+  device::internal::Outcome& outcome = board().outcomes[place] = {};
+  job.outcome = &static_cast<Board*>(feed_.board)->outcomes[place];  // As the device sees it.
+  RETURN_IF_ERROR(Gather(job, to, stream));
+  if (gpu_) RETURN_IF_ERROR(gpu_->Synchronize(stream));
+
+  const auto status = static_cast<device::Status>(Load(&outcome.status));
+  if (status == device::Status::kOk) return {};
+  if (status == device::Status::kOutOfRange) {
+    return Fail(kIndexOutOfRange, "the id ", static_cast<int64_t>(Load(&outcome.id)),
+                " is outside ", name_, ", which has ", job.rows, " rows.");
+  }
+  RETURN_IF_ERROR(CheckServer());
+  return Explain(status);
+}
+
+Status Feed::Gather(Job job, void* to, void* stream) const {
   if (job.count == 0 || job.row_size == 0) return {};
   if (!to) return Fail(kInvalidArgument, "a required argument is NULL.");
   job.to = static_cast<char*>(to);
@@ -184,7 +214,8 @@ Status Feed::TakeBoard(std::string_view ticket, Deadline deadline) {
 Status Feed::CheckServer() const {
   const uint64_t code = Load(&board().failure);
   if (code == 0) return {};
-  return Failure(Error{static_cast<Code>(code), TextIn(board().reason), TextIn(board().message)});
+  return Failure(Error{static_cast<Code>(code), TextIn(board().reason),
+                       TextIn(board().message) + (paged_ ? kPagingHasEnded : "")});
 }
 
 Status Feed::CheckMilestone(uint64_t milestone) const {
@@ -215,11 +246,14 @@ Result<Job> Feed::JobFor(const resident_rows& rows) const {
   }
   const resident_tensor& tensor = *rows.tensor;
   if (!HasWholeRows(tensor)) {
-    return Fail(kInvalidArgument, Quote(tensor.name), " has no rows that each lie together.");
+    return Fail(
+        kInvalidArgument, Quote(tensor.name),
+        " has no rows that each lie together. Save it with at least one axis, and in C order",
+        " rather than Fortran's.");
   }
   const uint64_t length = tensor.shape[0];
   const uint64_t row_size = length ? tensor.size / length : 0;
-  if (length == 0 && rows.count > 0) return Explain(device::Status::kOutOfRange);
+  if (length == 0 && rows.count > 0) return Fail(kIndexOutOfRange, name_, " has no rows.");
   if (row_size > kMaxRowSize || rows.count > kMaxGatherSize / std::max<uint64_t>(row_size, 4)) {
     return Fail(kInvalidArgument, "a row may have at most ", ByteSize(kMaxRowSize),
                 ", and all of one call ", ByteSize(kMaxGatherSize), ".");

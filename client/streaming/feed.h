@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
 #include <vector>
 
@@ -36,6 +38,7 @@ class Feed final : public Companion {
   Status AwaitOn(void* stream, uint64_t milestone) const;
 
   Status Gather(const resident_rows& rows, void* to, void* stream) const;
+  Status GatherChecked(const resident_rows& rows, void* to, void* stream);
   Status Prefetch(const resident_rows& rows, void* stream) const;
 
  private:
@@ -45,6 +48,7 @@ class Feed final : public Companion {
   Status CheckMilestone(uint64_t milestone) const;
   Failure Explain(device::Status fault) const;
   Result<Job> JobFor(const resident_rows& rows) const;
+  Status Gather(Job job, void* to, void* stream) const;
 
   const bool paged_;
   const resident_streaming_options options_;
@@ -55,6 +59,7 @@ class Feed final : public Companion {
   uint64_t table_offset_ = 0;
 
   std::shared_ptr<const Owned<std::byte*>> board_;
+  std::array<std::atomic_flag, device::internal::kOutcomeCount> outcomes_in_use_{};
   std::vector<uint64_t> host_ledger_;
   std::unique_ptr<GpuFeed> gpu_;
   resident_feed feed_{};

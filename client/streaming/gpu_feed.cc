@@ -60,4 +60,9 @@ Status GpuFeed::Launch(Kernel kernel, Job job, void* stream) const {
                      static_cast<CUstream>(stream), &argument, nullptr);
 }
 
+Status GpuFeed::Synchronize(void* stream) const {
+  ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
+  return CALL_DRIVER(gpu_.driver, cuStreamSynchronize, static_cast<CUstream>(stream));
+}
+
 }  // namespace resident::client

@@ -22,6 +22,7 @@ class GpuFeed {
   ~GpuFeed();
 
   Status Launch(Kernel kernel, Job job, void* stream) const;
+  Status Synchronize(void* stream) const;
 
  private:
   Status Prepare(uint64_t ledger_size, resident_feed& feed);

@@ -16,6 +16,7 @@ struct Job {
   uint64_t rows;
   uint64_t row_size;
   char* to;
+  device::internal::Outcome* outcome;  // Null unless the gather is checked.
 };
 
 // A gather on a GPU is flat: each thread moves a few units, the widest that rows are made of.
@@ -30,15 +31,29 @@ RESIDENT_ANYWHERE uint64_t UnitOf(const Job& job) {
 // Past the end of any dataset, even with a place in a row added.
 inline constexpr uint64_t kNoRow = uint64_t{1} << 62;
 
+RESIDENT_ANYWHERE uint64_t IdAt(const Job& job, uint64_t index) {
+  return job.id_size == 8 ? static_cast<const int64_t*>(job.ids)[index]
+                          : static_cast<const int32_t*>(job.ids)[index];
+}
+
 RESIDENT_ANYWHERE uint64_t OffsetOfRow(const Job& job, uint64_t index) {
-  const auto id =
-      static_cast<uint64_t>(job.id_size == 8 ? static_cast<const int64_t*>(job.ids)[index]
-                                             : static_cast<const int32_t*>(job.ids)[index]);
+  const uint64_t id = IdAt(job, index);
   return id < job.rows ? job.tensor_offset + (id * job.row_size) : kNoRow;
 }
 
 RESIDENT_ANYWHERE device::Status PrefetchRow(const Job& job, uint64_t index) {
   return device::Prefetch(job.feed, OffsetOfRow(job, index), job.row_size);
+}
+
+RESIDENT_ANYWHERE void MarkUnread(const Job& job, uint64_t at, uint64_t size, device::Status why) {
+  memset(job.to + at, 0xFF, size);
+  const bool is_stray = why == device::Status::kOutOfRange;
+  if (job.outcome) {
+    if (is_stray) device::internal::Store(&job.outcome->id, IdAt(job, at / job.row_size));
+    device::internal::Store(&job.outcome->status, static_cast<uint64_t>(why));
+  } else if (is_stray) {
+    device::internal::OutOfRange(job.feed);
+  }
 }
 
 // Fills pieces of the output, each `size` bytes of one row, in whichever order they come. They are
@@ -50,12 +65,16 @@ RESIDENT_ANYWHERE void GatherPieces(const Job& job, uint64_t start, uint64_t str
   for (int piece = 0; piece < kMost; ++piece) {
     if (!(wanted >> piece & 1)) continue;
     const uint64_t at = start + (piece * stride);
-    reads[piece] = {job.feed, OffsetOfRow(job, at / job.row_size) + (at % job.row_size), size,
-                    job.to + at};
+    const uint64_t row = OffsetOfRow(job, at / job.row_size);
+    if (row == kNoRow) {
+      MarkUnread(job, at, size, device::Status::kOutOfRange);
+    } else {
+      reads[piece] = {job.feed, row + (at % job.row_size), size, job.to + at};
+    }
   }
   for (int piece = 0; (piece = device::WaitAny(reads, kMost)) >= 0;) {
-    if (reads[piece].status() == device::Status::kOk) continue;
-    memset(job.to + start + (piece * stride), 0xFF, size);
+    const device::Status status = reads[piece].status();
+    if (status != device::Status::kOk) MarkUnread(job, start + (piece * stride), size, status);
   }
 }
 

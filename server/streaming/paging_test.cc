@@ -180,6 +180,25 @@ TEST_F(PagingTest, AStuckSourceAndAFullRingEndTheWait) {
   Resume();
 }
 
+TEST_F(PagingTest, APageThatCameAndWentUnseenDoesNotTimeItsReadOut) {
+  Start(/*pages=*/8, /*slots=*/2);
+  const Reader other = Join();
+  const Reader reader = Join(std::chrono::nanoseconds(1));
+  file->held_up = true;
+  uint64_t word = 0;
+  Read read(reader.feed, 8, 8, &word);
+  ASSERT_EQ(read.Poll(), kPending);
+  while (pager->paged_in_bytes() == 0) std::this_thread::yield();
+  Resume();
+  for (uint64_t page = 0; page < 8; ++page) ASSERT_EQ(Fetch(other, page * kPageSize), kOk);
+  file->held_up = true;
+  EXPECT_EQ(read.Poll(), kPending);
+  Resume();
+  ASSERT_EQ(Fetch(other, 0), kOk);
+  EXPECT_EQ(read.Poll(), kOk);
+  EXPECT_EQ(word, 8);
+}
+
 TEST_F(PagingTest, TheRingGoesRound) {
   Start(/*pages=*/4, /*slots=*/2);
   Reader reader = Join();

@@ -30,7 +30,10 @@ TEST(StreamingApi, AFileIsReadEarlyAndByPages) {
   EXPECT_EQ(paged["data"].data, nullptr);
   const std::array<int32_t, 3> ids = {kCount - 1, 7, kCount};
   std::array<uint32_t, 3> rows{};
-  paged.Prefetch("data", ids.data(), 2);
+  paged.Prefetch("data", ids.data(), 3);
+  EXPECT_THAT([&] { paged.GatherChecked("data", ids.data(), 3, rows.data()); },
+              FailsWith("INDEX_OUT_OF_RANGE"));
+  paged.Check();
   paged.Gather("data", ids.data(), 3, rows.data());
   EXPECT_THAT(rows, testing::ElementsAre(kCount - 1, 7, ~0U));
   EXPECT_THAT([&] { paged.Check(); }, FailsWith("INDEX_OUT_OF_RANGE"));

@@ -169,3 +169,26 @@ def test_a_stock_client_gets_no_receipt_and_no_write_access_to_unfinished_memory
                 change()
         for descriptor in (memory, board):
             os.close(descriptor)
+
+
+def test_closing_ends_the_lease_and_not_the_load(machine, server, sluice):
+    reader = sluice.reader(machine)
+    assert reader("with early: pass\nrepr(early)").endswith("closed>")
+    with pytest.raises(RemoteError, match=r"ValueError.*is closed"):
+        reader("early['d']")
+    server.await_leases(0)
+    assert server.status().loads
+
+
+@pytest.mark.backends("host")
+def test_a_forked_child_is_told_to_acquire_its_own(machine, sluice):
+    assert sluice.reader(machine)(
+        """
+        if (child := os.fork()) == 0:
+            try:
+                early["d"]
+            except ValueError as error:
+                os._exit("Acquire it in the child" in str(error))
+            os._exit(0)
+        os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])"""
+    )

@@ -188,7 +188,7 @@ def test_past_a_limit_one_tenant_is_refused_at_once_and_others_go_on(start):
     with pytest.raises(RemoteError, match=r"TOO_MANY_REQUESTS.*2 leases"):
         a.call("Acquire", name="x")
     with Lifeline(a.socket), Lifeline(a.socket):
-        with pytest.raises(RemoteError, match=r"TOO_MANY_REQUESTS.*2 connections"):
+        with pytest.raises(RemoteError, match=r"BlockingIOError TOO_MANY_REQUESTS.*2 connections"):
             a.reader()("resident.open('x')")
         assert b.reader()("resident.open('x').nbytes") == 4
     with pytest.raises(RemoteError, match="RESOURCE_EXHAUSTED"):

@@ -22,14 +22,14 @@ def _finish(stream):
         cuda_program.call("cuStreamSynchronize", stream)
 
 
-def gather(table, ids, row_size, prefetch=False):
-    """The rows' bytes. It checks nothing."""
+def gather(table, ids, row_size, prefetch=False, checked=False):
+    """The rows' bytes."""
     ids, stream = numpy.array(ids, "i8").tobytes(), _stream(table)
     blank = bytes(len(ids) // 8 * row_size)
     buffers = [ctypes.create_string_buffer(contents) for contents in (ids, blank)]
     at, to = map(cuda_program.pinned, (ids, blank)) if stream else map(ctypes.addressof, buffers)
     where = at, 8, len(ids) // 8, None if prefetch else to
-    _native.rows(table._open(), table._index, *where, stream)
+    _native.rows(table._open(), table._index, *where, stream, checked)
     _finish(stream)
     return ctypes.string_at(to, len(blank))
 

@@ -51,7 +51,7 @@ class EarlyDataset(Mapping[str, Tensor]):
         self.device: str = device_name(lease.ordinal)
         self.nbytes: int = lease.nbytes
         self.metadata: dict[str, str] = dict(lease.metadata)
-        self._lease = lease
+        self._held: Lease | None = lease
         self._indices = {fields[0]: index for index, fields in enumerate(lease.tensors)}
 
     @property
@@ -77,6 +77,16 @@ class EarlyDataset(Mapping[str, Tensor]):
         self._await(_WHOLE, timeout)
         return Dataset(self._lease)
 
+    def close(self) -> None:
+        """Lets go of the lease, while the load goes on. What is still in use stays valid."""
+        self._held = None
+
+    def __enter__(self) -> EarlyDataset:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
     def __getitem__(self, name: str) -> Tensor:
         self._await(self._indices[name], None)
         return self._unawaited(name)
@@ -91,11 +101,17 @@ class EarlyDataset(Mapping[str, Tensor]):
         return len(self._indices)
 
     def __repr__(self) -> str:
-        state = f"{self.arrived:,} of {self.nbytes:,} bytes on {self.device}"
-        return f"<resident.EarlyDataset {self.name!r}: {state}>"
+        state = self._held and f"{self.arrived:,} of {self.nbytes:,} bytes on {self.device}"
+        return f"<resident.EarlyDataset {self.name!r}: {state or 'closed'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError(f"{self!r} cannot be pickled. Pickle what its wait() returns.")
+
+    @property
+    def _lease(self) -> Lease:
+        if self._held is None:
+            raise ValueError(f"the dataset {self.name!r} is closed")
+        return self._held
 
     def _await(self, index: int, timeout: float | None) -> None:
         with Progress(self.name) as progress:
@@ -104,6 +120,9 @@ class EarlyDataset(Mapping[str, Tensor]):
 
     def _unawaited(self, name: str) -> Tensor:
         return Tensor(self._lease, self._indices[name])
+
+    def _await_all_on(self, stream: int) -> None:
+        _native.await_on_stream(self._lease.handle, _WHOLE, stream)
 
     def _torch_stream(self) -> int:
         import torch

@@ -3,6 +3,7 @@
 _BY_REASON: dict[str, type[Exception]] = {
     "DATASET_NOT_FOUND": FileNotFoundError,
     "SOURCE_NOT_FOUND": FileNotFoundError,
+    "TOO_MANY_REQUESTS": BlockingIOError,  # As for EAGAIN.
 }
 _BY_GRPC_CODE: dict[int, type[Exception]] = {
     3: ValueError,

@@ -65,6 +65,14 @@ def wait(handle: Handle, index: int, timeout_ms: int, on_wait: _OnWait, /) -> No
 
 def await_on_stream(handle: Handle, index: int, stream: int, /) -> None: ...
 def rows(
-    handle: Handle, index: int, ids: int, id_size: int, count: int, to: int | None, stream: int, /
+    handle: Handle,
+    index: int,
+    ids: int,
+    id_size: int,
+    count: int,
+    to: int | None,
+    stream: int,
+    checked: bool,
+    /,
 ) -> None:
     """Gathers them, or with nowhere `to` prefetches."""

@@ -71,8 +71,9 @@ def open(
             which is started if need be.
 
     Raises:
-        A built-in exception, such as FileNotFoundError, ValueError, MemoryError, TimeoutError or
-        ConnectionError. If it comes from the server or the library, `reason` is its stable name.
+        A built-in exception, such as FileNotFoundError, ValueError, MemoryError, TimeoutError,
+        ConnectionError, or BlockingIOError past a limit on leases or connections. If it comes from
+        the server or the library, `reason` is its stable name.
     """
     how: dict[str, Any] = {"format": format, "dtype": dtype, "shape": shape, "offset": offset}
     how |= {"device": device, "version": version, "handle": handle, "hints": hints}

@@ -7,18 +7,21 @@ import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, SupportsIndex, TypeVar, cast
 
 from resident import _native
 from resident._arrays import is_a
 from resident._dtypes import BY_COMMON_NAME
-from resident._lease import Lease, Streaming, milliseconds
+from resident._lease import Identity, Lease, Streaming, acquire, milliseconds
 from resident._open import lease_on
 from resident._tensor import Tensor
 
 Array = TypeVar("Array")
 
 _COMMON_NAMES = {name: common for common, name in BY_COMMON_NAME.items()}
+
+# Ctrl-C is heard between calls of the library.
+_ROWS_A_CALL_ON_THE_HOST = 4096
 
 
 def open_table(
@@ -38,15 +41,27 @@ def open_table(
             registered with one.
         wait_timeout: Seconds that a gather waits for a page. By default 30.
     """
-    if not 0 <= operator.index(cache_bytes or 0) < 1 << 63:
-        raise ValueError(f"{cache_bytes} is no number of bytes")
-    streaming = Streaming(True, (), cache_bytes or 0, milliseconds(wait_timeout))
+    size = 0 if cache_bytes is None else cache_bytes
+    if not isinstance(size, SupportsIndex):
+        raise TypeError(f"cache_bytes must be an integer, such as 8 << 30, not {size!r}")
+    if not 0 <= operator.index(size) < 1 << 63:
+        raise ValueError(f"cache_bytes must be a number of bytes, not {size}")
+    streaming = Streaming(True, (), operator.index(size), milliseconds(wait_timeout))
     lease = lease_on(source, streaming, **options)
     names = [fields[0] for fields in lease.tensors]
     if tensor in names or (tensor is None and len(names) == 1):
-        return Table(lease, 0 if tensor is None else names.index(tensor))
+        return Table(lease, streaming, 0 if tensor is None else names.index(tensor))
     _native.abandon(lease.handle)
     raise KeyError(f"name one of the {len(names)} tensors, such as {names[:3]}, not {tensor!r}")
+
+
+def _acquire_again(identity: Identity, streaming: Streaming) -> Lease:
+    socket, name, version, device, kind = identity
+    return acquire(socket, name, device, kind, version=version, streaming=streaming)
+
+
+def _unpickle(identity: Identity, streaming: Streaming, index: int) -> Table:
+    return Table(_acquire_again(identity, streaming), streaming, index)
 
 
 class _Ids(NamedTuple):
@@ -56,55 +71,58 @@ class _Ids(NamedTuple):
     address: int
     stream: int
     new: Callable[[tuple[int, ...], str], tuple[Any, int]]  # An empty array, and its address.
-    synchronize: Callable[[], object] = tuple
 
 
 class Table:
     """Rows that are read as they are asked for. Get one from `resident.open_table`.
 
     Ids are a torch, CuPy or numpy array of int32 or int64, of any shape, on the table's device.
-    On a GPU the work is ordered on that framework's current stream.
+    On a GPU the work is ordered on that framework's current stream. Threads may share a table. A
+    forked child, or a process that unpickles it, takes a lease of its own on the same cache.
 
     Attributes:
         shape: Of the whole tensor.
         dtype: As for `Tensor`. Rows of a quantised one come as their bytes.
     """
 
-    def __init__(self, lease: Lease, index: int) -> None:
+    def __init__(self, lease: Lease, streaming: Streaming, index: int) -> None:
         whole = Tensor(lease, index)
         self.name: str = lease.identity.name
         self.shape: tuple[int, ...] = whole.shape
         self.dtype: str = whole.dtype
         self.device: str = whole.device
         self._handle: _native.Handle | None = lease.handle
+        self._pid = os.getpid()
+        self._origin = lease.identity, streaming
         self._index = index
+        self._row_size = whole.nbytes // max(whole.shape[0], 1) if whole.shape else 0
         self._common = _COMMON_NAMES.get(whole.dtype, "uint8")
         packed = whole.shape and whole.dtype not in _COMMON_NAMES
-        self._row = (whole.nbytes // max(whole.shape[0], 1),) if packed else whole.shape[1:]
+        self._row = (self._row_size,) if packed else whole.shape[1:]
 
     def gather(self, ids: Array, *, non_blocking: bool = False) -> Array:
         """What `whole[ids]` would be, as a new array of the same framework.
 
-        Unless it is `non_blocking`, it waits for the stream and calls `check`. If it is, rows that
-        cannot be read are NaN or all ones, and only a later `check` says so.
+        It waits for the stream, and raises if one of these rows cannot be read. With `non_blocking`
+        such rows are NaN or all ones, and only a later `check` says so.
 
         Raises:
             IndexError: An id is negative or too large.
         """
         given = self._read(ids)
         rows, address = given.new((*given.array.shape, *self._row), self._common)
-        self._submit(given, address)
-        if not non_blocking:
-            given.synchronize()
-            self.check()
+        self._submit(given, address, checked=not non_blocking)
         return cast(Array, rows)
 
     def prefetch(self, ids: object) -> None:
-        """Asks for those rows' pages, and waits for nothing. It is only a hint."""
-        self._submit(self._read(ids), None)
+        """Asks for those rows' pages, and waits for nothing. Ids out of range are ignored."""
+        self._submit(self._read(ids), None, checked=False)
 
     def check(self) -> None:
-        """Raises if finished work has failed. After any error but IndexError, open it again."""
+        """Raises if finished work has failed. After any error but IndexError, open it again.
+
+        An IndexError is raised once, so threads that check for themselves open a table each.
+        """
         _native.check(self._open())
 
     def close(self) -> None:
@@ -122,14 +140,25 @@ class Table:
     def __repr__(self) -> str:
         return f"<resident.Table {self.name!r}: {self.dtype}{list(self.shape)} on {self.device}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._open()
+        return _unpickle, (*self._origin, self._index)
+
     def _open(self) -> _native.Handle:
         if self._handle is None:
             raise ValueError(f"the table {self.name!r} is closed")
+        if self._pid != os.getpid():
+            self._handle = _acquire_again(*self._origin).handle
+            self._pid = os.getpid()
         return self._handle
 
-    def _submit(self, ids: _Ids, to: int | None) -> None:
-        where = ids.address, ids.array.itemsize, math.prod(ids.array.shape)
-        _native.rows(self._open(), self._index, *where, to, ids.stream)
+    def _submit(self, ids: _Ids, to: int | None, checked: bool) -> None:
+        handle, count, size = self._open(), math.prod(ids.array.shape), ids.array.itemsize
+        most = _ROWS_A_CALL_ON_THE_HOST if self.device == "cpu" else max(count, 1)
+        for done in range(0, max(count, 1), most):
+            part = ids.address + done * size, size, min(most, count - done)
+            target = None if to is None else to + done * self._row_size
+            _native.rows(handle, self._index, *part, target, ids.stream, checked)
 
     def _read(self, ids: Any) -> _Ids:
         if is_a(ids, "torch", "Tensor"):
@@ -158,7 +187,7 @@ def _of_torch(ids: Any) -> _Ids:
     if not ids.is_cuda:
         return _Ids(ids, ids.data_ptr(), 0, new)
     stream = torch.cuda.current_stream(ids.device)
-    return _Ids(ids, ids.data_ptr(), stream.cuda_stream, new, stream.synchronize)
+    return _Ids(ids, ids.data_ptr(), stream.cuda_stream, new)
 
 
 def _of_cupy(ids: Any) -> _Ids:
@@ -171,7 +200,7 @@ def _of_cupy(ids: Any) -> _Ids:
 
     with ids.device:
         ids, stream = cupy.asarray(ids, order="C"), cupy.cuda.get_current_stream()
-    return _Ids(ids, ids.data.ptr, stream.ptr, new, stream.synchronize)
+    return _Ids(ids, ids.data.ptr, stream.ptr, new)
 
 
 def _of_numpy(ids: Any) -> _Ids:
