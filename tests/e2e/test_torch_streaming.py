@@ -9,7 +9,7 @@ from harness import PATIENCE, RemoteError
 pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]
 
 IMPORTS = """
-    import safetensors.torch, torch
+    import copy, pickle, safetensors.torch, torch
     device = "cuda" if torch.cuda.is_available() else "cpu"
 
     class Net(torch.nn.Module):
@@ -89,11 +89,47 @@ def test_a_module_whose_load_fails_returns_nothing(pair, web):
         pair.first.receive()
 
 
-def test_a_checkpoint_of_another_module_is_refused(pair):
-    with pytest.raises(RemoteError, match=r"ValueError.*has no tensor 'weight'"):
-        pair.first("""
-            with resident.torch.load_early(torch.nn.Linear(2, 2), f"{os.getpid()}.safetensors"):
-                pass""")
+LOAD = """
+    with resident.torch.load_early(net, f"{os.getpid()}.safetensors", **options):
+        out = net(ids)"""
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ("net.extra = torch.nn.Linear(2, 2)", "has no tensor 'extra.weight'"),
+        ("del net.layers[2]", "no place for 12 of the tensors.*'layers.2.*strict=False"),
+        ("net.register_buffer('b', ids.to('meta'), False)", "'b'.*no data on the meta device"),
+    ],
+)
+def test_a_checkpoint_of_another_module_is_refused(pair, change, error):
+    pair.first(f"net = skeleton(); {change}")
+    with pytest.raises(RemoteError, match=f"ValueError.*{error}"):
+        pair.first(LOAD, options={})
+    assert pair.first("net.head.weight.is_meta")
+
+
+def test_part_of_a_checkpoint_is_taken_on_request(pair):
+    pair.first("net, own = skeleton(), copy.deepcopy(whole); del net.layers[2], own.layers[2]")
+    pair.first(LOAD, options={"strict": False})
+    assert pair.first("torch.equal(out, own(ids))")
+
+
+def test_parameters_that_are_written_to_are_copies(pair):
+    pair.first("net, own = skeleton(), copy.deepcopy(whole)")
+    pair.first("net.words.max_norm = own.words.max_norm = 1.0")
+    pair.first(LOAD, options={"private": ["layers.0.*"]})
+    assert pair.first("torch.equal(out, own(ids)) and net.head.weight is net.words.weight")
+    assert pair.first("net.layers[0].linear1.weight.zero_().requires_grad")
+    with pytest.raises(RemoteError, match="shared with other processes"):
+        pair.first("net.layers[1].linear1.weight.zero_()")
+
+
+def test_the_callers_own_error_leaves_an_ordinary_module(pair):
+    pair.first("net = skeleton()")
+    with pytest.raises(RemoteError, match="RuntimeError"):
+        pair.first(LOAD.replace("(ids)", "(ids.float())"), options={})
+    assert pair.first("pickle.dumps(vars(net)); torch.equal(net(ids), whole(ids))")
 
 
 def test_a_table_gives_what_indexing_would_on_the_callers_stream(pair):

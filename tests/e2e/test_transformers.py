@@ -20,6 +20,21 @@ IMPORTS = """
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
+def test_a_llama_whose_buffers_are_not_saved_runs_while_it_loads(pair):
+    assert pair.first("""
+        import accelerate
+        sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+        config = transformers.LlamaConfig(vocab_size=100, num_attention_heads=4, **sizes)
+        whole = Causal.from_config(config).eval()
+        whole.save_pretrained("llama")
+        with accelerate.init_empty_weights():
+            net = Causal.from_config(config).eval()
+        with resident.torch.load_early(net, "./llama"):
+            ids = torch.arange(5, device=net.device)[None]
+            logits = net(ids).logits
+        torch.equal(logits, whole.to(net.device)(ids).logits)""")
+
+
 @pytest.mark.hub
 @pytest.mark.parametrize(
     "name",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -12,13 +12,20 @@ import torch
 from resident._early import EarlyDataset, open_early
 from resident._tensor import Tensor
 from resident.torch._guard import Memory
-from resident.torch._slots import Slot, slots_of
+from resident.torch._slots import Slot, private_paths, slots_of
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 @contextlib.contextmanager
-def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -> Iterator[Module]:
+def load_early(
+    module: Module,
+    source: str | os.PathLike[str],
+    *,
+    strict: bool = True,
+    private: Sequence[str] = (),
+    **options: Any,
+) -> Iterator[Module]:
     """Gives a module the tensors of a checkpoint, and lets it run while they load.
 
     Within the block, torch's current stream waits for each parameter as the module takes it, and a
@@ -29,6 +36,8 @@ def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -
         module: Usually built on the "meta" device. Its parameters become shared and read-only, with
             the checkpoint's dtypes, and its buffers are copied.
         source: Its state dict, in a file as `resident.open` takes it.
+        strict: Refuse a checkpoint with a tensor that the module has no place for.
+        private: As for `share`. Those parameters are copied too.
         options: As for `resident.open_early`.
 
     Raises:
@@ -36,10 +45,17 @@ def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -
             shape for one. The module is then unchanged.
     """
     slots = {path: slot for path, slot in slots_of(module).items() if slot.registered}
-    buffers_first = sorted(slots, key=lambda path: _is_parameter(slots[path]))
-    options.setdefault("first", buffers_first)
+    copied = private_paths(slots, private) | {
+        path for path, slot in slots.items() if not _is_parameter(slot)
+    }
+    options.setdefault("first", sorted(slots, key=lambda path: path not in copied))
     dataset = open_early(source, **options)
-    names = _bind(slots, dataset)
+    if strict and (spare := [name for name in dataset if name not in slots]):
+        raise ValueError(
+            f"the module has no place for {len(spare)} of the tensors of {dataset.name!r}, such as"
+            f" {spare[0]!r}. To leave them out, give strict=False."
+        )
+    names = _bind(slots, copied, dataset)
 
     def wait_for(tensor: object) -> None:
         if (name := names.get(id(tensor))) is not None:
@@ -54,13 +70,23 @@ def load_early(module: Module, source: str | os.PathLike[str], **options: Any) -
     for part in parts:
         part._parameters = _Awaited(part._parameters, wait_for)
     hook = module.register_forward_hook(confirm)
-    # After a failure these stay, so that the module goes on refusing.
-    yield module
+
+    def finish() -> None:
+        """If the load has failed the hooks stay, so that the module goes on refusing."""
+        dataset._await_all_on(dataset._torch_stream())
+        confirm()
+        hook.remove()
+        for part in parts:
+            part._parameters = dict(dict.items(part._parameters))
+
+    try:
+        yield module
+    except Exception:
+        with contextlib.suppress(Exception):
+            finish()
+        raise
     dataset.wait()
-    confirm()
-    hook.remove()
-    for part in parts:
-        part._parameters = dict(dict.items(part._parameters))
+    finish()
 
 
 class _Awaited(dict[str, Any]):
@@ -94,29 +120,37 @@ def _as_parameter(block: Tensor) -> torch.Tensor:
     return memory.adopt(torch.nn.Parameter(memory.map(), requires_grad=False))
 
 
-def _bind(slots: dict[str, Slot], dataset: EarlyDataset) -> dict[int, str]:
-    """Returns the dataset's name for each new parameter, by its id."""
+def _bind(slots: dict[str, Slot], copied: set[str], dataset: EarlyDataset) -> dict[int, str]:
+    """Returns the dataset's name for each shared parameter, by its id."""
     # A checkpoint has only one of the names of a tied weight.
     saved = {id(slot.tensor): path for path, slot in slots.items() if path in dataset}
     olds = {path: slot.tensor for path, slot in slots.items()}
     for path, old in olds.items():
         name = saved.get(id(old))
-        if name is None and (old.is_meta or _is_parameter(slots[path])):
+        if name is None and _is_parameter(slots[path]):
             raise ValueError(f"{dataset.name!r} has no tensor {path!r}, and the module needs one")
+        if name is None and old.is_meta:
+            raise ValueError(
+                f"{dataset.name!r} has no tensor {path!r}, and that buffer has no data on the meta"
+                " device. Build only the parameters there, as accelerate.init_empty_weights() does."
+            )
         if name is not None and (shape := dataset._unawaited(name).shape) != tuple(old.shape):
             raise ValueError(f"{name!r} has the shape {shape}, and the module's {tuple(old.shape)}")
 
+    own = {id(olds[path]) for path in copied}
     news: dict[int, torch.Tensor] = {}
     for path, old in olds.items():
-        slot, name = slots[path], saved.get(id(old))
+        name = saved.get(id(old))
         if id(old) in news:
             pass
         elif name is None:
             news[id(old)] = old.to(dataset.device)
-        elif _is_parameter(slot):
+        elif id(old) not in own:
             news[id(old)] = _as_parameter(dataset._unawaited(name))
+        elif _is_parameter(slots[path]):
+            news[id(old)] = torch.nn.Parameter(dataset[name].torch().clone(), old.requires_grad)
         else:
             news[id(old)] = dataset[name].torch().clone()
     for path, old in olds.items():
         slots[path].container[slots[path].key] = news[id(old)]
-    return {id(news[old]): name for old, name in saved.items()}
+    return {id(news[old]): name for old, name in saved.items() if old not in own}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import torch
@@ -38,6 +39,27 @@ def slots_of(module: torch.nn.Module) -> dict[str, Slot]:
 
 def architecture_of(module: torch.nn.Module) -> dict[str, str]:
     return {path: type(part).__name__ for path, part in module.named_modules()}
+
+
+def private_paths(slots: dict[str, Slot], patterns: Sequence[str]) -> set[str]:
+    """Those of which each process needs a copy of its own."""
+    paths = {path for path, slot in slots.items() if _is_written_by_forward(slot)}
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
+        named = {path for path in slots if fnmatchcase(path, pattern)}
+        if not named:
+            raise ValueError(
+                f'no tensor matches {pattern!r} in private=. For a layer, end it in ".*".'
+            )
+        paths |= named
+    return paths
+
+
+def _is_written_by_forward(slot: Slot) -> bool:
+    """By one of torch's own layers."""
+    owner = slot.owner
+    if isinstance(owner, torch.nn.Embedding | torch.nn.EmbeddingBag):
+        return owner.max_norm is not None
+    return bool(vars(owner).get("track_running_stats")) and str(slot.key).startswith("running_")
 
 
 def _own_slots(owner: torch.nn.Module) -> Iterator[tuple[str, Slot]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 import torch
 
@@ -12,7 +11,7 @@ from resident._arrays import Array, locate_torch, unshareable_kind
 from resident._dtypes import BY_COMMON_NAME
 from resident.torch._guard import PLAIN_CLASSES, strided
 from resident.torch._manifest import Block, Manifest, Member, Sharing
-from resident.torch._slots import Slot, architecture_of, slots_of
+from resident.torch._slots import Slot, architecture_of, private_paths, slots_of
 
 # Smaller buffers are mostly statistics and counters, which kernels write to behind Python's back.
 _SMALLEST_SHARED_BUFFER = 64 << 10
@@ -39,7 +38,7 @@ class _Found:
 class _Span:
     """Tensors that overlap, and so make a block."""
 
-    def __init__(self, found: list[_Found], private: Sequence[str], on_gpu: bool) -> None:
+    def __init__(self, found: list[_Found], private: set[str], on_gpu: bool) -> None:
         self.tensors = [each.tensor for each in found]
         start = found[0].start
         if len(found) > 1:  # Each keeps its alignment.
@@ -80,10 +79,9 @@ class _Span:
             tensor.data = strided(self._bytes, tensor.dtype, *view)
 
     def _choose_sharing(
-        self, slots: dict[str, Slot], private: Sequence[str], elsewhere: bool
+        self, slots: dict[str, Slot], private: set[str], elsewhere: bool
     ) -> Sharing:
-        named = any(fnmatchcase(path, pattern) for path in slots for pattern in private)
-        if named or elsewhere or any(map(_is_written_by_forward, slots.values())):
+        if elsewhere or any(path in private for path in slots):
             return "private"
         if any(isinstance(tensor, torch.nn.Parameter) for tensor in self.tensors):
             return "read-only"
@@ -100,12 +98,8 @@ class Survey:
             )
         _check_modules(module)
         slots = slots_of(module)
-        for pattern in private:
-            if not any(fnmatchcase(path, pattern) for path in slots):
-                raise ValueError(
-                    f'no tensor matches {pattern!r} in private=. For a layer, end it in ".*".'
-                )
-        self._spans = [_Span(group, private, on_gpu) for group in _overlapping(_find(slots))]
+        own = private_paths(slots, private)
+        self._spans = [_Span(group, own, on_gpu) for group in _overlapping(_find(slots))]
         self.tensors = [tensor for span in self._spans for tensor in span.tensors]
         self.manifest = Manifest(
             architecture=architecture_of(module),
@@ -176,11 +170,3 @@ def _describe(found: _Found, block_start: int) -> Member:
         parameter=isinstance(tensor, torch.nn.Parameter),
         requires_grad=tensor.requires_grad,
     )
-
-
-def _is_written_by_forward(slot: Slot) -> bool:
-    """By one of torch's own layers."""
-    owner = slot.owner
-    if isinstance(owner, torch.nn.Embedding | torch.nn.EmbeddingBag):
-        return owner.max_norm is not None
-    return bool(vars(owner).get("track_running_stats")) and str(slot.key).startswith("running_")
