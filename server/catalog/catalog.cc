@@ -189,7 +189,8 @@ Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand&
   // Nor may a load that ends on another thread find the replica unwanted.
   Replicas::Claim claim;
   if (demand.private_bytes > 0 || command.early) {
-    claim = replicas_.NewClaim(version->content, {.pinned = true});
+    claim = replicas_.NewClaim(version->content,
+                               {.pinned = true, .cache_bytes = order.placement.cache_bytes});
   }
   if (demand.private_bytes > 0) {
     RETURN_IF_ERROR(replicas_.Load(order).transform_error(explain));

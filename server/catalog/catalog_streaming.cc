@@ -53,8 +53,13 @@ Status Catalog::MakePaged(Replicas::Order& order, const Dataset& dataset, const 
     return Fail(kVersionNotFound, "version ", version.number, " of ", Quote(version.name),
                 " has no such cache there, and only the current version can get one.");
   };
+  bool is_stale = false;
+  if (const auto memory = replicas_.Peek(*version.content, bytes)) {
+    is_stale = version.number == dataset.version->number && !memory->pager()->CheckSource();
+  }
   for (const ReplicaReport& cache : replicas_.Report(*version.content)) {
-    if (cache.placement == order.placement && cache.damaged) replicas_.Condemn(cache.id);
+    if (cache.placement != order.placement || cache.loaded) continue;
+    if (cache.damaged || is_stale) replicas_.Condemn(cache.id);
   }
   return {};
 }

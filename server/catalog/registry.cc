@@ -29,9 +29,15 @@ Registry::Turn Registry::LatestTurn(const std::string& name) {
 void Registry::Reserve(Audiences names) {
   std::unique_lock lock(mutex_);
   reserved_ = std::move(names);
+  excuses_.clear();
   const auto subscribers = subscribers_;  // Any of them may now see more, or less.
   lock.unlock();
   for (const auto& subscriber : subscribers) subscriber.second();
+}
+
+void Registry::Excuse(const std::string& name, const Error& error) {
+  const std::scoped_lock lock(mutex_);
+  excuses_[name] = error.message;
 }
 
 bool Registry::IsSharedWith(const std::string& name, const std::string& tenant) const {
@@ -128,12 +134,17 @@ Result<std::shared_ptr<const Dataset>> Registry::Find(const std::string& name) c
   const std::scoped_lock lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry != entries_.end()) return entry->second.dataset;
+  if (reserved_.contains(name)) {
+    const auto excuse = excuses_.find(name);
+    return Fail(kDatasetNotFound, Quote(name), " is declared, but has no version yet: ",
+                excuse == excuses_.end() ? "its source is being opened." : excuse->second);
+  }
   const auto keyed = entries_.lower_bound(name + "-");
   if (keyed != entries_.end() && keyed->first.starts_with(name + "-") &&
       keyed->second.dataset->options.automatic) {
     return Fail(kDatasetNotFound, "no dataset is called ", Quote(name),
-                ". What is built under a key has a ", "longer name, such as ", Quote(keyed->first),
-                ". `resident ls` lists them.");
+                ". What is opened by its path or built under a key has a longer name, such as ",
+                Quote(keyed->first), ". `resident ls` lists them.");
   }
   return Fail(kDatasetNotFound, "no dataset is called ", Quote(name),
               ". Register it, or see `resident ls` for the names there are.");
@@ -232,9 +243,9 @@ Result<std::shared_ptr<const Dataset>> Registry::Commit(const std::shared_ptr<co
 }
 
 Registry::Entry Registry::NewEntry(Dataset dataset) {
-  Replicas::Claim claim =
-      replicas_.NewClaim(dataset.version->content,
-                         {dataset.options.pinned, dataset.options.priority, dataset.preloaded});
+  Replicas::Claim claim = replicas_.NewClaim(dataset.version->content,
+                                             {dataset.options.pinned, dataset.options.priority,
+                                              dataset.preloaded, dataset.options.cache_bytes});
   return {std::make_shared<const Dataset>(std::move(dataset)), std::move(claim)};
 }
 

@@ -51,6 +51,10 @@ class Registry {
   // each with the tenants that it is shared with.
   using Audiences = std::map<std::string, std::set<std::string>>;
   void Reserve(Audiences names);
+
+  // Says why a declared name has no version, for as long as it has none and is not declared anew.
+  void Excuse(const std::string& name, const Error& error);
+
   bool IsSharedWith(const std::string& name, const std::string& tenant) const;
 
   // As After, of those that have a declared version and are shared with the tenant.
@@ -120,6 +124,7 @@ class Registry {
   std::multimap<std::string, std::function<void()>> subscribers_;
   std::map<std::string, Entry> entries_;
   Audiences reserved_;
+  std::map<std::string, std::string> excuses_;
 };
 
 }  // namespace resident::server

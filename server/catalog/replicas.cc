@@ -60,12 +60,13 @@ void Replicas::Expose(const Content& content, const Placement& placement,
   load_ended_.notify_all();
 }
 
-std::shared_ptr<const Memory> Replicas::Peek(const Content& content) const {
+std::shared_ptr<const Allotment> Replicas::Peek(const Content& content,
+                                                uint64_t cache_bytes) const {
   const std::scoped_lock lock(mutex_);
   const auto shelf = shelves_.find(&content);
   if (shelf == shelves_.end()) return nullptr;
   for (const auto& replica : shelf->second.replicas) {
-    if (!replica->loading && !replica->damaged && !replica->placement.cache_bytes) {
+    if (!replica->loading && !replica->damaged && replica->placement.cache_bytes == cache_bytes) {
       return replica->memory;
     }
   }

@@ -113,9 +113,9 @@ class Replicas {
   Result<Grant> Join(const std::string& replica, std::shared_ptr<const Version> version,
                      const LeaseTerms& terms);
 
-  // The memory of any resident replica, or null. Without a lease the replica can still be evicted,
-  // and whoever wants its room waits until the result has gone.
-  std::shared_ptr<const Memory> Peek(const Content& content) const;
+  // The memory of any resident replica, whole or with that cache, or null. Without a lease the
+  // replica can still be evicted, and whoever wants its room waits until the result has gone.
+  std::shared_ptr<const Allotment> Peek(const Content& content, uint64_t cache_bytes = 0) const;
 
   // Nobody gets the replica any more, and it is freed when its readers have left.
   void Condemn(const std::string& replica);

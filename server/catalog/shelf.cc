@@ -19,7 +19,9 @@ bool Shelf::IsPreloaded(const Replica& replica) const {
 }
 
 bool Shelf::IsPinned(const Replica& replica) const {
-  return std::ranges::any_of(claims, &Keeping::pinned) || IsPreloaded(replica);
+  return IsPreloaded(replica) || std::ranges::any_of(claims, [&](const Keeping& claim) {
+           return claim.pinned && claim.cache_bytes == replica.placement.cache_bytes;
+         });
 }
 
 std::vector<std::shared_ptr<Replica>> VictimsFor(const Shortfall& shortfall,

@@ -13,6 +13,7 @@ struct Keeping {
   bool pinned = false;  // They go only on request.
   int32_t priority = 0;
   std::vector<Placement> preloaded;  // Those in these places do not even then.
+  uint64_t cache_bytes = 0;  // The pin is on caches of this size, or with zero on whole copies.
 
   bool operator==(const Keeping&) const = default;
 };

@@ -76,8 +76,10 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
     ASSIGN_OR_RETURN(declaration.source.format, ParseChoice(value, name, kFormats));
   } else if (name == "dtype") {
     ASSIGN_OR_RETURN(declaration.source.raw.dtype, value.AsText(name));
+    RETURN_IF_ERROR(At(value, CheckRaw(declaration.source.raw)));
   } else if (name == "shape") {
     ASSIGN_OR_RETURN(declaration.source.raw.shape, ParseLengths(value));
+    RETURN_IF_ERROR(At(value, CheckRaw(declaration.source.raw)));
   } else if (name == "offset") {
     ASSIGN_OR_RETURN(declaration.source.raw.offset, ParseNumber<uint64_t>(value, name, "128"));
   } else if (name == "device") {
@@ -102,6 +104,12 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
   return {};
 }
 
+bool IsHandleForAnotherDevice(const Declaration& declaration) {
+  const auto& [device, kind] = std::tie(declaration.device, declaration.handle_kind);
+  if (kind == HandleKind::kUnspecified || device.empty() || device == "all") return false;
+  return (device == "host") != (kind == HandleKind::kHost);
+}
+
 Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body,
                   const std::string& directory) {
   if (config.datasets.size() == kMaxDatasets) {
@@ -122,6 +130,10 @@ Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body,
     }
   }
   if (declaration.cache_bytes) declaration.lazy = true;
+  if (IsHandleForAnotherDevice(declaration)) {
+    return name.Refuse(Quote(name.key()), " cannot have the handle ", Name(declaration.handle_kind),
+                       " on that device. Leave the handle out.");
+  }
   if (!declaration.source.location.shown.empty()) return {};
   return name.Refuse(Quote(name.key()), " has no source.");
 }

@@ -169,6 +169,7 @@ bool Declarations::Record(Entries::iterator task, const Status& status) {
   }
   const bool news = !entry.error || entry.error->reason != status.error().reason;
   entry.error = status.error();
+  catalog_.registry().Excuse(task->first, status.error());
   entry.due = Now() + entry.pause;
   entry.pause = std::min(2 * entry.pause, kLongestPause);
   return news;

@@ -144,7 +144,7 @@ TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
   EXPECT_THAT(parse({"F32", {7}}), FailsWith(kSourceMalformed, "need 28"));
   EXPECT_THAT(parse({"F16", {6}}), FailsWith(kSourceMalformed, "need 12"));
   EXPECT_THAT(parse({"F32", {-1, 4}}), FailsWith(kSourceMalformed, "multiple of 16"));
-  EXPECT_THAT(parse({"F32", {-1, -1}}), FailsWith(kInvalidArgument, "impossible shape"));
+  EXPECT_THAT(parse({"F32", {-1, -1}}), FailsWith(kInvalidArgument, "one length of -1"));
   EXPECT_THAT(parse({"F32", {}, 24}), FailsWith(kInvalidArgument, "past the data"));
   for (const char* either : {"f4", "i8", "u8"})
     EXPECT_THAT(parse({either}), FailsWith(kInvalidArgument, "in numpy"));

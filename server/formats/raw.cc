@@ -6,17 +6,33 @@
 
 namespace resident::server {
 
-Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::string& name) {
+namespace {
+
+const Dtype* DtypeOfRaw(const RawArray& array) {
+  return Dtype::AsTyped(array.dtype.empty() ? "U8" : array.dtype);
+}
+
+}  // namespace
+
+Status CheckRaw(const RawArray& array) {
   if (array.dtype == "f4" || array.dtype == "i8" || array.dtype == "u8") {
     return Fail(kInvalidArgument, "the dtype ", Quote(array.dtype),
                 " counts bytes in numpy and bits ",
                 "elsewhere. Write it out, as in float32, int64 or uint8.");
   }
-  const Dtype* dtype = Dtype::AsTyped(array.dtype.empty() ? "U8" : array.dtype);
-  if (!dtype) {
+  if (!DtypeOfRaw(array)) {
     return Fail(kInvalidArgument, Quote(array.dtype), " is no dtype. Use one such as F32, BF16 or ",
                 "U8, or float32, bfloat16 or uint8.");
   }
+  const auto is_negative = [](int64_t length) { return length < 0; };
+  const auto negative = std::ranges::count_if(array.shape, is_negative);
+  if (negative <= 1 && negative == std::ranges::count(array.shape, -1)) return {};
+  return Fail(kInvalidArgument, "a shape can have one length of -1, and no other negative one.");
+}
+
+Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::string& name) {
+  RETURN_IF_ERROR(CheckRaw(array));
+  const Dtype* dtype = DtypeOfRaw(array);
   if (array.offset > 0 && array.offset >= file->size()) {
     return Fail(kInvalidArgument, "the offset ", array.offset, " is past the data of ",
                 Quote(file->path()), ", which has ", Count(file->size(), "byte"), ".");

@@ -17,6 +17,9 @@ struct RawArray {
   bool operator==(const RawArray&) const = default;
 };
 
+// As far as that needs no file.
+Status CheckRaw(const RawArray& array);
+
 Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array,
                             const std::string& name = kUnnamedTensor);
 

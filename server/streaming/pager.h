@@ -32,6 +32,9 @@ class Pager {
   // While it is, requests stay in their rings, and so readers take turns.
   bool is_busy() const;
 
+  // Whether the next miss would find the source as it was.
+  Status CheckSource() const { return source_->CheckUnchanged(); }
+
   std::optional<Error> failure() const;
   const CacheShape& shape() const { return shape_; }
   uint64_t paged_in_bytes() const { return paged_in_ * kPageSize; }

@@ -108,6 +108,10 @@ cluster: {address: "[::]:7", peers: [a, "b:8", "[::1]"], certificate: /c, key: /
         ("tenants:\n  a: {socket: /a, tcp: '0.0.0.0:1'}", "beyond loopback needs mutual TLS"),
         ("tenants:\n  a: {socket: /a, tcp: '127.0.0.1.b:1'}", "beyond loopback"),
         ("datasets:\n  a: {source: /a, tenants: [b]}", '"b"'),
+        ("datasets:\n  a: {source: /a, dtype: F33}", '2:26: "F33" is no dtype'),
+        ("datasets:\n  a: {source: /a, shape: [-1, -1]}", "one length of -1"),
+        ("datasets:\n  a: {source: /a, device: cpu, handle: cuda-vmm}", "the handle cuda-vmm"),
+        ("datasets:\n  a: {source: /a, device: 'cuda:0', handle: host}", "the handle host"),
         ("&a {datasets: *a}", '1:5: unknown key "datasets"'),
         pytest.param("[" * 1_000_000, "nesting is limited to 16", id="deep"),
         pytest.param("#" * (2 << 20), "is limited to 1.0 MiB", id="large"),
@@ -204,6 +208,8 @@ def test_ready_names_the_cause_and_can_ask_for_one_dataset(machine, start_server
     wait_until(lambda: '"late" is not ready' in ready()[1] and "does not exist" in ready()[1])
     assert (ready()[0], server.status().ready, waiter.poll()) == (1, False, None)
     assert 'no dataset is called "other"' in ready("other")[1]
+    with pytest.raises(RemoteError, match=r'NOT_FOUND.*"late" is declared.*late.bin.*not exist'):
+        server.call("Acquire", name="late")
 
     (machine.directory / make_blob("partial").path).rename(machine.directory / "late.bin")
     assert waiter.wait(PATIENCE) == 0

@@ -47,8 +47,8 @@ def cache_of(server):
 @pytest.fixture(scope="module")
 def files():
     """They are shared, since a file is paged only two seconds after it was written."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as name:
-        directory = Path(name)
+    with tempfile.TemporaryDirectory(dir="/tmp") as temporary:
+        directory = Path(temporary)
         numpy.save(directory / "table.npy", TABLE)
         numpy.save(directory / "big-endian.npy", TABLE.view("<f4").astype(">f4"))
         numpy.save(directory / "columns.npy", numpy.asfortranarray(TABLE[:9]))
@@ -56,7 +56,8 @@ def files():
         tensors = {"a": TABLE[0, :3], "rows": TABLE, "wide": TABLE.reshape(4, -1)}
         tensors |= {"odd": TABLE.reshape(-1, 125)[:9000]}
         safetensors.numpy.save_file(tensors, directory / "tables.safetensors")
-        shutil.copy(directory / "table.npy", directory / "changing.npy")
+        for name in ("changing.npy", "replaced.npy"):
+            shutil.copy(directory / "table.npy", directory / name)
         time.sleep(2.1)
         yield directory
 
@@ -114,6 +115,33 @@ def test_an_index_out_of_range_is_reported_once_and_its_row_is_marked(table, rea
     assert reader(GATHER, ids=[7]) == expected([7])
 
 
+def test_a_checked_gather_fails_for_its_own_rows_and_no_others(table, reader):
+    opened(reader)(f"gather(table, [-1, 1 << 40], {ROW}, prefetch=True); table.check()")
+    with pytest.raises(RemoteError, match=r'IndexError.*the id -7 is outside "table".* 16000 rows'):
+        reader(f"gather(table, [5, -7], {ROW}, checked=True)")
+    reader(f"table.check(); gather(table, [-1], {ROW}); None")
+    assert reader(f"gather(table, [5], {ROW}, checked=True).hex()") == TABLE[5].tobytes().hex()
+    with pytest.raises(RemoteError, match="IndexError"):
+        reader("table.check()")
+
+
+@pytest.mark.backends("host")
+def test_of_threads_that_share_a_table_only_the_one_with_a_bad_id_fails(table, reader):
+    assert opened(reader)(
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        def failures(last):
+            count = 0
+            for _ in range(500):
+                try:
+                    table.gather(numpy.array([*range(63), last]))
+                except IndexError:
+                    count += 1
+            return count
+        list(ThreadPoolExecutor(4).map(failures, [0, len(table), 1, -1]))"""
+    ) == [0, 500, 0, 500]
+
+
 def test_a_source_that_changes_between_misses_is_an_error(machine, server, reader, files):
     path = files / "changing.npy"
     server.register("table", path, cache_bytes=CACHE)
@@ -125,6 +153,9 @@ def test_a_source_that_changes_between_misses_is_an_error(machine, server, reade
         bytes.fromhex(reader(f"gather(table, [0, 9000], {ROW}).hex()"))
         == TABLE[0].tobytes() + b"\xff" * ROW
     )
+    assert reader(f"gather(table, [0], {ROW}, checked=True).hex()") == TABLE[0].tobytes().hex()
+    with pytest.raises(RemoteError, match=r"SOURCE_CHANGED.*until it is acquired again"):
+        reader(f"gather(table, [9000], {ROW}, checked=True)")
     with pytest.raises(RemoteError, match=r"SOURCE_CHANGED.*Register it again"):
         opened(Reader(machine))
 
@@ -215,11 +246,37 @@ def test_a_configured_one_is_shared_with_a_tenant_only_as_declared(machine, star
         opened(tenant.reader(), "whole", cache_bytes=CACHE)
 
 
+def test_a_new_reader_of_a_declared_file_that_was_replaced_gets_the_new_one(
+    machine, start_server, files
+):
+    path = files / "replaced.npy"
+    (flag,) = configure(machine, {"table": {"source": str(path), "cache": "4MiB"}})
+    server = start_server(flag)
+    wait_until(lambda: server.status().ready)
+    opened(Reader(machine))(GATHER, ids=[0])
+    rows = numpy.load(path)[::-1]
+    numpy.save(files / "next.npy", rows)
+    (files / "next.npy").replace(path)
+    found = opened(Reader(machine))(GATHER, ids=[0, 9000])
+    assert found == hashlib.sha256(rows[[0, 9000]]).hexdigest()
+
+
+def test_a_pin_holds_only_the_cache_that_is_registered_now(machine, start_server, files):
+    server = start_server("--idle-timeout=0")
+    for size in (CACHE, 2 * CACHE):
+        server.register("table", files / "table.npy", cache_bytes=size, pinned=True)
+        opened(Reader(machine))("resident.open('table').close(); table.close()")
+    server.await_leases(0)
+    wait_until(lambda: len(server.call("GetDataset", name="table").dataset.replicas) == 1)
+    assert cache_of(server).cache_bytes == 2 * CACHE
+
+
 def test_what_cannot_be_paged_is_refused_with_the_cause(machine, server, reader, web, files):
     web.ranges = False
     for source, cache_bytes, error in [
         (files / "table.npy", None, "ValueError.*not registered with a cache"),
         (files / "table.npy", 4096, "ValueError.*a cache has from 4.0 MiB"),
+        (files / "table.npy", "8MiB", "TypeError.*cache_bytes must be an integer"),
         (files / "table.npz", CACHE, "ValueError.*it is an archive"),
         (files / "tables.safetensors", CACHE, "KeyError.*name one of the 4 tensors"),
         (web.add("raw.bin", bytes(MIB)), CACHE, "ValueError.*sends no ranges"),
@@ -242,29 +299,35 @@ def test_numpy_ids_of_any_shape_give_what_indexing_would(server, reader, files):
         """
         whole, ids = numpy.load(source), numpy.arange(0, 15_000, 625).reshape(4, 6)
         table.prefetch(ids)
-        kinds = [ids, ids.T.astype("i4"), ids[:0], ids[1, 1, ...]]
+        kinds = [ids, ids.T.astype("i4"), ids[:0], ids[1, 1, ...], numpy.arange(9001)]
         same = lambda a, b: a.shape == b.shape and a.tobytes() == b.astype("<f4").tobytes()
         len(table), table.dtype, [same(table.gather(each), whole[each]) for each in kinds]"""
-    ) == [len(TABLE), "F32", [True] * 4]
+    ) == [len(TABLE), "F32", [True] * 5]
     for ids, error in [("[1]", "TypeError"), ("ids * 1.0", "TypeError"), ("-ids", "IndexError")]:
         with pytest.raises(RemoteError, match=error):
             reader(f"table.gather({ids})")
 
 
 @pytest.mark.backends("host")
-def test_a_forked_child_cannot_use_its_parents_table_nor_end_it(table, reader):
-    assert (
-        opened(reader)(
-            """
+def test_a_forked_child_takes_a_lease_of_its_own_and_leaves_its_parents(table, reader):
+    assert opened(reader)(
+        """
         if (child := os.fork()) == 0:
-            try:
-                table.gather(numpy.arange(3))
-            except ValueError:
-                table.close()
-                os._exit(7)
-            os._exit(0)
+            first = table.gather(numpy.array([9000]))[0, 0]
+            table.close()
+            os._exit(int(first))
         os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])"""
-        )
-        == 7
-    )
+    ) == int(TABLE[9000, 0])
     assert reader(GATHER, ids=[1]) == expected([1])
+
+
+def test_a_pickle_opens_the_same_cache(machine, server, reader, files):
+    opened(reader, str(files / "tables.safetensors"), "rows", cache_bytes=CACHE)
+    pickled, other = reader("import pickle; pickle.dumps(table).hex()"), Reader(machine)
+    other(
+        "from streaming import *; import pickle; table = pickle.loads(bytes.fromhex(it))",
+        it=pickled,
+    )
+    assert other(GATHER, ids=[9000]) == expected([9000])
+    (dataset,) = server.call("ListDatasets").datasets
+    assert [replica.lease_count for replica in dataset.replicas] == [2]
