@@ -208,7 +208,12 @@ resident_error* resident_seal(resident_dataset* dataset, const resident_seal_opt
   return Guarded([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(dataset));
     ASSIGN_OR_RETURN(const resident_seal_options known, Read(options));
-    ASSIGN_OR_RETURN(const auto metadata, Read(known.metadata, known.metadata_count));
+    ASSIGN_OR_RETURN(auto metadata, Read(known.metadata, known.metadata_count));
+    for (resident_metadata& entry : metadata) {
+      RETURN_IF_ERROR(CheckNotNull(entry.key, entry.value));
+      if (entry.key_size == 0) entry.key_size = std::strlen(entry.key);
+      if (entry.value_size == 0) entry.value_size = std::strlen(entry.value);
+    }
     if (known.digest_size) RETURN_IF_ERROR(CheckNotNull(known.digest));
     const Ticker ticker(TickFor(known.on_wait, known.context));
     return dataset->dataset->Seal(metadata,

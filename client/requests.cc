@@ -303,6 +303,9 @@ Result<resident_v1_SealRequest*> NewSealRequest(Arena& arena,
     if (!IsUtf8(key) || !IsUtf8(value)) {
       return Fail(kInvalidArgument, "the metadata entry ", Quote(key), " must be text in UTF-8.");
     }
+    if (resident_v1_SealRequest_metadata_get(request, {key.data(), key.size()}, nullptr)) {
+      return Fail(kInvalidArgument, "the metadata has two entries for ", Quote(key), ".");
+    }
     arena.Add(resident_v1_SealRequest_metadata_set, request, arena.Copy(key), arena.Copy(value));
   }
   if (!digest.empty()) {

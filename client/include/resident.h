@@ -67,7 +67,7 @@ void resident_disconnect(resident_client** client);
 
 /* Called about ten times a second, on the caller's thread, while a call waits for the server's
  * work. `loaded` and `size` are bytes of the load that an acquire is waiting for, or else zero. A
- * result other than zero makes the call fail with CANCELLED, as at a timeout. */
+ * result other than zero makes the call fail with CANCELLED, as at a timeout. It must not throw. */
 typedef int (*resident_wait_callback)(void* context, uint64_t loaded, uint64_t size);
 
 /* For the calls that have no options of their own. */
@@ -227,7 +227,8 @@ resident_error* resident_prefetch(resident_client* client, const char* source,
 
 /* Waits for the work that this process has queued on the dataset's GPU, unmaps the dataset, ends
  * its lease and sets it to NULL. A second release therefore does nothing. Like cudaFree, it must
- * not be called during a stream capture or from a CUDA callback. */
+ * not be called during a stream capture or from a CUDA callback. It gives a server that does not
+ * answer ten seconds. */
 void resident_release(resident_dataset** dataset);
 
 /* All that the functions below return lives until the release. */
@@ -272,7 +273,7 @@ typedef struct resident_tensor {
 typedef struct resident_metadata {
   size_t struct_size;
   const char* key; /* UTF-8, like the value. Both end in a NUL, and may contain more. */
-  size_t key_size;
+  size_t key_size; /* When you give one, a size of zero stands for all up to the first NUL. */
   const char* value;
   size_t value_size;
 } resident_metadata;

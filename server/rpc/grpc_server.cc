@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "resident/v1/residency.grpc.pb.h"
+#include "resident/v1/streaming.grpc.pb.h"
 #include "server/rpc/pem.h"
 #include "server/rpc/service.h"
 #include "server/rpc/streaming_service.h"
@@ -58,8 +59,9 @@ std::unique_ptr<GrpcServer> Launch(const Subject& subject,
   builder.AddListeningPort(address, credentials, &running->chosen_port);
   running->server = builder.BuildAndStart();
   if (!running->server) return nullptr;
-  running->server->GetHealthCheckService()->SetServingStatus(v1::Residency::service_full_name(),
-                                                             true);
+  auto& health = *running->server->GetHealthCheckService();
+  health.SetServingStatus(v1::Residency::service_full_name(), true);
+  if (handle_socket) health.SetServingStatus(v1::Streaming::service_full_name(), true);
   return running;
 }
 

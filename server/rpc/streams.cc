@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "server/catalog/names.h"
 #include "server/rpc/messages.h"
 
 namespace resident::server {
@@ -140,7 +141,7 @@ grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContex
 grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(grpc::CallbackServerContext& context,
                                                         Gate& gate, Catalog& catalog,
                                                         const std::string& name) {
-  Result<Gate::Pass> pass = gate.Enter();
+  Result<Gate::Pass> pass = CheckName(name).and_then([&] { return gate.Enter(); });
   if (!pass) return new RefusedCall<v1::WatchResponse>(context, pass.error());
   return WatchCall::Start(*std::move(pass), catalog, name);
 }

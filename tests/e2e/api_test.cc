@@ -144,7 +144,10 @@ TEST_F(Loader, WhatItSealsIsWhatReadersGet) {
   Copy(resident_find_tensor(datasets[0], "b")->data, "gh", 2);
 
   const std::string large(1 << 20, 'v');
-  const resident_metadata entry{sizeof entry, "k", 1, large.data(), large.size()};
+  const resident_metadata entry{.struct_size = sizeof entry, .key = "k", .value = large.c_str()};
+  const std::array twice = {entry, entry};
+  const resident_seal_options ambiguous{sizeof ambiguous, twice.data(), 2};
+  EXPECT_EQ(ReasonOf(resident_seal(datasets[0], &ambiguous)), "INVALID_ARGUMENT");
   const resident_seal_options options{sizeof options, &entry, 1, "sixteen bytes...", 16};
   ASSERT_EQ(ReasonOf(resident_seal(datasets[0], &options)), "OK");
   EXPECT_EQ(info.role, RESIDENT_ROLE_READER);
@@ -197,6 +200,7 @@ TEST_F(Loader, InCppOneBuildsAndPublishingMakesVersions) {
   for (int call = 0; call < 2; ++call) {
     EXPECT_EQ(cpp.GetOrCreate("cpp", "key", build).metadata()["build"], "2");
   }
+  EXPECT_THROW(std::ignore = cpp.GetOrCreate("cpp", {"key\0other", 9}, build), resident::Exception);
 
   std::thread publisher([&] { EXPECT_EQ(cpp.Publish("cpp", build).info().version, 1); });
   EXPECT_EQ(cpp.Watch("cpp", 0), 1);

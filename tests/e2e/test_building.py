@@ -4,6 +4,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import grpc
 import pytest
 import residency_pb2 as pb
 
@@ -155,6 +156,8 @@ def test_watch_tells_of_each_change(server, builder):
     builder("resident.remove('table')")
     assert not next(watch).HasField("dataset")
     watch.cancel()
+    with pytest.raises(grpc.RpcError, match="cannot be a dataset's name"):
+        next(server.stub.Watch(pb.WatchRequest(name="./table.npy")))
 
 
 @pytest.mark.backends("host")
