@@ -85,6 +85,9 @@ class HostUpload final : public Upload {
   uint64_t size() const override { return size_; }
 
   Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
+    // A hint, which saves a fault for each page: MADV_POPULATE_WRITE, of Linux 5.14.
+    constexpr int kPopulateWrite = 23;
+    madvise(mapping_.get() + offset, size, kPopulateWrite);
     return fill({mapping_.get() + offset, size});
   }
 
