@@ -16,11 +16,20 @@ FIXTURES = HOME / "tests/fixtures"
 pytestmark = [pytest.mark.backends("host"), pytest.mark.parametrize("number", [1])]
 
 
+def output_of(machine, program):
+    program = shutil.copy(FIXTURES / program, machine.directory)
+    os.chmod(program, 0o700)
+    return machine.run(program, environment={"LD_LIBRARY_PATH": HOME / "lib"}).stdout
+
+
+def test_a_compiled_reader_of_the_board_runs(machine, server, number):
+    machine.write("file.bin", bytes(65534) + b"page")
+    assert output_of(machine, f"reader-{number}") == "65538\npage\neage\nINDEX_OUT_OF_RANGE\n"
+
+
 def test_a_compiled_client_runs(machine, server, number):
     machine.write("file.bin", b"a file")
-    client = shutil.copy(FIXTURES / f"client-{number}", machine.directory)
-    os.chmod(client, 0o700)
-    assert machine.run(client, environment={"LD_LIBRARY_PATH": HOME / "lib"}).stdout == (
+    assert output_of(machine, f"client-{number}") == (
         "file 1 host U8[4] file -\n" * 2
         + "if\nbuilt 1 host I8[5] built value\n4 5 DATASET_NOT_FOUND\n"
     )
