@@ -39,6 +39,24 @@ def test_torch(server, model, reader):
     assert server.status().lease_count == 0
 
 
+def test_a_torch_view_prints_and_formats_as_a_plain_tensor_does(server, reader):
+    assert reader("""
+        import torch
+        x = resident.publish("x", torch.arange(3)).torch()["data"]
+        "([0, 1, 2]" in str(x), f"{x[1]:.2f} {x[2]}", f"{x}" == f"{x.clone()}"
+        """) == [True, "1.00 2", True]
+
+
+def test_elements_and_other_parameters_still_make_a_tensor(server, reader):
+    assert reader("""
+        import torch
+        x = resident.torch.share("x", lambda: torch.nn.Linear(1, 2)).weight
+        own = torch.nn.Parameter(torch.tensor(3.0), requires_grad=False)
+        rows, elements = torch.tensor([x[0], x[1]]), torch.tensor([x[0, 0], x[1, 0]])
+        rows.tolist() == elements.tolist() == x[:, 0].tolist(), torch.tensor([own]).tolist()
+        """) == [True, [3]]
+
+
 def test_jax(model, reader):
     pointer, values = (
         "lambda v: v.unsafe_buffer_pointer()",

@@ -8,6 +8,7 @@ ordinary ones, and it is their class that gets the guarded methods, once there i
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import weakref
 from collections.abc import Callable, Iterable
@@ -103,6 +104,10 @@ class SharedTensor(torch.Tensor, metaclass=_PassesForTensor):
 
     def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
         return _like(self, self.detach().clone())
+
+    def __format__(self, specification: str) -> str:
+        """torch formats one element as a number only if it is of the plain class."""
+        return format(_plain(self), specification)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """With its bytes, so that what torch.save writes needs no Resident."""
@@ -217,6 +222,19 @@ def _share_memory(self: torch.Tensor) -> torch.Tensor:
     return self if memory_of(self) else torch.Tensor.share_memory_(self)
 
 
+def _make_no_sequence(kind: Any) -> None:
+    """Python takes a class with a __getitem__ of its own for one, and has no way to say otherwise.
+
+    torch.tensor([a, b]) would then fail on numbers, and add an axis to tensors of one element.
+    """
+    tp_as_sequence = id(kind) + object.__basicsize__ + 11 * ctypes.sizeof(ctypes.c_void_p)
+    sq_item = 3
+    ctypes.POINTER(ctypes.c_void_p).from_address(tp_as_sequence)[sq_item] = None
+    for subclass in kind.__subclasses__():
+        if subclass.__getitem__ is kind.__getitem__:
+            _make_no_sequence(subclass)
+
+
 def _guard(kind: Any) -> None:
     """For a tensor in private memory, each of these does what it did before."""
     if vars(kind).get("numpy") is _numpy:
@@ -229,6 +247,7 @@ def _guard(kind: Any) -> None:
         attribute = getattr(torch.Tensor, name)
         setattr(kind, name, property(_viewing(attribute.__get__), attribute.__set__))
     kind.numpy, kind.share_memory_ = _numpy, _share_memory
+    _make_no_sequence(kind)
     ForkingPickler.register(kind, _send)
 
 
