@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "server/sources/file.h"
@@ -29,6 +30,17 @@ bool IsOld(const Connection& reply) {
   const time_t modified = curl_getdate(reply.header("Last-Modified").c_str(), nullptr);
   return modified >= 0 &&
          modified < curl_getdate(reply.header("Date").c_str(), nullptr) - kTimestampStepSeconds;
+}
+
+// None is asked for, but a store sends an object as it was uploaded.
+Status CheckUncompressed(const Connection& reply) {
+  const std::string encoding = absl::AsciiStrToLower(reply.header("Content-Encoding"));
+  for (const char* compression : {"gzip", "br", "zstd", "deflate", "compress"}) {
+    if (!encoding.contains(compression)) continue;
+    return Fail(kSourceUnsupported, "it is sent with the Content-Encoding ", Quote(encoding),
+                ". Store it uncompressed, or download it");
+  }
+  return {};
 }
 
 }  // namespace
@@ -101,6 +113,7 @@ Status Download::Ask(const std::string& range) {
   object_.target = found.value_or("");
   lock.unlock();
   RETURN_IF_ERROR(found);
+  RETURN_IF_ERROR(CheckUncompressed(reply()));
 
   edition_ = {reply().length(), reply().header("ETag"), reply().header("Last-Modified")};
   if (object_.immutable) edition_ = {edition_.size};  // Its mirrors need not agree on the others.

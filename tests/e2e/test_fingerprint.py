@@ -48,7 +48,7 @@ def make(rows, weights):
         return (rows, weights, SCALE, WORDS, CYCLE, Mode.FAST, Settings(), cached(), decorated(),
                 helpers.double(1), [x + 14 for x in range(3)], "weights.npy", "log.txt",
                 depth_in(options), named, shuffle, {"a": 23}.values(),
-                pathlib.Path("model"), collections.OrderedDict(a=15))
+                pathlib.Path("model"), "BASE.FVECS", "lora", collections.OrderedDict(a=15))
     return functools.partial(build, 16)
 
 print(Builder(make(17, numpy.arange(5000) * 18), None).key)
@@ -61,6 +61,9 @@ FILES = {
     "lazy.py": "from deeper import *\nVALUE = 20",
     "deeper.py": "MORE = 1",
     "weights.npy": "first",
+    "BASE.FVECS": "first",
+    "lora/adapter_config.json": "{}",
+    "lora/adapter_model.safetensors": "first",
     "log.txt": "first",
     "model/config.json": "{}",
     "model/model.safetensors": "first",
@@ -80,6 +83,8 @@ MATTERS = [
     ("helpers.py", "2 * x", "3 * x"),
     ("lazy.py", "20", "21"),
     ("weights.npy", "first", "other"),
+    ("BASE.FVECS", "first", "other"),
+    ("lora/adapter_model.safetensors", "first", "other"),
     ("model/model.safetensors", "first", "other"),
 ]
 

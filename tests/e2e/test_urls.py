@@ -1,5 +1,6 @@
 """Sources on web servers and in buckets that misbehave."""
 
+import gzip
 import hashlib
 import io
 import itertools
@@ -70,6 +71,13 @@ def test_many_members_need_few_downloads_without_ranges(server, web, write):
     write(file := io.BytesIO(), *numpy.frombuffer(DATA[: 5000 * 999], "u1").reshape(5000, 999))
     assert register(server, web.add("a.npz", file.getvalue())).tensor_count == 5000
     assert len(web.seen) < 10
+
+
+@on_host
+def test_a_compressed_reply_is_not_taken_for_the_file(server, web):
+    web.intercept = lambda r: r.reply(200, {"Content-Encoding": "gzip"}, gzip.compress(b"data"))
+    with pytest.raises(RemoteError, match=r'SOURCE_UNSUPPORTED.*Content-Encoding "gzip"'):
+        register(server, web.add("a", b"data"))
 
 
 def test_ranges_are_fetched_side_by_side_and_once(server, reader, web):

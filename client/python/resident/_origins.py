@@ -14,7 +14,9 @@ _INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) +
 _DATA_SUFFIXES = (
     *(".bin", ".ckpt", ".gguf", ".h5", ".npy", ".npz", ".onnx", ".parquet"),
     *(".pickle", ".pkl", ".pt", ".pth", ".safetensors"),
+    *(".f16bin", ".fbin", ".i8bin", ".ibin", ".u8bin", ".bvecs", ".fvecs", ".ivecs"),
 )
+_CONFIGURATIONS = ("config.json", "adapter_config.json", "model_index.json")
 
 
 def is_users(module_name: str | None) -> bool:
@@ -76,9 +78,9 @@ def state_of(text: str) -> object:
     if len(text) > 4096:
         return None
     path = os.path.expanduser(text) if text.startswith("~/") else text
-    if text.endswith(_DATA_SUFFIXES):
+    if text.lower().endswith(_DATA_SUFFIXES):
         return _identity(path)
-    if text.strip("./") and os.path.isfile(os.path.join(path, "config.json")):
+    if text.strip("./") and any(os.path.isfile(os.path.join(path, c)) for c in _CONFIGURATIONS):
         return state_of_directory(path)
     return None
 
@@ -87,7 +89,8 @@ def state_of_directory(path: str) -> list[object]:
     """Of a model's files, there and one level down. Their ctime catches even `cp -p`."""
     suffixes = (*_DATA_SUFFIXES, ".json", ".py")
     files = sorted(file for pattern in ("*", "*/*") for file in Path(path).glob(pattern))
-    return [(bytes(f.relative_to(path)), _identity(f)) for f in files if f.name.endswith(suffixes)]
+    files = [file for file in files if file.name.lower().endswith(suffixes)]
+    return [(bytes(file.relative_to(path)), _identity(file)) for file in files]
 
 
 def _is_installed(path: str) -> bool:
