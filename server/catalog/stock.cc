@@ -40,6 +40,11 @@ Result<Holding> Stock::Locate(const Query& query) const {
 Result<Description> Stock::Describe(const std::string& name, const std::string& content,
                                     bool with_digest, const Patience& patience) const {
   ASSIGN_OR_RETURN(const auto dataset, Find(name, content));
+  // The tenant's own store answers for a name once it is no longer shared. This ends its copies
+  // then.
+  if (&catalog_.HomeOf(name) != &catalog_) {
+    RETURN_IF_ERROR(catalog_.store().NoteRemoval(name, dataset->made));
+  }
   if (with_digest) RETURN_IF_ERROR(MakeDigest(*dataset, patience));
   const Content& found = *dataset->version->content;
   Description description{found.layout(), dataset->sighting, dataset->options.priority};

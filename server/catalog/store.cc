@@ -107,6 +107,15 @@ Status Store::Remove(const std::string& name, Stamp when) {
   });
 }
 
+Status Store::NoteRemoval(const std::string& name, Stamp when) {
+  return Change(name, [&] {
+    return database_.Run(
+        "INSERT INTO datasets VALUES (?1, 0, NULL, x'', 0, 0, 0, 0, 0, 0, 0, 0, 0, ?2, NULL) "
+        "ON CONFLICT (name) DO UPDATE SET removed = max(removed, ?2)",
+        {name, when});
+  });
+}
+
 Status Store::PutDigest(const Content& content) {
   const std::scoped_lock lock(mutex_);
   return WriteDigest(content);

@@ -58,6 +58,9 @@ class Store {
   Status Put(const Registration& registration);
   Status Remove(const std::string& name, Stamp when);
 
+  // Raises LastRemoval, whether or not there has been such a name, and removes nothing.
+  Status NoteRemoval(const std::string& name, Stamp when);
+
   // Stores the digest of a content that was Put before it had one.
   Status PutDigest(const Content& content);
 
