@@ -34,6 +34,7 @@ struct Reason {
 // These names are public. residency.proto lists the server's, and resident.h the client's.
 inline constexpr Reason kCancelled{Code::kCancelled, "CANCELLED"};
 inline constexpr Reason kDatasetDeclared{Code::kFailedPrecondition, "DATASET_DECLARED"};
+inline constexpr Reason kDatasetDurable{Code::kFailedPrecondition, "DATASET_DURABLE"};
 inline constexpr Reason kDatasetNotFound{Code::kNotFound, "DATASET_NOT_FOUND"};
 inline constexpr Reason kDeadlineExceeded{Code::kDeadlineExceeded, "DEADLINE_EXCEEDED"};
 inline constexpr Reason kDeviceAmbiguous{Code::kInvalidArgument, "DEVICE_AMBIGUOUS"};

@@ -39,6 +39,11 @@ void Catalog::Detach(std::function<void()> load) {
 
 Status Catalog::MakePaged(Replicas::Order& order, const Dataset& dataset, const Version& version,
                           const AcquireCommand& command, Demand& demand) {
+  if (dataset.options.copied || (dataset.has_no_source() && !dataset.options.durable)) {
+    return Fail(kSourceUnsupported, Quote(version.name),
+                " cannot be paged: this server has no file of it. ",
+                dataset.options.copied ? "Register it on this node." : "Make it durable.");
+  }
   uint64_t& bytes = order.placement.cache_bytes;
   bytes = dataset.options.cache_bytes ? dataset.options.cache_bytes : command.paged.value_or(0);
   if (bytes == 0) {
@@ -67,12 +72,6 @@ Status Catalog::MakePaged(Replicas::Order& order, const Dataset& dataset, const 
 // No digest covers a single page, so the files' identity has to vouch for each. Where it does not
 // vouch for the version, they are read once through.
 Result<InspectionPtr> Catalog::OpenForPaging(const Dataset& dataset, const Demand& demand) {
-  const std::string& name = dataset.version->name;
-  if (dataset.options.copied || (dataset.has_no_source() && !dataset.options.durable)) {
-    return Fail(kSourceUnsupported, Quote(name),
-                " cannot be paged: this server has no file of it. ",
-                dataset.options.copied ? "Register it on this node." : "Make it durable.");
-  }
   ASSIGN_OR_RETURN(InspectionPtr origin, OpenOrigin(dataset));
   RETURN_IF_ERROR(CheckPageable(*origin));
   const Time limit = DeadlineIn(std::chrono::seconds(kTimestampStepSeconds + 1));

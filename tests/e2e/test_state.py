@@ -7,7 +7,7 @@ import sqlite3
 
 import pytest
 
-from harness import RemoteError
+from harness import RemoteError, wait_until
 
 pytestmark = pytest.mark.backends("host")
 
@@ -59,6 +59,20 @@ def test_a_newer_format_is_refused(machine, state, catalog):
 def test_a_damaged_catalog_is_refused_and_left_as_it_is(machine, state, catalog, damage):
     catalog.write_bytes(damage(catalog.read_bytes()))
     assert "is damaged" in refusal(machine, state)
+
+
+def test_a_source_does_not_take_the_name_of_durable_data(
+    machine, start_server, server, state, reader
+):
+    path = machine.write("other.bin", b"other")
+    reader(PUBLISH, size=2)
+    with pytest.raises(RemoteError, match=r"DATASET_DURABLE.*resident rm"):
+        server.register("kept", path)
+    server.stop()
+    config = machine.write("config.yaml", f"datasets: {{kept: {path}}}".encode())
+    server = start_server("--state-dir", state, "--config", config)
+    wait_until(lambda: "is durable data" in str(server.status().configuration.pending))
+    assert server.read("kept") == b"\7\7"
 
 
 def test_damaged_durable_data_is_not_handed_out(start_server, state, catalog, blob):
