@@ -161,7 +161,8 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   if (const auto& cluster = config.config.cluster) {
     ASSIGN_OR_RETURN(membership,
                      Membership::Open(*cluster, flags.node_name,
-                                      std::bind_front(&Metrics::CountPeerBytes, &metrics)));
+                                      {std::bind_front(&Metrics::CountPeerBytes, &metrics),
+                                       std::bind_front(&Metrics::CountPeers, &metrics)}));
   }
   PeerClient* const peers = membership ? &membership->peers() : nullptr;
   options.peers = peers;

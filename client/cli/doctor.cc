@@ -124,6 +124,21 @@ void CheckConfiguration(const v1::GetStatusResponse& status, std::vector<Finding
   }
 }
 
+void CheckCluster(Server& server, std::vector<Finding>& findings) {
+  const auto cluster =
+      server.AskRunning<v1::ListNodesResponse>("ListNodes", v1::ListNodesRequest());
+  if (!cluster || cluster->nodes_size() <= 1) return;
+  int answering = 0;
+  for (const v1::Node& node : cluster->nodes()) {
+    if (node.error().empty()) {
+      ++answering;
+    } else {
+      findings.push_back({false, "node", Cat(node.address(), " does not answer: ", node.error())});
+    }
+  }
+  findings.push_back({true, "cluster", Cat(Count(answering, "node"), " in reach, with this one")});
+}
+
 Status Validate(Server& server, const std::string& path) {
   v1::RegisterRequest request;
   request.set_name(RandomToken());
@@ -170,6 +185,7 @@ Status Doctor(Server& server, const std::vector<std::string>& paths, bool json) 
   if (status) {
     CheckDevices(gpus.value_or(std::span<const Gpu>()), *status, findings);
     CheckConfiguration(*status, findings);
+    CheckCluster(server, findings);
   }
   for (const std::string& path : paths) findings.push_back(CheckPath(server, path));
   Print(findings, json);

@@ -20,6 +20,7 @@ cc_directory(
         "//server/streaming",
         "//server/telemetry:log",
         "@env//:absl",
+        "@env//:crypto",
         "@env//:grpc++",
         "@env//:grpc++_reflection",
     ],

@@ -58,12 +58,12 @@ Membership::Membership(ClusterDeclaration cluster, PeerCredentials credentials,
       credentials_(std::move(credentials)),
       node_name_(std::move(node_name)),
       meter_(std::move(meter)),
-      peers_(cluster_, credentials_.client, std::bind_front(meter_, false)) {}
+      peers_(cluster_, credentials_.client, std::bind_front(meter_.on_bytes, false)) {}
 
 Result<std::shared_ptr<void>> Membership::Serve(const Catalogs& catalogs) {
   auto attendance = std::make_shared<Attendance>();
   attendance->service =
-      NewPeerService(catalogs, peers_.id(), node_name_, std::bind_front(meter_, true));
+      NewPeerService(catalogs, peers_.id(), node_name_, std::bind_front(meter_.on_bytes, true));
   grpc::ServerBuilder builder;
   builder.RegisterService(attendance->service.get());
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -81,8 +81,10 @@ Result<std::shared_ptr<void>> Membership::Serve(const Catalogs& catalogs) {
     return Fail(kSystemFailed, "cannot listen for the cluster on ", Quote(cluster_.address),
                 ". Give one of this machine's addresses and a free port.");
   }
-  attendance->roll_caller =
-      Every(kRollCallInterval, [this](const auto&) { peers_.Locate({}, /*thorough=*/true); });
+  attendance->roll_caller = Every(kRollCallInterval, [this](const auto&) {
+    const Survey survey = peers_.Locate({}, /*thorough=*/true);
+    meter_.on_roll_call(survey.holdings.size(), survey.unanswered);
+  });
   attendance->follower = Every(kWatchInterval, std::bind_front(FollowWatched, std::cref(catalogs)));
   return attendance;
 }

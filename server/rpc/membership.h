@@ -15,7 +15,10 @@ namespace resident::server {
 // there are catalogs.
 class Membership {
  public:
-  using Meter = std::function<void(bool sent, uint64_t bytes)>;
+  struct Meter {
+    std::function<void(bool sent, uint64_t bytes)> on_bytes;
+    std::function<void(size_t up, size_t down)> on_roll_call;
+  };
 
   static Result<std::unique_ptr<Membership>> Open(const ClusterDeclaration& cluster,
                                                   const std::string& node_name, const Meter& meter);

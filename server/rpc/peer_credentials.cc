@@ -1,10 +1,12 @@
 #include "server/rpc/peer_credentials.h"
 
 #include <grpcpp/security/tls_credentials_options.h>
+#include <openssl/pem.h>
 
 #include <algorithm>
 
 #include "absl/strings/match.h"
+#include "common/owned.h"
 #include "server/rpc/pem.h"
 
 namespace resident::server {
@@ -35,6 +37,18 @@ class NameVerifier final : public tls::ExternalCertificateVerifier {
   const std::string name_;
 };
 
+// gRPC would find that out only at each handshake.
+bool BelongTogether(const std::string& certificate, const std::string& key) {
+  const auto open = [](const std::string& path) {
+    return Owned<BIO*>(BIO_new_file(path.c_str(), "r"), BIO_free_all);
+  };
+  const Owned<X509*> leaf(PEM_read_bio_X509(open(certificate).get(), nullptr, nullptr, nullptr),
+                          X509_free);
+  const Owned<EVP_PKEY*> secret(PEM_read_bio_PrivateKey(open(key).get(), nullptr, nullptr, nullptr),
+                                EVP_PKEY_free);
+  return leaf.get() && secret.get() && X509_check_private_key(leaf.get(), secret.get()) == 1;
+}
+
 }  // namespace
 
 Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster) {
@@ -46,6 +60,10 @@ Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster)
     return Fail(kInvalidArgument,
                 "the cluster's certificate, key or ca cannot be used: ", valid.message(),
                 ". The key must have no password.");
+  }
+  if (!BelongTogether(cluster.certificate, cluster.key)) {
+    return Fail(kInvalidArgument, "the cluster's key ", Quote(cluster.key),
+                " does not belong to its certificate ", Quote(cluster.certificate), ".");
   }
   const auto prepare = [&](tls::TlsCredentialsOptions& options) {
     options.watch_root_certs();

@@ -144,6 +144,10 @@ struct Metrics::Counters {
       NewHistogram("resident_request_duration_seconds", "The time of calls, with their loads.");
   Family<Counter>& peer_bytes =
       NewCounter("resident_peer_bytes_total", "What went to and came from other nodes.");
+  Family<prometheus::Gauge>& peers = prometheus::BuildGauge()
+                                         .Name("resident_peers")
+                                         .Help("Other nodes, as of the last roll call.")
+                                         .Register(*registry);
   Family<Counter>& errors = NewCounter("resident_request_errors_total", "Calls that failed.");
 };
 
@@ -155,6 +159,7 @@ Metrics::Metrics() : counters_(std::make_unique<Counters>()) {
   for (const Reason& reason : {kDriverFailed, kOutOfMemory, kStateFailed, kSystemFailed}) {
     counters_->errors.Add({{"reason", std::string(reason.name)}});
   }
+  CountPeers(0, 0);
 }
 
 Metrics::~Metrics() = default;
@@ -168,6 +173,11 @@ void Metrics::CountReplica(const ReplicaEvent& event) {
 
 void Metrics::CountPeerBytes(bool sent, uint64_t bytes) {
   counters_->peer_bytes.Add({{"direction", sent ? "sent" : "received"}}).Increment(bytes);
+}
+
+void Metrics::CountPeers(size_t up, size_t down) {
+  counters_->peers.Add({{"state", "up"}}).Set(up);
+  counters_->peers.Add({{"state", "down"}}).Set(down);
 }
 
 void Metrics::CountCall(std::string_view method, Duration time, const Status& status) {

@@ -18,6 +18,7 @@ class Metrics {
 
   void CountReplica(const ReplicaEvent& event);
   void CountPeerBytes(bool sent, uint64_t bytes);
+  void CountPeers(size_t up, size_t down);
   void CountCall(std::string_view method, Duration time, const Status& status);
 
   // Answers GET /metrics at "HOST:PORT" for as long as the result lasts, which is the port. This

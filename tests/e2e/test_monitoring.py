@@ -127,6 +127,7 @@ def test_each_alert_fires_on_its_trouble_and_none_on_a_healthy_server(machine, t
         "ResidentOutOfMemory": (errors % "OUT_OF_MEMORY", step),
         "ResidentInternalErrors": (errors % "DRIVER_FAILED", step),
         "ResidentReplicaDamaged": ("resident_damaged_replicas", steady),
+        "ResidentPeerDown": ('resident_peers{state="down"}', steady),
         "ResidentReloading": ('resident_evictions_total{cause="idle"}', "0+1x70"),
     }
     assert set(troubles) == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))

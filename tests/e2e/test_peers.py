@@ -1,5 +1,7 @@
 """What a name means in a cluster, and who may ask."""
 
+import contextlib
+import http.client
 import json
 import shutil
 
@@ -140,6 +142,29 @@ def test_a_tenant_sees_on_other_nodes_what_it_would_there_and_no_more(machine, n
     ]
 
 
+@pytest.mark.backends("host")
+@pytest.mark.parametrize("ending", ["unshared", "removed"])
+def test_what_is_no_longer_shared_goes_from_the_tenant_on_every_node(machine, nodes, ending):
+    def start_owner(**datasets):
+        node = nodes.start("a", config=tenants | {"datasets": datasets})
+        wait_until(lambda: node.status().ready)
+        return node
+
+    tenants = {"tenants": {"red": {"socket": "red", "read_only": True}}}
+    source = {"source": machine.write("shared.bin", b"for red")}
+    a, b = start_owner(shared=source | {"tenants": ["red"]}), nodes.start("b", config=tenants)
+    assert b.tenant("red").read("shared") == b"for red"
+    a.stop()
+    a = start_owner(shared=source) if ending == "unshared" else start_owner()
+    for node in (a, b):
+        with pytest.raises(RemoteError, match="DATASET_NOT_FOUND"):
+            node.tenant("red").read("shared")
+
+    a.stop()
+    start_owner(shared=source | {"tenants": ["red"]})
+    assert b.tenant("red").read("shared") == b"for red"
+
+
 def test_a_copy_counts_against_the_quota_and_its_origin_stays_within_the_roots(machine, nodes):
     root = machine.directory / "root"
     a = nodes.start("a", config={"tenants": {"red": {"socket": "red", "roots": [str(root)]}}})
@@ -172,6 +197,33 @@ def test_a_server_with_the_wrong_certificate_gets_nothing_and_gives_nothing(mach
     assert {"name": "lacks the DNS name", "authority": "certificate verify failed"}[
         wrong
     ] in errors[nodes.addresses["b"]]
+
+
+@pytest.mark.backends("host")
+def test_another_certificates_key_stops_the_start(machine, nodes):
+    cluster = {"peers": ["127.0.0.1"], "address": nodes.addresses["a"], "ca": "cluster.crt"}
+    cluster |= {"certificate": str(nodes.identity[0]), "key": "cluster.key"}
+    machine.write("config.yaml", json.dumps({"cluster": cluster}).encode())
+    result = machine.run("residentd", "--config=config.yaml", check=False)
+    assert (result.returncode, 'cluster.key" does not belong' in result.stderr) == (1, True)
+
+
+@pytest.mark.backends("host")
+def test_doctor_and_the_metrics_show_a_node_that_does_not_answer(nodes):
+    nodes.start("b")
+    a = nodes.start("a", "--metrics-address=127.0.0.1:0")
+    result = a.machine.run("resident", "doctor", check=False)
+    assert result.returncode == 1
+    assert f"{nodes.addresses['c']} does not answer" in result.stdout
+    assert "2 nodes in reach" in result.stdout
+
+    def page():
+        connection = http.client.HTTPConnection("127.0.0.1", a.events("started")[0]["metrics_port"])
+        with contextlib.closing(connection):
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
+
+    wait_until(lambda: all(f'peers{{state="{s}"}} 1\n' in page() for s in ("up", "down")))
 
 
 def test_a_caller_without_a_certificate_gets_nothing(nodes):

@@ -42,6 +42,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Readers hold a damaged replica. Restart those that `resident show` lists for it.
+      - alert: ResidentPeerDown
+        expr: resident_peers{state="down"} > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Other nodes do not answer, so this may serve old versions. Run `resident doctor`.
       - alert: ResidentReloading
         expr: increase(resident_evictions_total{cause=~"idle|reclaimed"}[1h]) > 20
         labels: {severity: info}
