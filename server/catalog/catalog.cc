@@ -217,11 +217,7 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
   RETURN_IF_ERROR(CheckName(command.name));
   RETURN_IF_ERROR(CheckMayChange(command.name));
   if (!command.options.declared) RETURN_IF_ERROR(registry_.CheckUndeclared(command.name));
-  if (const auto old = registry_.Find(command.name); old && (*old)->options.durable) {
-    return Fail(kDatasetDurable, Quote(command.name), " is durable data, of which this may be the ",
-                "only copy. Use another name, or first `resident rm` it",
-                command.options.declared ? " while it is not declared." : ".");
-  }
+  RETURN_IF_ERROR(registry_.CheckNotDurable(command.name));
   if (command.options.cache_bytes) RETURN_IF_ERROR(CheckCacheSize(command.options.cache_bytes));
   // A lazy Register needs no device, but one that it names must exist.
   const bool lazy = command.lazy || command.options.cache_bytes;

@@ -73,6 +73,16 @@ TEST_F(DraftingTest, APublisherThatDiesWhileItsVersionIsStoredLeavesTheData) {
   EXPECT_EQ(ReplicaCount(), 1);
 }
 
+TEST_F(DraftingTest, ASourceDoesNotReplaceWhatBecameDurableDuringItsLoad) {
+  gpu->held_up = true;
+  std::jthread slow([&] { EXPECT_THAT(Outcome(Register("p", file)), FailsWith(kDatasetDurable)); });
+  gpu->allocations.wait(0);
+  Load(Must(Acquire("p", {.device = HostId(), .publish = true, .durable = true})), "only copy");
+  gpu->Resume();
+  slow.join();
+  EXPECT_EQ(BytesOf(Must(Acquire("p"))), "only copy");
+}
+
 TEST_F(DraftingTest, ADurableDatasetThatGoesUnderALoadIsNotCalledDamaged) {
   const auto publish = [&](const std::string& bytes) {
     const Grant loader = Must(Acquire("p", {.device = HostId(), .publish = true, .durable = true}));

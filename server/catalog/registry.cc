@@ -67,6 +67,15 @@ Status Registry::CheckUndeclared(const std::string& name) const {
               " is declared in the server's configuration file. Change it there.");
 }
 
+Status Registry::CheckNotDurable(const std::string& name) const {
+  const std::scoped_lock lock(mutex_);
+  const auto entry = entries_.find(name);
+  if (entry == entries_.end() || !entry->second.dataset->options.durable) return {};
+  return Fail(kDatasetDurable, Quote(name), " is durable data, of which this may be the only ",
+              "copy. Use another name, or first `resident rm` it",
+              reserved_.contains(name) ? " while it is not declared." : ".");
+}
+
 Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::string& name,
                                                      std::shared_ptr<Content> content,
                                                      const Sighting& sighting,
@@ -76,6 +85,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   const std::scoped_lock changing(change_mutex_);
   std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
   if (!options.declared) RETURN_IF_ERROR(CheckUndeclared(name));
+  if (sighting != Sighting()) RETURN_IF_ERROR(CheckNotDurable(name));
   if (!options.automatic) {
     Turn& latest = changed_in_[name];
     if (turn < latest) {

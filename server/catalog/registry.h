@@ -64,9 +64,12 @@ class Registry {
   // Fails if the name is that file's.
   Status CheckUndeclared(const std::string& name) const;
 
+  // Fails if the name is durable data's.
+  Status CheckNotDurable(const std::string& name) const;
+
   // Makes `content` the name's current version, under a new number unless it already is. A slow
   // call does not undo one with a later turn, except for an automatic name, which the next Acquire
-  // puts right. Only a declaration replaces a declaration.
+  // puts right. Only a declaration replaces a declaration, and no source replaces durable data.
   Result<std::shared_ptr<const Dataset>> Put(Turn turn, const std::string& name,
                                              std::shared_ptr<Content> content,
                                              const Sighting& sighting, DatasetOptions options,

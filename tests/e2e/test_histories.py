@@ -105,6 +105,8 @@ REWRITE = Call("publish", "a", 2, start=3, end=4, version=2, seen=2)
 REMOVAL = Call("remove", "a", 3, start=3, end=4)
 READ = Call("open", "a", 4, start=5, end=6, version=1, seen=1)
 MISS = Call("open", "a", 4, start=5, end=6, error="DATASET_NOT_FOUND")
+OVERWRITE = Call("register", "a", 5, start=7, end=8, version=3, seen=5)
+REFUSAL = Call("register", "a", 5, start=7, end=8, error="DATASET_DURABLE")
 
 
 @pytest.mark.backends("host")
@@ -117,6 +119,10 @@ MISS = Call("open", "a", 4, start=5, end=6, error="DATASET_NOT_FOUND")
         ([WRITE, MISS], "a lost registration"),
         ([WRITE, REMOVAL, READ], "bytes that had been replaced or removed"),
         ([WRITE, REWRITE, READ], "an older version than one already seen"),
+        ([REWRITE, REFUSAL], None),
+        ([REWRITE, dataclasses.replace(REMOVAL, start=5, end=6), OVERWRITE], None),
+        ([REWRITE, OVERWRITE], "a source in place of durable data"),
+        ([WRITE, REFUSAL], "a refusal with no durable data"),
         ([READ], "bytes that nobody had written there"),
         ([WRITE, dataclasses.replace(REWRITE, version=1)], "one version with two contents"),
         ([dataclasses.replace(MISS, error="STATE_FAILED")], "an error"),

@@ -2,6 +2,7 @@
 
 In the model each name is a register. A write or a removal takes effect at some time between its
 call and its reply, and may do so twice there, because a call is repeated when its server dies.
+What is published is durable, and so cannot be registered over until it is removed.
 """
 
 import bisect
@@ -28,7 +29,7 @@ WEIGHTS = {
 }
 REFUSALS = {
     "open": {"DATASET_NOT_FOUND"},
-    "register": {"SUPERSEDED"},
+    "register": {"SUPERSEDED", "DATASET_DURABLE"},
     "publish": {"SUPERSEDED"},
     "evict": {"DATASET_NOT_FOUND", "REPLICA_IN_USE"},
     "remove": {"DATASET_NOT_FOUND"},
@@ -119,15 +120,16 @@ def read_calls(path, certainly_over):
 
 
 class _Latest:
-    """The greatest `value` of the calls that had ended by a given time."""
+    """The greatest `field` of the calls whose `event`, start or end, came before a given time."""
 
-    def __init__(self, calls, value):
-        calls = sorted(calls, key=lambda call: call.end)
-        self.ends = [call.end for call in calls]
-        self.greatest = list(itertools.accumulate(map(value, calls), max, initial=-math.inf))
+    def __init__(self, calls, event, field):
+        pairs = sorted((getattr(call, event), getattr(call, field)) for call in calls)
+        self.moments = [moment for moment, _ in pairs]
+        values = (value for _, value in pairs)
+        self.greatest = list(itertools.accumulate(values, max, initial=-math.inf))
 
     def before(self, moment):
-        return self.greatest[bisect.bisect_left(self.ends, moment)]
+        return self.greatest[bisect.bisect_left(self.moments, moment)]
 
 
 def violations(calls):
@@ -145,11 +147,13 @@ def violations(calls):
 
 def _violations_of_one_name(calls):
     writes = {call.seed: call for call in calls if call.kind in ("register", "publish")}
-    removals = sorted((c for c in calls if c.kind == "remove"), key=lambda call: call.start)
-    removal_starts = [removal.start for removal in removals]
-    removal_ends = list(itertools.accumulate((each.end for each in removals), max, initial=0))
-    last_change = _Latest((c for c in calls if c.worked and c.kind != "open"), lambda c: c.start)
-    newest = _Latest((call for call in calls if call.version), lambda call: call.version)
+    publishes = [call for call in calls if call.kind == "publish"]
+    # When a call that may have taken effect ended, and when one that certainly has began.
+    possible_removal = _Latest((call for call in calls if call.kind == "remove"), "start", "end")
+    possible_publish = _Latest(publishes, "start", "end")
+    last_publish = _Latest((call for call in publishes if call.worked), "end", "start")
+    last_change = _Latest((c for c in calls if c.worked and c.kind != "open"), "end", "start")
+    newest = _Latest((call for call in calls if call.version), "end", "version")
     seeds = {}
 
     for call in calls:
@@ -163,7 +167,16 @@ def _violations_of_one_name(calls):
                 yield "bytes that nobody had written there", call
             elif write.end < last_change.before(call.start):
                 yield "bytes that had been replaced or removed", call
-        elif call.kind == "open" and call.error == "DATASET_NOT_FOUND":
-            absent_since = removal_ends[bisect.bisect_left(removal_starts, call.end)]
+        absent_since = possible_removal.before(call.end)
+        if call.kind == "open" and call.error == "DATASET_NOT_FOUND":
             if absent_since < last_change.before(call.start):
                 yield "a lost registration", call
+        elif call.error == "DATASET_DURABLE":
+            if possible_publish.before(call.end) <= last_change.before(call.start):
+                yield "a refusal with no durable data", call
+        elif (
+            call.kind == "register"
+            and call.worked
+            and absent_since < last_publish.before(call.start)
+        ):
+            yield "a source in place of durable data", call
