@@ -162,7 +162,8 @@ Status Feed::GatherChecked(const resident_rows& rows, void* to, void* stream) {
   ASSIGN_OR_RETURN(Job job, JobFor(rows));
   size_t place = 0;
   while (outcomes_in_use_[place].test_and_set()) {
-    if ((place = (place + 1) % outcomes_in_use_.size()) == 0) std::this_thread::yield();
+    place = (place + 1) % outcomes_in_use_.size();
+    if (place == 0) std::this_thread::yield();
   }
   const Owned<std::atomic_flag*> held(&outcomes_in_use_[place],
                                       [](std::atomic_flag* flag) { flag->clear(); });
