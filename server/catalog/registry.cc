@@ -84,8 +84,11 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   Entry entry;  // Ends up as the old one, whose replicas are freed once the lock is gone.
   const std::scoped_lock changing(change_mutex_);
   std::shared_ptr<const Dataset> old = Find(name).value_or(nullptr);
+  Dataset dataset = old ? *old : Dataset();
+  dataset.sighting = sighting;
+  dataset.preloaded = preloaded;
   if (!options.declared) RETURN_IF_ERROR(CheckUndeclared(name));
-  if (sighting != Sighting()) RETURN_IF_ERROR(CheckNotDurable(name));
+  if (!dataset.has_no_source()) RETURN_IF_ERROR(CheckNotDurable(name));
   if (!options.automatic) {
     Turn& latest = changed_in_[name];
     if (turn < latest) {
@@ -95,9 +98,6 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
     }
     latest = turn;
   }
-  Dataset dataset = old ? *old : Dataset();
-  dataset.sighting = sighting;
-  dataset.preloaded = preloaded;
   if (!old || !options.automatic || old->has_no_source()) dataset.options = options;
   if (options.priority != 0) dataset.options.priority = options.priority;
   if (!old || old->version->content != content || old->options.copied) {
