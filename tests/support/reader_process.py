@@ -5,7 +5,10 @@ import ctypes
 import hashlib
 import json
 import os
+import re
 import sys
+import time
+from pathlib import Path
 
 import cuda_driver
 import resident
@@ -38,7 +41,17 @@ def evaluate(code, names):
     return eval(compile(ast.fix_missing_locations(ast.Expression(last)), "<test>", "eval"), names)
 
 
+def _await_keeper():
+    """GCC's ASan leaves its allocator locked in a child, if another thread was in it at the fork.
+    libresident's thread is in it as it starts, and not once it sleeps."""
+    for stat in Path("/proc/self/task").glob("*/stat"):
+        while re.search(r"\(resident\) [^S]", stat.read_text()):
+            time.sleep(0.001)
+
+
 def main():
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        os.register_at_fork(before=_await_keeper)
     names = {**globals(), "resident": resident}
     for line in sys.stdin:
         code, values = json.loads(line)
