@@ -12,6 +12,7 @@ PRODUCT = {
     "//client:headers": "include",
     "//client:libresident.so": "lib",
     "//client/cli:resident": "bin",
+    "//client/python:autoload": "python/resident/autoload",
     "//client/python:package": "python/resident",
     ":systemd/resident.service": "share",
     ":helm/resident/alerts.yaml": "share",
@@ -48,6 +49,7 @@ genrule(
 relocatable_tree(
     name = "wheel_tree",
     files = PRODUCT | {
+        "//client/python:autoload": "autoload",
         "//client/python:package": ".",
         "//client/python:torch": "torch",
     },
@@ -97,6 +99,7 @@ relocatable_tree(
     name = "test_tree",
     files = PRODUCT | {":%s/files" % directory: "deploy/" + directory for directory in DIRECTORIES} | {
         ":packages": "deploy",
+        "//:docs/recipes.md": "docs",
         "//examples": "examples",
         "//examples:go_client": "examples/go",
         "//proto:python": "tests/stubs",

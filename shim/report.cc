@@ -76,6 +76,18 @@ std::string Report::Line(bool suggest) const {
   return line;
 }
 
+std::string Report::LineOfModels() const {
+  const std::scoped_lock lock(mutex_);
+  const std::string shared = ListModels(Outcome::kSharedModel);
+  const std::string unshared = ListModels(Outcome::kPrivateModel);
+  if (shared.empty() && unshared.empty()) {
+    return "shared nothing; the program loaded no model through transformers, "
+           "sentence-transformers, diffusers or timm. For a CUDA program, try --suggest";
+  }
+  return Cat("shared ", shared.empty() ? "nothing" : shared,
+             unshared.empty() ? "" : "; not shared: ", unshared);
+}
+
 void Report::Put(const std::string& id, const Entry& entry) {
   const std::scoped_lock lock(mutex_);
   const auto [place, added] = entries_.try_emplace(id, entry);
@@ -111,6 +123,26 @@ std::string Report::List(Outcome outcome) const {
                 group.count > 1 ? Cat(" in ", group.count, " allocations") : "", " (", detail, ")");
   }
   return groups.size() > kMaxListed ? Cat(text, " and ", groups.size() - kMaxListed, " more")
+                                    : text;
+}
+
+// Each model once, the largest first, with the number of processes that had it.
+std::string Report::ListModels(Outcome outcome) const {
+  std::map<std::pair<uint64_t, std::string_view>, std::set<std::string>, std::greater<>> models;
+  for (const auto& [id, entry] : entries_) {
+    if (entry.outcome != outcome || entry.size == 0) continue;
+    models[{entry.size, entry.detail}].insert(id.substr(0, id.find(':')));
+  }
+  std::string text;
+  for (const auto& [model, processes] : models | std::views::take(kMaxListed)) {
+    const char* copies = outcome == Outcome::kSharedModel ? ", one copy for " : " in each of ";
+    std::string_view reason = model.second;
+    const std::string_view name = TakeWord(reason);
+    text += Cat(text.empty() ? "" : ", ", name, " (", ByteSize(model.first),
+                processes.size() > 1 ? Cat(copies, processes.size(), " processes") : "",
+                reason.empty() ? "" : ": ", reason, ")");
+  }
+  return models.size() > kMaxListed ? Cat(text, " and ", models.size() - kMaxListed, " more")
                                     : text;
 }
 

@@ -17,6 +17,10 @@ enum class Outcome : char {
   kPeak = 'm',       // Under --suggest: the most that was unchanged at one time.
   kChanged = 'c',    // Under --suggest: sharing its size would make a kernel fault.
   kRemark = 'r',     // About no allocation.
+  // These two are a Python model's bytes in one process. torch/_run_report.py writes them. The
+  // detail is the model's name and, after a space, any reason.
+  kSharedModel = 'S',
+  kPrivateModel = 'P',
 };
 
 // Thread-safe.
@@ -38,6 +42,9 @@ class Report {
   // Without a newline.
   std::string Line(bool suggest) const;
 
+  // The same for a program whose Python models were to be shared.
+  std::string LineOfModels() const;
+
   bool has_file() const { return !file_.empty(); }
 
  private:
@@ -51,6 +58,7 @@ class Report {
 
   void Put(const std::string& id, const Entry& entry);
   std::string List(Outcome outcome) const;
+  std::string ListModels(Outcome outcome) const;
   std::string Suggestion() const;
 
   const std::string file_;

@@ -24,5 +24,15 @@ TEST(Report, SuggestsNoSizeThatAKernelChangedInAnyProcess) {
       "use --size 1KiB to save 2.0 KiB for each process after the first; unsafe: 77 B (changed)");
 }
 
+TEST(Report, NamesEachModelOnceWithItsProcesses) {
+  Report report;
+  report.Merge(
+      "p:1S 2048 S bert\nq:1S 2048 S bert\nq:2S 4096 S gpt2\nq:2S 0 S gpt2\n"
+      "q:2P 4096 P gpt2 it is being trained\n");
+  EXPECT_EQ(report.LineOfModels(),
+            "shared bert (2.0 KiB, one copy for 2 processes); not shared: gpt2 (4.0 KiB: it is "
+            "being trained)");
+}
+
 }  // namespace
 }  // namespace resident::shim

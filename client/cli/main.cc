@@ -276,7 +276,7 @@ class CommandLine {
 
   void AddRunCommand() {
     CLI::App* run =
-        Add("run", "Run an unmodified CUDA program, and share what it uploads",
+        Add("run", "Run an unmodified program, and share its models or what it uploads",
             [](Server& server, const Arguments& given) { return RunProgram(server, given.run); });
     RunOptions& given = given_.run;
     const auto repeatable = [run](const char* flag, const char* type, auto& values,
@@ -301,7 +301,10 @@ class CommandLine {
         ->type_name("TIME");
     run->add_option("PROGRAM", given.command, "And its arguments")->required();
     run->positionals_at_end();
-    run->footer("Shared memory is read-only: a kernel that writes to it faults.");
+    run->footer(
+        "Without flags, it shares the models that a Python program loads through transformers,\n"
+        "sentence-transformers, diffusers or timm. The flags are for CUDA programs, and select\n"
+        "uploads instead. Shared memory is read-only: a kernel that writes to it faults.");
   }
 
   void AddServerCommands() {

@@ -39,10 +39,7 @@ Result<shim::Settings> Export(const RunOptions& options) {
   if (options.stall_timeout)
     RETURN_IF_ERROR(Export(shim::kStallTimeoutVariable, {*options.stall_timeout}));
   if (options.suggest) RETURN_IF_ERROR(Export(shim::kSuggestVariable, {"1"}));
-  ASSIGN_OR_RETURN(shim::Settings settings, shim::Settings::FromEnvironment());
-  if (settings.suggest || settings.asks_to_share()) return settings;
-  return Fail(kInvalidArgument, "say what to share, with --share, --trust, --size or --min-size. ",
-              "--suggest finds out what is safe.");
+  return shim::Settings::FromEnvironment();
 }
 
 // A mistyped name is worth stopping for. A missing server is not: the program runs without it.
@@ -71,12 +68,26 @@ Status Preload() {
   return {};
 }
 
+// Python runs the sitecustomize.py there as it starts. In a wheel the bundle is the package.
+Status HookPython() {
+  std::string directory = InBundle("python/resident/autoload");
+  if (access(directory.c_str(), R_OK) != 0) directory = InBundle("autoload");
+  if (directory.contains(':')) {
+    return Fail(kInvalidArgument, "PYTHONPATH cannot name ", Quote(directory),
+                ". Move Resident to a path with no colon.");
+  }
+  const char* others = std::getenv("PYTHONPATH");
+  setenv("PYTHONPATH", (others && *others ? Cat(directory, ":", others) : directory).c_str(), 1);
+  return {};
+}
+
 }  // namespace
 
 Status RunProgram(Server& server, const RunOptions& options) {
   ASSIGN_OR_RETURN(const shim::Settings settings, Export(options));
   if (!settings.suggest) RETURN_IF_ERROR(CheckNames(server, settings));
-  RETURN_IF_ERROR(Preload());
+  const bool uses_shim = settings.suggest || settings.asks_to_share();
+  RETURN_IF_ERROR(uses_shim ? Preload() : HookPython());
   const SocketPath& socket = server.client().socket();
   if (!socket.is_default) setenv("RESIDENT_SOCKET", socket.grpc.c_str(), 1);
 
@@ -93,7 +104,7 @@ Status RunProgram(Server& server, const RunOptions& options) {
   RETURN_IF_ERROR(status);
   shim::Report report;
   report.Merge(entries.view());
-  shim::Print(report.Line(settings.suggest));
+  shim::Print(uses_shim ? report.Line(settings.suggest) : report.LineOfModels());
   EndLike(*status);
 }
 

@@ -19,8 +19,9 @@ struct RunOptions {
   std::vector<std::string> command;
 };
 
-// Runs the program under the shim, prints the report, and ends as the program did. It returns only
-// if that cannot begin.
+// Runs the program, prints the report, and ends as the program did. With flags that select uploads
+// the program runs under the shim, and without any its Python models are shared. It returns only if
+// that cannot begin.
 Status RunProgram(Server& server, const RunOptions& options);
 
 }  // namespace resident::cli

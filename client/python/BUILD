@@ -4,12 +4,14 @@ cc_embeddable_library(
     name = "resident/_native.abi3.so",
     srcs = [
         "dlpack.cc",
+        "file_opens.cc",
         "loading.cc",
         "native.cc",
         "native.h",
         "streaming.cc",
     ],
     exports = "exports.lds",
+    linkopts = ["-ldl"],
     deps = ["//client:resident"],
 )
 
@@ -22,6 +24,12 @@ filegroup(
         "resident/_native.abi3.so",
         "resident/py.typed",
     ],
+    visibility = ["//deploy:__pkg__"],
+)
+
+filegroup(
+    name = "autoload",
+    srcs = ["resident/autoload/sitecustomize.py"],
     visibility = ["//deploy:__pkg__"],
 )
 

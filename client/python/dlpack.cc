@@ -1,4 +1,4 @@
-// DLPack tensors that hold a reference to their lease.
+// DLPack tensors that hold a reference to their lease, which is a Lease of _lease.py.
 #include <dlpack/dlpack.h>
 
 #include <new>
@@ -70,17 +70,17 @@ PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice de
 
 PyObject* ToDlpack(PyObject* /*module*/, PyObject* arguments) {
   PyObject* lease = nullptr;
+  resident_dataset* dataset = nullptr;
   Py_ssize_t index = 0;
   DLDataType type{.lanes = 1};
   const char* bytes = nullptr;
   Py_ssize_t size = 0;
   int versioned = 0;
-  if (!PyArg_ParseTuple(arguments, "Onbby#p", &lease, &index, &type.code, &type.bits, &bytes, &size,
-                        &versioned)) {
+  if (!PyArg_ParseTuple(arguments, "OO&nbby#p", &lease, ToDataset, &dataset, &index, &type.code,
+                        &type.bits, &bytes, &size, &versioned)) {
     return nullptr;
   }
   const std::span packed(reinterpret_cast<const int64_t*>(bytes), size / sizeof(int64_t));
-  const resident_dataset* dataset = DatasetOf(lease);
   const resident_tensor* tensor = resident_get_tensor(dataset, index);
   if (!tensor) return PyErr_Format(PyExc_IndexError, "the lease has no tensor %zd", index);
   const int ordinal = resident_get_info(dataset)->ordinal;

@@ -165,7 +165,7 @@ PyObject* LibraryRelease(PyObject* /*module*/, PyObject* /*none*/) {
   return PyUnicode_FromString(resident_library_release());
 }
 
-std::array<PyMethodDef, 19> methods = {{{"abandon", Abandon, METH_O},
+std::array<PyMethodDef, 20> methods = {{{"abandon", Abandon, METH_O},
                                         {"acquire", Acquire, METH_VARARGS},
                                         {"allocate", Allocate, METH_VARARGS},
                                         {"arrived", Arrived, METH_O},
@@ -174,6 +174,7 @@ std::array<PyMethodDef, 19> methods = {{{"abandon", Abandon, METH_O},
                                         {"current_version", CurrentVersion, METH_VARARGS},
                                         {"describe", Describe, METH_O},
                                         {"library_release", LibraryRelease, METH_NOARGS},
+                                        {"log_file_opens", LogFileOpens, METH_O},
                                         {"reclaim", Reclaim, METH_VARARGS},
                                         {"report_progress", ReportProgress, METH_VARARGS},
                                         {"rows", Rows, METH_VARARGS},

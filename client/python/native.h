@@ -65,6 +65,7 @@ PyObject* Await(PyObject* module, PyObject* arguments);
 PyObject* AwaitOnStream(PyObject* module, PyObject* arguments);
 PyObject* Rows(PyObject* module, PyObject* arguments);
 PyObject* ToDlpack(PyObject* module, PyObject* arguments);
+PyObject* LogFileOpens(PyObject* module, PyObject* is_wanted);
 
 // Runs a call of the C API without the GIL. False if it has raised.
 bool Call(const auto& call) {

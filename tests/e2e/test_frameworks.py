@@ -67,7 +67,8 @@ def test_jax(model, reader):
 
 def test_numpy_with_ml_dtypes(model, reader):
     reader("data = resident.open('m.safetensors', device='cpu')")
-    assert reader("numpy.asarray(data['torch.bfloat16 (3, 5)']).dtype.name") == "bfloat16"
+    reader("tensor = data['torch.bfloat16 (3, 5)']; array = numpy.asarray(tensor)")
+    assert reader("array.dtype.name, array.ctypes.data == tensor.address") == ["bfloat16", True]
     assert (
         reader("wrong(data.numpy(), lambda v: v.ctypes.data, lambda v: v.astype(float).tolist())")
         == []

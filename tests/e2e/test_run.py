@@ -56,7 +56,6 @@ def test_a_signal_reaches_the_program_and_its_death_is_passed_on(machine, sent):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ([], "say what to share"),
         (["--size=1,048,576"], '--size: "1,048,576" is no size'),
         (["--min-size=big"], '"big" is no size'),
         ([BY_SIZE, "--stall-timeout=5"], '"5" is no time'),

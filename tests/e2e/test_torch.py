@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import MIB, RemoteError, together
+from harness import MIB, Reader, RemoteError, together
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]
 
@@ -156,9 +156,10 @@ def test_a_module_that_cannot_be_pickled_is_loaded_privately_with_a_warning(pair
     pair.first("net = share('net', build_unpicklable)")
     with pytest.raises(RemoteError, match=r"PrivateLoadWarning.*cannot be pickled.*skeleton="):
         pair.second("share('net', build_unpicklable)")
-    pair.second(
-        "with warnings.catch_warnings(action='ignore'): net = share('net', build_unpicklable)"
-    )
+    pair.second("""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            net = share('net', build_unpicklable)""")
     assert (pair.second("private_names(net)"), pair.builds()) == (PRIVATE, 3)
 
 
@@ -173,17 +174,188 @@ def test_a_pickle_from_someone_else_is_never_loaded(pair):
 
 
 @pytest.mark.parametrize(
-    ("built", "error"),
+    ("part", "reason"),
     [
-        ("nn.LazyLinear(3)", "weight is a tensor with no data yet"),
-        ("nn.ParameterList([torch.eye(2).to_sparse()])", "0 is a sparse"),
-        ("torch.jit.trace(nn.Linear(1, 1), torch.ones(1))", "TorchScript"),
-        ("{}", "not a torch.nn.Module"),
+        ("nn.LazyLinear(3)", "1.weight is a tensor with no data yet"),
+        ("nn.ParameterList([torch.eye(2).to_sparse()])", "1.0 is a sparse"),
+        ("torch.jit.trace(nn.Linear(1, 1), torch.ones(1))", "1 is TorchScript"),
     ],
 )
-def test_what_cannot_be_shared_is_named(pair, built, error):
-    with pytest.raises(RemoteError, match=f"TypeError.*{error}"):
-        pair.first(f"share('odd', lambda: {built})")
+def test_a_part_that_cannot_be_shared_is_named_and_the_rest_is_shared(pair, part, reason):
+    for reader in pair.readers:
+        said = reader(f"""
+            with warnings.catch_warnings(record=True) as said:
+                warnings.simplefilter("always")
+                net = share("odd", lambda: nn.Sequential(nn.Linear(2, 2), {part}))
+            kind = resident.torch.PrivateTensorWarning
+            [str(each.message) for each in said if each.category is kind]""")
+        assert len(said) == 1
+        assert f"parts of 'odd' stay private: {reason}" in said[0]
+        assert reader("is_shared(net[0].weight)")
+
+
+def test_a_result_with_no_module_is_an_error(pair):
+    with pytest.raises(RemoteError, match=r"TypeError.*dict, which is not a torch.nn.Module"):
+        pair.first("share('odd', lambda: {})")
+
+
+@pytest.mark.parametrize("skeleton", [None, "lambda: wrap(Net(), Scaled())"])
+def test_modules_in_containers_and_tensors_in_other_objects_are_shared(pair, skeleton):
+    for reader in pair.readers:
+        reader(f"""
+            wrap = lambda first, second: ({{"net": first}}, [second], "a label")
+            def both():
+                return wrap(build(), Scaled())
+            net = share("both", both, skeleton={skeleton})""")
+    assert pair.builds() == 1
+    for reader in pair.readers:
+        assert reader("private_names(net[0]['net']), net[2]") == [PRIVATE, "a label"]
+        assert reader("""
+            w = net[1][0].weight
+            type(w).__name__, is_shared(w), w.state.scale.device == w.device""") == [
+            "Packed",
+            True,
+            not pair.machine.has_gpu,
+        ]
+        assert reader("is_shared(w.state.scale)") != pair.machine.has_gpu
+        with pytest.raises(RemoteError, match="would write to"):
+            reader("w.mul_(2)")
+    first, second = together(pair.readers, "net[1][0](torch.ones(4, device=w.device)).tolist()")
+    assert first == second
+
+
+def test_a_tensor_that_the_program_holds_stays_where_it_is(pair):
+    assert pair.first("""
+        mean = torch.ones(3)
+        def normalising():
+            module = nn.Linear(3, 3)
+            module.register_buffer("mean", mean)
+            return module
+        net = share("normalising", normalising)
+        str(mean.device), net.mean.device == net.weight.device""") == ["cpu", True]
+
+
+def test_a_method_that_the_builder_put_on_an_instance_stays_there(pair):
+    for reader in pair.readers:
+        assert reader("net = share('negating', build_with_own_forward); net(3)") == -3
+    assert pair.builds() == 1
+
+
+def test_a_new_hook_does_not_replace_the_builders(pair):
+    pair.first("net = share('hooked', build_with_hooks)")
+    later = Reader(pair.machine)
+    later(IMPORTS)
+    assert later("""
+        net = share("hooked", build_with_hooks); x = torch.ones(4, device=device_of(net))
+        before = net(x).tolist()
+        for _ in range(2000):
+            net.register_forward_hook(lambda *_: None)
+        net(x).tolist() == before, round(sum(before), 4)""") == [True, 1]
+    later.kill()
+
+
+@pytest.mark.parametrize(
+    ("builder", "cause"),
+    [
+        ("Registered", "Registered, or a global that it uses, is different once it is built"),
+        ("build_with_patch", "torch.nn.modules.activation, or a global that it uses"),
+        ("build_with_setting", "the builder changes cudnn.benchmark"),
+        ("build_with_gradient_hook", "a tensor has a gradient hook"),
+    ],
+)
+def test_what_a_pickle_would_lose_makes_a_later_process_build(pair, builder, cause):
+    first, second = readers = Reader(pair.machine), Reader(pair.machine)
+    together(readers, IMPORTS)
+    get = f"net = share('effect', {builder}); net(torch.ones(4, device=device_of(net))).tolist()"
+    expected = first(get)
+    second("said = []; warnings.simplefilter('always')")
+    second("warnings.showwarning = lambda *warning: said.append(warning)")
+    assert second(get) == expected
+    assert cause in second("str(said[-1][0])")
+    assert second("is_shared(next(net.parameters()))")
+    first.kill(), second.kill()
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["w.mul_(2)", "w.data[1:].T.zero_()", "torch.clamp_(w, 0)", "torch._foreach_add_([w], 1)"],
+)
+def test_a_forward_pass_that_writes_to_a_weight_gets_its_own_copy(pair, write):
+    first, second = pair.readers
+    together(
+        pair.readers,
+        f"""
+        def forward(module, inputs):
+            w = module.weight
+            with torch.no_grad():
+                {write}
+        make = lambda: (torch.manual_seed(0), nn.Linear(4, 4))[1]
+        net = share("writing", make); other = make().to(device_of(net)); w = net.weight[1]""",
+    )
+    assert first("""
+        x = torch.ones(4, device=device_of(net))
+        for module in (net, other):
+            module.register_forward_pre_hook(forward)
+        same = [torch.equal(net(x), other(x)) for _ in range(2)]
+        same, torch.equal(w, other.weight[1]), private_names(net)""") == [
+        [True, True],
+        True,
+        ["weight"],
+    ]
+    assert second("torch.equal(net.weight, other.weight), private_names(net)") == [True, []]
+
+
+@pytest.mark.parametrize("seeds", [(0, 0), (0, 1)])
+def test_a_frozen_base_stays_shared_under_ddp_unless_the_ranks_differ(pair, seeds):
+    for rank, reader in enumerate(pair.readers):
+        reader.send(
+            """
+            import torch.distributed as distributed
+            meeting = f"file://{os.getcwd()}/meeting-{seeds}"
+            distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
+            make = lambda seed=seeds[rank]: (torch.manual_seed(seed), nn.Linear(600, 600))[1]
+            net = share("base", make); device = device_of(net)
+            whole = nn.Sequential(net, nn.Linear(600, 2).to(device))
+            other = nn.parallel.DistributedDataParallel(whole)
+            other(torch.full((2, 600), 1.0 + rank, device=device)).sum().backward()
+            distributed.broadcast(net.weight, 0)
+            distributed.destroy_process_group(); gradient = whole[1].weight.grad.sum().item()
+            del whole
+            private_names(net), torch.equal(net.weight.cpu(), make(0).weight), gradient""",
+            rank=rank,
+            seeds=seeds,
+        )
+    first, second = (reader.receive() for reader in pair.readers)
+    assert first[:2] == [[], True]
+    assert second == [["weight", "bias"] * seeds[1], True, first[2]]
+
+
+def test_torchscript_still_knows_the_guarded_functions(pair):
+    assert pair.first("""
+        net = share("small", lambda: nn.Linear(8, 8))
+        torch.jit.script(nn.ReLU(inplace=True))(torch.tensor([-1.0, 1.0])).tolist()""") == [0, 1]
+
+
+def test_a_module_that_was_stored_in_format_1_opens_without_its_builder(pair):
+    """The dataset is laid out as the first release did it, under the key that it computed."""
+    member = {"dtype": "float32", "offset": 0, "parameter": True, "requires_grad": True}
+    member |= {"paths": ["weight"], "shape": [1, 2], "strides": [2, 1]}
+    block = {"name": "weight", "nbytes": 8, "sharing": "read-only", "on_host": False}
+    manifest = {"architecture": {"": "Linear"}, "training": [], "unpicklable": "old"}
+    manifest |= {"blocks": [block | {"members": [member]}]}
+    assert pair.first(
+        """
+        from resident import _create, _draft, _fingerprint, _fixed_origins
+        hashed = lambda value: _fingerprint.fingerprint(value, False, _fixed_origins.FixedOrigins())
+        text = torch.tensor(list(json.dumps(manifest).encode()), dtype=torch.uint8)
+        arrays = _create._arrays_in({"weight": torch.tensor([[3.0, 4.0]]), "@manifest": text})
+        key = f"module 1 {hashed((hashed('v1'), [], torch.float32))}"
+        other = _draft.Request("old").offer(key, lambda draft: _create._store(draft, arrays, {}))
+        net = share("old", build, "v1", skeleton=lambda: nn.Linear(2, 1, bias=False))
+        net.weight.tolist(), net.training""",
+        manifest=manifest,
+    ) == [[[3, 4]], False]
+    assert pair.builds() == 0
 
 
 def test_layers_that_write_to_or_keep_lists_of_their_weights(pair):
@@ -237,6 +409,27 @@ def test_cuda_graphs(pair):
             y = net(x)
         x += 1; graph.replay()
         torch.equal(y, net(x))""")
+
+
+@pytest.mark.backends("gpu")
+@pytest.mark.parametrize("drop", ["held.clear()", "in_another_thread(held.clear)"])
+def test_a_view_that_is_dropped_during_a_capture_is_released_after_it(pair, drop):
+    assert (
+        pair.first(f"""
+        import threading
+        def in_another_thread(action):
+            thread = threading.Thread(target=action); thread.start(); thread.join()
+        held = resident.get_or_create("old", lambda: torch.ones(1 << 20), key=1).torch()
+        x = torch.ones(8, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            y = x + 1
+            {drop}
+            z = y * 2
+        graph.replay()
+        z[0].item()""")
+        == 4
+    )
+    assert pair.server.status().lease_count == 0
 
 
 @pytest.mark.backends("gpu")

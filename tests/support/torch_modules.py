@@ -1,12 +1,14 @@
 """Modules for the tests of resident.torch, in a file so that they can be pickled."""
 
 import os
+import types
 import warnings
 
 import torch
 from torch import nn
 
 import resident
+from addresses import is_shared
 
 warnings.simplefilter("error", resident.torch.PrivateLoadWarning)
 
@@ -56,6 +58,76 @@ def build_unpicklable():
     return module
 
 
+def _to_probabilities(module, inputs, output):
+    return output.softmax(-1)
+
+
+def build_with_hooks():
+    layer = nn.Linear(4, 3)
+    layer.register_forward_hook(_to_probabilities)
+    return layer
+
+
+def forward(self, x):
+    return -x
+
+
+def build_with_own_forward():
+    note_build()
+    layer = nn.Linear(4, 3)
+    layer.forward = types.MethodType(forward, layer)
+    return layer
+
+
+FACTORS = {}
+
+
+class Registered(nn.Linear):
+    """Its constructor leaves in the process something that its forward pass needs."""
+
+    def __init__(self):
+        super().__init__(4, 2)
+        FACTORS["registered"] = 3
+
+    def forward(self, x):
+        return super().forward(x) * FACTORS.get("registered", 1)
+
+
+def build_with_patch():
+    nn.Tanh.forward = lambda self, x: -x
+    return nn.Sequential(nn.Linear(4, 2), nn.Tanh())
+
+
+def build_with_setting():
+    torch.backends.cudnn.benchmark = True
+    return nn.Linear(4, 2)
+
+
+def build_with_gradient_hook():
+    layer = nn.Linear(4, 2)
+    layer.bias.register_hook(torch.neg)
+    return layer
+
+
+class Packed(nn.Parameter):
+    """As in bitsandbytes: a parameter's subclass, with more tensors in an object of its own."""
+
+
+class PackingState:
+    __slots__ = ("scale",)
+
+
+class Scaled(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = Packed(torch.randn(4, 4), requires_grad=False)
+        self.weight.state = PackingState()
+        self.weight.state.scale = torch.rand(())
+
+    def forward(self, x):
+        return self.weight @ x * self.weight.state.scale
+
+
 def device_of(module):
     return next(module.parameters()).device
 
@@ -80,13 +152,3 @@ def private_names(module):
         for name, tensor in all_tensors(module).items()
         if tensor.numel() and not is_shared(tensor)
     ]
-
-
-def is_shared(tensor):
-    address = tensor.data_ptr()
-    if tensor.is_cuda:
-        blocks = torch.cuda.memory_snapshot()
-        return not any(0 <= address - block["address"] < block["total_size"] for block in blocks)
-    with open("/proc/self/maps") as maps:
-        ranges = [line.split()[0].split("-") for line in maps if "memfd:resident" in line]
-    return any(int(start, 16) <= address < int(end, 16) for start, end in ranges)

@@ -20,6 +20,7 @@ from resident._hints import Hints
 from resident._open import open, prefetch, reclaim, remove
 from resident._table import Table, open_table
 from resident._tensor import Tensor
+from resident._warnings import UntrackedInputWarning
 
 __all__ = [
     "Dataset",
@@ -27,6 +28,7 @@ __all__ = [
     "Hints",
     "Table",
     "Tensor",
+    "UntrackedInputWarning",
     "get_or_create",
     "open",
     "open_early",

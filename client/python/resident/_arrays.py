@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,6 +24,11 @@ class Array(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     locate: Callable[[bool], tuple[int, object]]
+
+
+def array_of_bytes(data: bytes) -> Array:
+    address = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
+    return Array("U8", (len(data),), (), lambda gpu: (address, data))
 
 
 def is_a(value: object, module: str, name: str) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from resident._arrays import Array, as_array, is_array
 from resident._builder import Builder
 from resident._dataset import Dataset
-from resident._draft import Draft, offer
+from resident._draft import Draft, Request
 from resident._hints import Hints
 from resident._lease import Socket
 
@@ -35,16 +35,20 @@ def get_or_create(
             which is called "data". Give it its inputs by `functools.partial` or a lambda.
         key: Any value that changes whenever the data would. By default it is a fingerprint of the
             builder's code, of your own code that it uses, and of the values that those refer to.
+            The files and environment variables that the builder reads are then checked too.
         device: Where the data goes, wherever `build` made it. As for `open`, like the last three.
         durable: Also keep it on the server's disk, so that it survives eviction and restart.
+
+    Warns:
+        UntrackedInputWarning: There is no key, and the builder used the network or another program.
     """
     builder = Builder(build, key)
-    built = functools.cache(lambda: _arrays_in(builder.run()))
-
-    def use(draft: Draft) -> Dataset:
-        return _store(draft, built(), {}) if draft.lease.is_loader else Dataset(draft.lease)
-
-    return offer(use, name, f"arrays {builder.key}", device, durable, hints, timeout, socket)
+    return builder.obtain(
+        Request(name, device, durable, hints, timeout, socket),
+        f"arrays {builder.key}",
+        read=lambda dataset: dataset,
+        store=lambda draft, metadata: _store(draft, _arrays_in(builder.run()), metadata),
+    )
 
 
 def publish(
@@ -72,7 +76,7 @@ def publish(
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):
         raise TypeError("metadata must have strings for its keys and values")
     use = functools.partial(_store, arrays=arrays, metadata=entries)
-    return offer(use, name, None, device, durable, hints, timeout, socket)
+    return Request(name, device, durable, hints, timeout, socket).offer(None, use)
 
 
 def _store(draft: Draft, arrays: dict[str, Array], metadata: dict[str, str]) -> Dataset:

@@ -43,7 +43,7 @@ class Dataset(Mapping[str, Tensor]):
 
     def torch(self) -> dict[str, torch.Tensor]:
         """Views of every tensor. See `Tensor.torch`."""
-        from resident.torch._guard import views_of
+        from resident.torch._memory import views_of
 
         return dict(zip(self, views_of(self._open().values()), strict=True))
 
@@ -104,10 +104,13 @@ class Dataset(Mapping[str, Tensor]):
         return f"<resident.Dataset {self.name!r} version {self.version}: {state}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._open()
-        return Dataset, (self._lease,)
+        return Dataset, (self._held(),)
 
-    def _open(self) -> dict[str, Tensor]:
+    def _held(self) -> Lease:
         if self._lease is None:
             raise ValueError(f"the dataset {self.name!r} is closed")
+        return self._lease
+
+    def _open(self) -> dict[str, Tensor]:
+        self._held()
         return self._tensors

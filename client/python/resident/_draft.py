@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from resident import _native
 from resident._arrays import Array
 from resident._dataset import Dataset
 from resident._hints import Hints
-from resident._lease import DURABLE, PUBLISH, Lease, Socket, acquire, socket_path
+from resident._lease import DURABLE, LOCAL, PUBLISH, Lease, Socket, acquire, socket_path
 from resident._progress import Progress
 
 _PIECE = 256 << 20  # Between two of them, Ctrl-C takes effect.
@@ -25,39 +26,63 @@ class _ServerLostError(ConnectionError):
     """It took an unsealed draft with it."""
 
 
-def offer(
-    use: Callable[[Draft], T],
-    name: str,
-    key: str | None,
-    device: object,
-    durable: bool,
-    hints: Hints | None,
-    timeout: float | None,
-    socket: Socket,
-) -> T:
-    """Offers to supply a dataset: without a key, the name's next version.
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """The options of a call that may supply a dataset, as `get_or_create` describes them.
 
-    `use` is called again if the server restarts before the seal. If it leaves the draft unsealed,
-    the next process takes over at once, even where a traceback still refers to it, as in a
-    notebook.
+    Attributes:
+        local: Other nodes are not asked for the dataset.
     """
-    flags = (PUBLISH if key is None else 0) | (DURABLE if durable else 0)
 
-    def attempt() -> T:
-        lease = acquire(
-            socket_path(socket), name, device, key=key, flags=flags, hints=hints, timeout=timeout
-        )
-        draft = Draft(name, lease)
-        try:
-            return use(draft)
-        finally:
-            if draft.lease.is_loader:
-                _native.abandon(draft.lease.handle)
+    name: str
+    device: object = None
+    durable: bool = False
+    hints: Hints | None = None
+    timeout: float | None = None
+    socket: Socket = None
+    local: bool = False
 
-    for _ in range(_MAX_RESTARTS):
-        with contextlib.suppress(_ServerLostError):
-            return attempt()
-    return attempt()
+    def offer(self, key: str | None, use: Callable[[Draft], T]) -> T:
+        """Offers to supply a dataset: without a key, the name's next version.
+
+        `use` is called again if the server restarts before the seal. If it leaves the draft
+        unsealed, the next process takes over at once, even where a traceback still refers to it,
+        as in a notebook.
+        """
+
+        def attempt() -> T:
+            draft = Draft(self.name, self._acquire(key, PUBLISH if key is None else 0))
+            try:
+                return use(draft)
+            finally:
+                if draft.lease.is_loader:
+                    _native.abandon(draft.lease.handle)
+
+        for _ in range(_MAX_RESTARTS):
+            with contextlib.suppress(_ServerLostError):
+                return attempt()
+        return attempt()
+
+    def without_private_bytes(self) -> Request:
+        """For the further acquires of one call, since each would be promised that room again."""
+        hints = self.hints and dataclasses.replace(self.hints, private_bytes=0)
+        return dataclasses.replace(self, hints=hints)
+
+    def find(self, key: str) -> Lease | None:
+        """A lease on the dataset with this key, if there is one."""
+        lease: Lease = self.offer(key, lambda draft: draft.lease)
+        return None if lease.is_loader else lease
+
+    def open(self, source: str) -> Lease:
+        """A lease on a file or a name, with these options."""
+        options: dict[str, Any] = {"hints": self.hints, "timeout": self.timeout}
+        options["flags"] = LOCAL if self.local else 0
+        return acquire(socket_path(self.socket), source, self.device, **options)
+
+    def _acquire(self, key: str | None, flags: int) -> Lease:
+        flags |= (DURABLE if self.durable else 0) | (LOCAL if self.local else 0)
+        options: dict[str, Any] = {"hints": self.hints, "timeout": self.timeout, "flags": flags}
+        return acquire(socket_path(self.socket), self.name, self.device, key=key, **options)
 
 
 @contextlib.contextmanager
@@ -106,4 +131,5 @@ class Draft:
         return Dataset(self.lease)
 
     def _describe(self) -> None:
-        self.lease = Lease(self.lease.handle, self.lease.identity.socket)
+        before, self.lease = self.lease, Lease(self.lease.handle, self.lease.identity.socket)
+        self.lease.companions = before.companions

@@ -13,10 +13,11 @@ from collections import ChainMap
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from resident import _origins
+from resident import _data_files
 from resident._arrays import as_array, is_a, is_array
 from resident._dataset import Dataset
 from resident._dtypes import DTYPES
+from resident._origins import Origins
 from resident._references import closure_of, references_of
 from resident._tensor import Tensor
 
@@ -33,8 +34,9 @@ _REFLECTION = {"__dict__", "getattr", "vars"}
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
 
-def fingerprint(value: object, lenient: bool = False) -> str:
-    walk = _Walk(ChainMap(), _Uses({}, set()), lenient)
+def fingerprint(value: object, lenient: bool = False, origins: Origins | None = None) -> str:
+    """With `lenient`, it leaves out arrays' contents and whatever has no fingerprint."""
+    walk = _Walk(ChainMap(), _Uses({}, set(), origins or Origins()), lenient)
     try:
         walk.add(value, "a value")
         walk.add_modules()
@@ -51,6 +53,7 @@ class _Uses(NamedTuple):
 
     modules: dict[str, types.ModuleType]
     attributes: set[str]
+    origins: Origins
 
 
 class _Walk:
@@ -60,6 +63,7 @@ class _Walk:
         self.digest = hashlib.sha256()
         self._seen = seen
         self._uses = uses
+        self._origins = uses.origins
         self._lenient = lenient
 
     def add(self, value: Any, what: str) -> None:
@@ -69,7 +73,7 @@ class _Walk:
         if kind is int:
             return self._put("int", hex(value))
         if kind is str:
-            return self._put(value.replace("__mp_main__", "__main__"), _origins.state_of(value))
+            return self._put(value.replace("__mp_main__", "__main__"), _data_files.state_of(value))
         if kind in (bytes, bytearray):
             return self._put(hashlib.sha256(value).digest())
         if kind is tuple:  # Whether equal ones are one object is the compiler's affair.
@@ -82,7 +86,7 @@ class _Walk:
 
     def add_modules(self) -> None:
         """Last, since a module may be handed to code that is met later. Each may bring more."""
-        modules, attributes = self._uses
+        modules, attributes, _ = self._uses
         done: set[tuple[str, str]] = set()
         while True:
             reflects = not _REFLECTION.isdisjoint(attributes)
@@ -147,9 +151,11 @@ class _Walk:
 
     def _add_function(self, function: types.FunctionType) -> None:
         code, module = function.__code__, function.__globals__.get("__name__")
-        if not _origins.is_users(module):
+        if not self._origins.is_users(module):
             # It may be a decorator's wrapper, with the user's function in its closure.
-            self._put(_origins.installation_of(str(module)), function.__qualname__, code.co_code)
+            self._put(
+                self._origins.installation_of(str(module)), function.__qualname__, code.co_code
+            )
             for _, value in closure_of(function):
                 self._put(self._apart(value, "", lenient=not isinstance(value, types.FunctionType)))
             return
@@ -162,22 +168,21 @@ class _Walk:
         for name, value in closure_of(function) + variables:
             self._put(name)
             self.add(value, f"the variable {name!r}")
-        for package in references.imports:
-            own = (known.get("__package__") or "").partition(".")[0]
-            self._put(_origins.sources_of(package or own))
+        for state in self._origins.inputs_of(references, known.get("__package__") or ""):
+            self._put(state)
 
     def _add_module(self, module: types.ModuleType) -> None:
-        if _origins.is_users(module.__name__):
+        if self._origins.is_users(module.__name__):
             name = module.__name__.replace("__mp_main__", "__main__")
             self._uses.modules[name] = module
             self._put(name)
         else:
-            self._put(_origins.installation_of(module.__name__))
+            self._put(self._origins.installation_of(module.__name__))
 
     def _add_class(self, kind: type) -> None:
         self._put(kind.__qualname__)
-        if not _origins.is_users(kind.__module__):
-            return self._put(_origins.installation_of(kind.__module__))
+        if not self._origins.is_users(kind.__module__):
+            return self._put(self._origins.installation_of(kind.__module__))
         self._add_all(kind.__bases__, kind.__name__)
         lenient = self._lenient
         for name, value in list(vars(kind).items()):
@@ -196,8 +201,10 @@ class _Walk:
         except TypeError:
             return False
         self._put(type(value).__module__.partition(".")[0], array.dtype, array.shape)
-        guard = sys.modules.get("resident.torch._guard") if is_a(value, "torch", "Tensor") else None
-        if guard and (memory := guard.memory_of(value)):
+        shared = (
+            sys.modules.get("resident.torch._memory") if is_a(value, "torch", "Tensor") else None
+        )
+        if shared and (memory := shared.memory_of(value)):
             self.add(memory.block, "")
             self._put(value.storage_offset(), value.stride())
         elif not self._lenient or math.prod(array.shape) == 1:
@@ -212,7 +219,7 @@ class _Walk:
         self.add(type(value), what)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             self.add(wrapped, what)
-            if not isinstance(value, functools.partial) and not _origins.is_users(
+            if not isinstance(value, functools.partial) and not self._origins.is_users(
                 type(value).__module__
             ):
                 return None  # The rest of lru_cache or jax.jit is what they have cached.
@@ -228,7 +235,7 @@ class _Walk:
             ) from None
         if isinstance(parts, str):
             return self._put(
-                parts, _origins.installation_of(getattr(value, "__module__", None) or "")
+                parts, self._origins.installation_of(getattr(value, "__module__", None) or "")
             )
         if hasattr(value, "__fspath__"):
             return self.add(value.__fspath__(), what)

@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from resident import _native
+from resident import _captures, _native
 from resident._hints import Hints, encode
 from resident._progress import Progress
 
 Socket = str | os.PathLike[str] | None
 
-PUBLISH, DURABLE = 8, 16  # Of resident_acquire_flag.
+PUBLISH, DURABLE, LOCAL = 8, 16, 32  # Of resident_acquire_flag.
+INPUTS_ENTRY = "@inputs"  # The metadata entry that has a builder's record. Users do not see it.
 _LOADER = 2
 
 
@@ -38,7 +39,11 @@ class Streaming(NamedTuple):
 
 
 class Lease:
-    """It lasts as long as its handle, which views hold too. Its pickle takes another."""
+    """A hold on a dataset, which lasts as long as this object. Its pickle takes another.
+
+    Attributes:
+        companions: Other datasets that must stay resident for as long as this one is used.
+    """
 
     def __init__(self, handle: _native.Handle, socket: bytes) -> None:
         name, version, device, ordinal, kind, role, nbytes, tensors, metadata = _native.describe(
@@ -50,7 +55,16 @@ class Lease:
         self.is_loader = role == _LOADER
         self.nbytes = nbytes
         self.tensors = tensors
-        self.metadata = metadata
+        self.metadata = dict(metadata)
+        self.inputs = self.metadata.pop(INPUTS_ENTRY, None)
+        self.companions: list[object] = []
+        if ordinal >= 0:
+            _captures.watch_torch()
+
+    def __del__(self) -> None:
+        if vars(self).get("ordinal", -1) >= 0:
+            _captures.dropped.append(vars(self).pop("handle"))
+            _captures.release_dropped()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reopen, tuple(self.identity)
@@ -87,7 +101,14 @@ def acquire(
     with Progress(source) as progress:
         waiting = milliseconds(timeout), progress.on_wait
         handle = _native.acquire(socket, *what, key, flags, encode(hints), *waiting, streaming)
-    return Lease(handle, socket)
+    lease = Lease(handle, socket)
+    if key is None and not flags & PUBLISH:
+        on_open(source, lease.identity)
+    return lease
+
+
+def on_open(source: str, identity: Identity) -> None:
+    """It does nothing. _tracing.py wraps it, to see the datasets that a builder opens."""
 
 
 def int64s(numbers: Sequence[int]) -> bytes:

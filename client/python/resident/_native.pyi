@@ -39,9 +39,17 @@ def describe(
     """Name, version, device, CUDA ordinal or -1, handle kind, role, bytes, tensors, metadata."""
 
 def to_dlpack(
-    handle: Handle, index: int, code: int, bits: int, packed: bytes, versioned: bool, /
+    lease: object,
+    handle: Handle,
+    index: int,
+    code: int,
+    bits: int,
+    packed: bytes,
+    versioned: bool,
+    /,
 ) -> object:
-    """`packed` is empty, or int64s that replace the tensor's shape and then its strides."""
+    """The result holds `lease`. `packed` is empty, or int64s that replace the tensor's shape and
+    then its strides."""
 
 def allocate(
     handle: Handle, tensors: tuple[tuple[str, str, tuple[int, ...], tuple[int, ...]], ...], /
@@ -58,6 +66,15 @@ def reclaim(
     socket: bytes, device: bytes, hints: _Hints, promise: bool, on_wait: _OnWait, /
 ) -> int: ...
 def library_release() -> str: ...
+def log_file_opens(is_wanted: bool, /) -> int:
+    """Makes the native libraries that are loaded now log what they open, or stop. It returns the
+    descriptor of this process's log.
+
+    An entry is three fields, each ending in a NUL. The first is a letter ("r" to read, "w" to
+    write, "u" for both, "l" to list, "c" to connect) and the file's ctime in nanoseconds. The
+    second is the directory that a relative path starts from, and the third is the path.
+    """
+
 def check(handle: Handle, /) -> None: ...
 def arrived(handle: Handle, /) -> int: ...
 def wait(handle: Handle, index: int, timeout_ms: int, on_wait: _OnWait, /) -> None:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
-from resident import _errors, _lease, _native
+from resident import _commands, _lease, _native
 from resident._dataset import Dataset
 from resident._hints import Hints, encode
 from resident._lease import Socket
@@ -130,29 +130,17 @@ def prefetch(
     device is the first GPU. The load gives way to others, and evicts nothing of a higher
     `priority`. Without `wait` it goes on after the call.
     """
-    import json
-    import subprocess
-
-    from resident._programs import path_of
-
     _choose("format", format, _FORMATS)
     _choose("handle", handle, _HANDLES)
-    given = {"socket": socket, "device": device, "format": format, "handle": handle}
+    given = {"device": device, "format": format, "handle": handle}
     name, lengths, start = _raw_array(dtype, shape, offset)
     given |= {"dtype": name or None, "shape": lengths or None, "offset": start}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
     # Only the driver can tell which GPU is meant, so another process asks it. Every user can read
     # its command line, and a URL may have a secret.
-    command = [str(path_of("resident")), "prefetch", "--json", *flags, "--source-on-stdin", "-"]
     typed = os.fsencode(_as_typed(source))
-    done = subprocess.run(command, input=typed, capture_output=True, check=False)
-    if done.returncode:
-        raise (
-            _errors.exception(**json.loads(done.stdout))
-            if done.stdout
-            else RuntimeError(os.fsdecode(done.stderr).strip())
-        )
+    _commands.run("prefetch", socket, "--json", *flags, "--source-on-stdin", "-", text=typed)
 
 
 def reclaim(

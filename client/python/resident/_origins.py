@@ -1,110 +1,138 @@
-"""Where code and files come from, for fingerprints."""
+"""Where code comes from, for fingerprints: the user's own files, or a library."""
 
 from __future__ import annotations
 
 import ast
 import contextlib
 import importlib.util
-import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
-_INSTALLED = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
-_DATA_SUFFIXES = (
-    *(".bin", ".ckpt", ".gguf", ".h5", ".npy", ".npz", ".onnx", ".parquet"),
-    *(".pickle", ".pkl", ".pt", ".pth", ".safetensors"),
-    *(".f16bin", ".fbin", ".i8bin", ".ibin", ".u8bin", ".bvecs", ".fvecs", ".ivecs"),
-)
-_CONFIGURATIONS = ("config.json", "adapter_config.json", "model_index.json")
+from resident import _libraries
+from resident._references import References
+
+# Code that names one of these reads the command line.
+_COMMAND_LINE = {"argv", "parse_args", "parse_known_args"}
 
 
-def is_users(module_name: str | None) -> bool:
-    """Whether it is code that the user edits, as opposed to Python's or an installed package's."""
-    module = sys.modules.get(module_name or "")
-    if module is None or module_name in ("__main__", "__mp_main__"):
-        return True
-    path = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
-    return path is not None and not _is_installed(path)
+class Origins:
+    """The rules for one fingerprint.
 
-
-def installation_of(module_name: str) -> tuple[object, ...]:
-    """What changes when an installed module is upgraded."""
-    package = vars(sys.modules.get(module_name.partition(".")[0], sys))
-    return module_name, str(package.get("__version__")), _age_and_size(package.get("__file__"))
-
-
-def sources_of(package: str) -> object:
-    """What changes with a package, or those that it imports. None is imported for this."""
-    found: dict[str, object] = {}
-    pending = [package]
-    while pending:
-        if (name := pending.pop()) not in found:
-            found[name], imported = _sources_and_imports(name)
-            pending += imported
-    return sorted(found.items())
-
-
-def _sources_and_imports(package: str) -> tuple[object, list[str]]:
-    try:
-        spec = importlib.util.find_spec(package)
-    except (ImportError, ValueError):
-        spec = None
-    if spec is None:
-        return None, []
-    places = list(spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
-    if all(map(_is_installed, places)):
-        return _age_and_size(spec.origin), []
-    roots = [Path(place) for place in places]
-    files = (f for root in roots for f in (sorted(root.rglob("*.py")) if root.is_dir() else [root]))
-    sources = [file.read_bytes() for file in files]
-    return sources, [name for source in sources for name in _imports_in(source)]
-
-
-def _imports_in(source: bytes) -> Iterator[str]:
-    with contextlib.suppress(SyntaxError, ValueError):  # An extension, or a file that is not used.
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
-
-
-def state_of(text: str) -> object:
-    """What changes with the data that a string names, if it looks like that.
-
-    Any other file may as well be a log or an output, and would keep processes from sharing.
+    Attributes:
+        imported: Each of the user's modules that a function imports inside itself, with the names
+            that the function may take from it.
     """
-    if len(text) > 4096:
-        return None
-    path = os.path.expanduser(text) if text.startswith("~/") else text
-    if text.lower().endswith(_DATA_SUFFIXES):
-        return _identity(path)
-    if text.strip("./") and any(os.path.isfile(os.path.join(path, c)) for c in _CONFIGURATIONS):
-        return state_of_directory(path)
+
+    def __init__(self) -> None:
+        self.imported: dict[str, set[str]] = {}
+
+    def is_users(self, module_name: str | None) -> bool:
+        """Whether it is code that the user edits, as opposed to Python's or a library's."""
+        module = sys.modules.get(module_name or "")
+        if module is None or module_name in ("__main__", "__mp_main__"):
+            return True
+        path = _path_of(module)
+        return path is not None and not self._is_library(path)
+
+    def installation_of(self, module_name: str) -> object:
+        """What changes when a library's module is upgraded."""
+        path = _path_of(sys.modules.get(module_name.partition(".")[0], sys))
+        return module_name, path and _libraries.release_of(path)
+
+    def inputs_of(self, references: References, package: str) -> Iterator[object]:
+        """What a function of the user's depends on, apart from its variables."""
+        if not _COMMAND_LINE.isdisjoint(references.attributes):
+            yield sys.argv[1:]
+        for written in references.imports:
+            sources = sources_of(_with_members(written, package, references.attributes))
+            for module in sources:
+                self.imported.setdefault(module, set()).update(references.attributes)
+            yield sorted(sources.items())
+
+    def _is_library(self, path: str) -> bool:
+        return _libraries.is_library(path)
+
+
+class VersionOrigins(Origins):
+    """Knows a library by its version number, which is much quicker than by its files."""
+
+    def installation_of(self, module_name: str) -> object:
+        package = sys.modules.get(module_name.partition(".")[0], sys)
+        return module_name, str(vars(package).get("__version__"))
+
+
+def sources_of(modules: Iterable[str]) -> dict[str, object]:
+    """What changes with these modules, and with those that they import. None is imported for this.
+
+    Of the user's modules that is the code without its comments. A library counts as a whole.
+    """
+    found: dict[str, object] = {}
+    pending = list(modules)
+    while pending:
+        name = pending.pop()
+        package = name.partition(".")[0]
+        if name in found or not (top := _find(package)):
+            continue
+        place = _place_of(top)
+        if place is None or _libraries.is_library(place):
+            found[package] = place and _libraries.release_of(place)
+        elif spec := _find(name):
+            found[name], imported = _read(spec)
+            pending += [*imported, name.rpartition(".")[0] or name]
+    return found
+
+
+def _path_of(module: object) -> str | None:
+    path = vars(module).get("__file__") or next(iter(vars(module).get("__path__", ())), None)
+    return None if path is None else str(path)
+
+
+def _place_of(spec: ModuleSpec) -> str | None:
+    """None for a module that is built into Python."""
+    places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
+    return str(places[0]) if places else None
+
+
+def _find(name: str) -> ModuleSpec | None:
+    """importlib.util.find_spec would import a submodule's parents."""
+    parent, _, last = name.rpartition(".")
+    with contextlib.suppress(ImportError, ValueError):
+        if not parent:
+            return importlib.util.find_spec(name)
+        above = _find(parent)
+        spec = PathFinder.find_spec(last, list((above and above.submodule_search_locations) or ()))
+        if spec:
+            if places := spec.submodule_search_locations:
+                spec.submodule_search_locations = list(places)
+            spec.name = name
+        return spec
     return None
 
 
-def state_of_directory(path: str) -> list[object]:
-    """Of a model's files, there and one level down. Their ctime catches even `cp -p`."""
-    suffixes = (*_DATA_SUFFIXES, ".json", ".py")
-    files = sorted(file for pattern in ("*", "*/*") for file in Path(path).glob(pattern))
-    files = [file for file in files if file.name.lower().endswith(suffixes)]
-    return [(bytes(file.relative_to(path)), _identity(file)) for file in files]
+def _read(spec: ModuleSpec) -> tuple[object, list[str]]:
+    """A module's code, and the modules that it may import."""
+    source = Path(str(spec.origin)).read_bytes() if spec.has_location else b""
+    try:
+        tree = ast.parse(source)
+    except (SyntaxError, ValueError):  # An extension, or a file that is not used.
+        return source, []
+    imported: list[str] = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            imported += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            written = "." * node.level + (node.module or "")
+            members = [alias.name for alias in node.names]
+            imported += _with_members(written, spec.parent or "", members)
+    return ast.dump(tree), imported
 
 
-def _is_installed(path: str) -> bool:
-    return path.startswith(_INSTALLED) or "/site-packages/" in path or "/dist-packages/" in path
-
-
-def _identity(path: str | Path) -> tuple[int, ...] | None:
-    with contextlib.suppress(OSError, ValueError):
-        status = os.stat(path)
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-    return None
-
-
-def _age_and_size(path: str | None) -> tuple[int, ...] | None:
-    """Unlike the whole identity, these are the same in each container of one image."""
-    identity = _identity(path) if path else None
-    return identity and identity[:2]
+def _with_members(written: str, package: str, members: Iterable[str]) -> list[str]:
+    """The module that an import names, and those of its members that may be submodules."""
+    try:
+        module = importlib.util.resolve_name(written, package)
+    except ImportError:
+        return []
+    return [module, *(f"{module}.{member}" for member in members)]

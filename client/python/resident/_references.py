@@ -11,7 +11,7 @@ from typing import NamedTuple
 class References(NamedTuple):
     variables: tuple[str, ...]
     attributes: tuple[str, ...]
-    imports: tuple[str, ...]  # Top-level packages, with "" for the code's own.
+    imports: tuple[str, ...]  # As they are written, so a relative one begins with a dot.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -25,8 +25,8 @@ def references_of(code: types.CodeType) -> References:
             if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
                 variables.add(step.argval)
             elif step.opname == "IMPORT_NAME":
-                is_relative = steps[index - 2].argval
-                imports.add("" if is_relative else step.argval.partition(".")[0])
+                level = steps[index - 2].argval
+                imports.add("." * level + step.argval)
     return References(*(tuple(sorted(names)) for names in (variables, attributes, imports)))
 
 

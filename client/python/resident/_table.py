@@ -91,7 +91,7 @@ class Table:
         self.shape: tuple[int, ...] = whole.shape
         self.dtype: str = whole.dtype
         self.device: str = whole.device
-        self._handle: _native.Handle | None = lease.handle
+        self._lease: Lease | None = lease
         self._pid = os.getpid()
         self._origin = lease.identity, streaming
         self._index = index
@@ -126,7 +126,7 @@ class Table:
         _native.check(self._open())
 
     def close(self) -> None:
-        self._handle = None
+        self._lease = None
 
     def __enter__(self) -> Table:
         return self
@@ -145,12 +145,12 @@ class Table:
         return _unpickle, (*self._origin, self._index)
 
     def _open(self) -> _native.Handle:
-        if self._handle is None:
+        if self._lease is None:
             raise ValueError(f"the table {self.name!r} is closed")
         if self._pid != os.getpid():
-            self._handle = _acquire_again(*self._origin).handle
+            self._lease = _acquire_again(*self._origin)
             self._pid = os.getpid()
-        return self._handle
+        return self._lease.handle
 
     def _submit(self, ids: _Ids, to: int | None, checked: bool) -> None:
         handle, count, size = self._open(), math.prod(ids.array.shape), ids.array.itemsize

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +72,7 @@ class Tensor:
 
     def torch(self) -> torch.Tensor:
         """A view of the same memory, whose in-place methods raise RuntimeError."""
-        from resident.torch._guard import views_of
+        from resident.torch._memory import views_of
 
         return views_of([self])[0]
 
@@ -87,8 +88,20 @@ class Tensor:
         """A view of the same memory. 64-bit dtypes are kept, since narrowing them would copy."""
         import jax
 
-        with jax.enable_x64(True):
-            return jax.dlpack.from_dlpack(self)
+        if jax.__version_info__ >= (0, 8):
+            with jax.enable_x64(True):
+                return jax.dlpack.from_dlpack(self)
+        # Older versions misread any order but row-major, so another order costs a copy there.
+        axes = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+        with jax.experimental.enable_x64(True):
+            if axes == sorted(axes) or not self.nbytes:
+                return jax.dlpack.from_dlpack(self)
+            layout = [self.shape[axis] for axis in axes] + [self.strides[axis] for axis in axes]
+            row_major = SimpleNamespace(
+                __dlpack__=lambda **_: self._capsule(False, layout=layout),
+                __dlpack_device__=self.__dlpack_device__,
+            )
+            return jax.dlpack.from_dlpack(row_major).transpose(*map(axes.index, sorted(axes)))
 
     def numpy(self) -> NDArray[Any]:
         """A view of the same memory, which must be the host's. BF16 and F8 need ml_dtypes."""
@@ -137,17 +150,24 @@ class Tensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         # For when there is no array interface, or numpy would make an array of one object.
-        return self.numpy().__array__(dtype, copy=copy)
+        view = self.numpy()
+        return view.__array__(view.dtype if dtype is None else dtype, copy=copy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self._lease, self._index)
 
-    def _capsule(self, versioned: bool) -> object:
+    def _capsule(
+        self, versioned: bool, as_unsigned: bool = False, layout: Sequence[int] = ()
+    ) -> object:
+        """With `as_unsigned`, its elements are given as unsigned integers of the same size. A
+        `layout` is a shape and then strides, to replace its own."""
         lease, index = self._lease, self._index
         dtype = DTYPES.get(lease.tensors[index][1])
         code, bits, _, _ = dtype or BYTES
-        packed = b"" if dtype else int64s([*self._byte_shape(), *self._byte_strides()])
-        return _native.to_dlpack(lease.handle, index, code, bits, packed, versioned)
+        layout = layout if dtype else [*self._byte_shape(), *self._byte_strides()]
+        packed = int64s(layout) if layout else b""
+        code = BYTES.dlpack_code if as_unsigned else code
+        return _native.to_dlpack(lease, lease.handle, index, code, bits, packed, versioned)
 
     def _byte_shape(self) -> tuple[int, ...]:
         rows = math.prod(self.shape[:-1])

@@ -5,14 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from resident._early import EarlyDataset, open_early
 from resident._tensor import Tensor
-from resident.torch._guard import Memory
-from resident.torch._slots import Slot, private_paths, slots_of
+from resident.torch._contents import Contents
+from resident.torch._guard import adopt
+from resident.torch._memory import Memory
 
 Module = TypeVar("Module", bound=torch.nn.Module)
 
@@ -44,10 +45,9 @@ def load_early(
         ValueError: The checkpoint lacks a parameter or a buffer that has no data, or has another
             shape for one. The module is then unchanged.
     """
-    slots = {path: slot for path, slot in slots_of(module).items() if slot.registered}
-    copied = private_paths(slots, private) | {
-        path for path, slot in slots.items() if not _is_parameter(slot)
-    }
+    slots = _slots_of(module)
+    copied = Contents(module, is_skeleton=True).private_paths(private) & slots.keys()
+    copied |= {path for path, slot in slots.items() if not slot.is_parameter}
     options.setdefault("first", sorted(slots, key=lambda path: path not in copied))
     dataset = open_early(source, **options)
     if strict and (spare := [name for name in dataset if name not in slots]):
@@ -111,23 +111,41 @@ class _Awaited(dict[str, Any]):
         return (self[name] for name in self)
 
 
-def _is_parameter(slot: Slot) -> bool:
-    return slot.container is slot.owner._parameters
+class _Slot(NamedTuple):
+    """The place of a parameter or a buffer in its module."""
+
+    container: dict[str, Any]
+    key: str
+    is_parameter: bool
+
+    @property
+    def tensor(self) -> torch.Tensor:
+        return self.container[self.key]
+
+
+def _slots_of(root: torch.nn.Module) -> dict[str, _Slot]:
+    return {
+        f"{path}.{name}".removeprefix("."): _Slot(table, name, table is module._parameters)
+        for path, module in root.named_modules()
+        for table in (module._parameters, module._buffers)
+        for name, tensor in table.items()
+        if tensor is not None
+    }
 
 
 def _as_parameter(block: Tensor) -> torch.Tensor:
     memory = Memory(block)
-    return memory.adopt(torch.nn.Parameter(memory.map(), requires_grad=False))
+    return adopt(torch.nn.Parameter(memory.map(), requires_grad=False), memory)
 
 
-def _bind(slots: dict[str, Slot], copied: set[str], dataset: EarlyDataset) -> dict[int, str]:
+def _bind(slots: dict[str, _Slot], copied: set[str], dataset: EarlyDataset) -> dict[int, str]:
     """Returns the dataset's name for each shared parameter, by its id."""
     # A checkpoint has only one of the names of a tied weight.
     saved = {id(slot.tensor): path for path, slot in slots.items() if path in dataset}
     olds = {path: slot.tensor for path, slot in slots.items()}
     for path, old in olds.items():
         name = saved.get(id(old))
-        if name is None and _is_parameter(slots[path]):
+        if name is None and slots[path].is_parameter:
             raise ValueError(f"{dataset.name!r} has no tensor {path!r}, and the module needs one")
         if name is None and old.is_meta:
             raise ValueError(
@@ -147,7 +165,7 @@ def _bind(slots: dict[str, Slot], copied: set[str], dataset: EarlyDataset) -> di
             news[id(old)] = old.to(dataset.device)
         elif id(old) not in own:
             news[id(old)] = _as_parameter(dataset._unawaited(name))
-        elif _is_parameter(slots[path]):
+        elif slots[path].is_parameter:
             news[id(old)] = torch.nn.Parameter(dataset[name].torch().clone(), old.requires_grad)
         else:
             news[id(old)] = dataset[name].torch().clone()

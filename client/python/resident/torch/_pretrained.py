@@ -1,28 +1,51 @@
-"""transformers' from_pretrained, shared."""
+"""transformers' from_pretrained, shared.
+
+The weights are in the checkpoint's replica or a dataset of their own, as _weights.py decides. A
+small dataset for each set of options has the rest, the structure: the manifest, the pickle and the
+private tensors. With it a later process need not run the loader.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
+from resident._arrays import array_of_bytes
 from resident._dataset import Dataset
-from resident._draft import Draft, offer
+from resident._draft import Draft, Request
 from resident._fingerprint import fingerprint
 from resident._hints import Hints
 from resident._lease import Socket
-from resident._origins import state_of_directory
-from resident.torch._share import Recipe, default_device
+from resident._open import reclaim, remove
+from resident._origins import VersionOrigins
+from resident._warnings import PrivateLoadWarning, warn
+from resident.torch import _stored
+from resident.torch._binding import Binder, bind_block
+from resident.torch._bytes import read_bytes
+from resident.torch._contents import Contents
+from resident.torch._loading import loading_explicitly
+from resident.torch._manifest import FORMAT, MANIFEST, Manifest, read_manifest
+from resident.torch._model_files import (
+    FINDING,
+    Directory,
+    ModelFiles,
+    find_files,
+    is_quantised,
+    needs_no_conversion,
+)
+from resident.torch._share import default_device, sorted_patterns, torch_device
+from resident.torch._survey import Survey
+from resident.torch._weights import Prefetch, SharedWeights, open_source, share_weights
 
-# They say how the files are found. The commit that they lead to stands for them in the key.
-_FINDING = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
 _WITHOUT_EFFECT = ("low_cpu_mem_usage", "tqdm_class")
-_REFUSED = ("device_mesh", "distributed_config", "gguf_file", "output_loading_info", "tp_plan")
+REFUSED = ("device_mesh", "distributed_config", "gguf_file", "output_loading_info", "tp_plan")
 
 
 def from_pretrained(
@@ -39,48 +62,43 @@ def from_pretrained(
 ) -> Any:
     """`cls.from_pretrained(id_or_path, ...)`, on the current GPU and with its weights shared.
 
-    Processes share when their class, library versions and options are the same, and the revision
-    leads to the same commit or the directory is unchanged. The first loads the model on the CPU
-    and moves it over tensor by tensor, so there is never a second copy.
+    `id_or_path` is a directory, a registered name or a model on the Hub, in that order. Processes
+    share the weights whenever those are equal, whatever their options. Weights that need no
+    conversion come from the checkpoint's own replica, if the server can read the files.
 
     `device_map` may name one device, or be "auto". The arguments that are not transformers' own are
     as for `share`.
     """
-    for option in filter(options.get, _REFUSED):
+    for option in filter(options.get, REFUSED):
         raise ValueError(
             f"{option} is not supported here. Call from_pretrained in a builder for share()."
         )
-    mapped = _only_device(options.pop("device_map", None))
+    mapped = only_device(options.pop("device_map", None))
     source = os.fspath(id_or_path)
-    files, found = _resolve(source, options)
-    shaping = {k: v for k, v in sorted(options.items()) if k not in _FINDING + _WITHOUT_EFFECT}
-    key = fingerprint((cls, torch, files, arguments, _with_dtype(shaping)))
-
-    def load(**more: str) -> Any:
-        with torch.device("cpu"):
-            return cls.from_pretrained(source, *arguments, **(options | found | more))
-
-    name = (
-        re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.basename(os.path.abspath(source)))[:64] or "model"
-    )
-    recipe = Recipe(name, key, key, load, private)
     device = default_device(mapped if device is None else device)
+    request = Request(dataset_name(source), device, durable, hints, timeout, socket)
+    request = request.without_private_bytes()  # A model may take several acquires.
+    with loading_explicitly():
+        files = find_files(source, options, request)
+        model = PretrainedModel(
+            cls, cls.from_pretrained, source, files, arguments, options, request, private
+        )
+        shared = model.through_structure()
+        shared = model.through_loader(torch_device(device)) if shared is None else shared
+    if hints and hints.private_bytes:
+        room: dict[str, Any] = {"priority": hints.priority, "deadline": hints.deadline}
+        reclaim(hints.private_bytes, device=device, promise=True, socket=socket, **room)
+    return shared
 
-    def load_unchanged() -> Any:
-        model = load()
-        if os.path.isdir(source) and _resolve(source, options)[0] != files:
-            raise RuntimeError(f"{source} changed while it was loading. Try again.")
-        return model
 
-    def use(draft: Draft) -> Any:
-        if not draft.lease.is_loader:
-            return recipe.attach(Dataset(draft.lease), skeleton=lambda: load(device_map="meta"))
-        return dataclasses.replace(recipe, build=load_unchanged).publish(draft, consume=True)
-
-    return offer(use, name, recipe.full_key, device, durable, hints, timeout, socket)
+def dataset_name(source: str) -> str:
+    return (
+        re.sub(r"[^A-Za-z0-9_.-]", "_", os.path.basename(os.path.abspath(source)))[:50] or "model"
+    )
 
 
-def _only_device(device_map: object) -> object:
+def only_device(device_map: object) -> object:
+    """The one device that a device map names, or None if it leaves the choice open."""
     if isinstance(device_map, dict):
         devices = {
             f"cuda:{one}" if isinstance(one, int) else str(one) for one in device_map.values()
@@ -90,29 +108,173 @@ def _only_device(device_map: object) -> object:
                 f"a shared model is on one device, and device_map names {sorted(devices)}"
             )
         return devices.pop()
-    return None if device_map in ("auto", "balanced", "sequential") else device_map
+    is_open = device_map in ("auto", "balanced", "balanced_low_0", "sequential")
+    return None if is_open else device_map
 
 
-def _with_dtype(options: dict[str, Any]) -> dict[str, Any]:
-    """The spellings of one dtype make one key."""
-    older = options.pop("torch_dtype", None)
-    dtype = options.pop("dtype", None) or older
-    return options | {"dtype": str(dtype).removeprefix("torch.")}
+class _OutdatedError(Exception):
+    """A structure refers to weights that have gone. Its argument is the structure's name."""
 
 
-def _resolve(source: str, options: dict[str, Any]) -> tuple[object, dict[str, str]]:
-    """What identifies the files, and the options that make transformers load those very ones."""
-    from transformers.utils import cached_file
+class _Loaded(NamedTuple):
+    """What the loader gave. `is_random` says that it drew weights that the checkpoint lacks."""
 
-    subfolder = options.get("subfolder") or ""
-    finding = {name: options[name] for name in _FINDING if name in options}
-    if os.path.isdir(source):
-        directory = Path(source, subfolder).resolve()
-        if (directory / "adapter_config.json").exists():
-            raise ValueError(
-                f"{source} is an adapter. Share its base model, and add it to that with peft."
-            )
-        return (os.fsencode(directory), state_of_directory(str(directory))), {}
-    config = Path(cached_file(source, "config.json", subfolder=subfolder, **finding) or "")
-    commit = config.parents[len(Path(subfolder).parts)].name
-    return (source.encode(), commit), {"revision": commit}
+    model: Any
+    survey: Survey
+    shared: list[SharedWeights]
+    is_random: bool
+
+
+@dataclasses.dataclass
+class PretrainedModel:
+    """One call of from_pretrained.
+
+    Attributes:
+        loader: The from_pretrained of `cls`.
+        request: For the weights.
+        transparent: As for `bind_block`.
+    """
+
+    cls: Any
+    loader: Callable[..., Any]
+    source: str
+    files: ModelFiles
+    arguments: tuple[Any, ...]
+    options: dict[str, Any]
+    request: Request
+    private: Sequence[str] = ()
+    transparent: bool = False
+    _loaded: _Loaded | None = dataclasses.field(default=None, init=False)
+
+    def through_structure(self) -> Any:
+        """None if each process must run the loader: for an adapter, or for random new weights."""
+        if self.files.identity is None:
+            return None
+        request = dataclasses.replace(self.request, name=f"{self.request.name}.structure")
+        for local in (isinstance(self.files, Directory), True):
+            try:
+                return dataclasses.replace(request, local=local).offer(self._key, self._use)
+            except _OutdatedError as outdated:
+                with contextlib.suppress(FileNotFoundError):
+                    remove(outdated.args[0], socket=request.socket)
+            except PermissionError as error:  # A tenant that may only read can build nothing.
+                if getattr(error, "reason", None) != "NOT_PERMITTED":
+                    raise
+        return None
+
+    def through_loader(self, device: torch.device) -> Any:
+        """Runs transformers' loader, and then shares the weights that equal other processes'."""
+        model, survey, shared, _ = self._load(device)
+        places = {span: each.dataset[name] for each in shared for span, name in each.names.items()}
+        for span in survey.spans:
+            tensors = [found.tensor for found in span.found]
+            if span in places:
+                bind_block(span.block, tensors, places[span], str(device), self.transparent)
+                continue
+            span.move_to("cpu" if span.block["on_host"] else device)
+            if span.block["sharing"] == "read-only" and not self.transparent:
+                for tensor in tensors:  # It is frozen in every process, shared there or not.
+                    tensor.requires_grad_(False)
+        torch.cuda.empty_cache()
+        return model
+
+    @functools.cached_property
+    def _key(self) -> str:
+        import transformers
+
+        options = {k: v for k, v in self.options.items() if k not in FINDING + _WITHOUT_EFFECT}
+        older = options.pop("torch_dtype", None)
+        options["dtype"] = str(options.get("dtype") or older).removeprefix("torch.")
+        model = self.cls, os.fsencode(self.source), self.files.identity, self.arguments
+        how = sorted(options.items()), sorted_patterns(self.private), str(torch.get_default_dtype())
+        key = fingerprint((torch, transformers, model, how), origins=VersionOrigins())
+        return f"pretrained {FORMAT} {key}"
+
+    def _use(self, draft: Draft) -> Any:
+        device = _stored.device_of(draft)
+        if draft.lease.is_loader:
+            return self._store(draft, device)
+        structure = Dataset(draft.lease)
+        return self._read(structure, device) if MANIFEST in structure else None
+
+    def _store(self, draft: Draft, device: torch.device) -> Any:
+        model, survey, shared, is_random = self._load(device)
+        if is_random:  # Each process must draw its own weights, as it would without us.
+            marker = {"@random": array_of_bytes(b"\0")}
+            draft.allocate(marker)
+            draft.complete(marker, {})
+            return None
+
+        for index, each in enumerate(shared):
+            for span, name in each.names.items():
+                span.block["source"] = index, name
+        manifest = survey.manifest()
+        manifest["sources"] = [each.source for each in shared]
+        structure = _stored.store_model(draft, model, survey, manifest, self._key, {})
+        self._binder(manifest, structure, [each.dataset for each in shared]).bind(survey.tensors)
+        torch.cuda.empty_cache()
+        return model
+
+    def _read(self, structure: Dataset, device: torch.device) -> Any:
+        """By the pickle if it can, else by a skeleton, and else by the loader."""
+        manifest = read_manifest(structure)
+        request = dataclasses.replace(self.request, local=isinstance(self.files, Directory))
+        sources = [open_source(source, request) for source in manifest["sources"]]
+        if any(dataset is None for dataset in sources):
+            raise _OutdatedError(structure.name)
+        binder = self._binder(manifest, structure, [each for each in sources if each is not None])
+        try:
+            return _stored.unpickle_model(binder, self._key)
+        except Exception as error:
+            cause = str(error)
+        is_converted = any(source["key"] for source in manifest["sources"])
+        if is_converted and manifest["is_complete"] and not self._is_quantised:
+            try:
+                model = self._call_loader(device_map="meta")
+                binder.fill(Contents(model, is_skeleton=True), self.request.name)
+                return model
+            except Exception as error:
+                cause += f", and it has no skeleton: {error}"
+        model = self.through_loader(device)
+        if is_converted and not self.transparent:
+            message = f"{self.request.name!r} is shared, but had to be loaded here first, because"
+            warn(f"{message} {cause}.", PrivateLoadWarning)
+        return model
+
+    def _binder(self, manifest: Manifest, structure: Dataset, sources: list[Dataset]) -> Binder:
+        for dataset in sources:  # While the weights are in use, a later process finds the rest.
+            dataset._held().companions.append(structure)
+        if not self.transparent:
+            _stored.warn_of_unshared(self.request.name, manifest)
+        return Binder(manifest, structure, sources, self.transparent)
+
+    @property
+    def _is_quantised(self) -> bool:
+        return is_quantised(self.files, self.options)
+
+    def _load(self, device: torch.device) -> _Loaded:
+        """On the CPU, where it only maps the files. Quantising needs `device` itself."""
+        if self._loaded is None:
+            request = dataclasses.replace(self.request, device=device)
+            directory = self.files.directory
+            is_usable = not request.durable and needs_no_conversion(self.files, self.options)
+            prefetch = Prefetch(directory, request) if directory and is_usable else None
+            more = {"device_map": {"": str(device)}} if self._is_quantised else {}
+            where = device if more else torch.device("cpu")
+            before = _random_state(where)
+            model = self._call_loader(**more)
+            is_random = _random_state(where) != before
+            survey = Survey(model, sorted_patterns(self.private), device)
+            shared = share_weights(survey.spans, request, prefetch=prefetch)
+            self._loaded = _Loaded(model, survey, shared, is_random)
+        return self._loaded
+
+    def _call_loader(self, **more: object) -> Any:
+        is_default = torch.get_default_device().type == "cpu"
+        with contextlib.nullcontext() if is_default else torch.device("cpu"):
+            return self.files.load(self.loader, self.arguments, self.options | more)
+
+
+def _random_state(device: torch.device) -> list[bytes]:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    return [read_bytes(state) for state in (torch.get_rng_state(), *on_gpu)]

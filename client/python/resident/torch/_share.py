@@ -1,80 +1,86 @@
-"""The ways in which a process comes by a shared module."""
+"""Shares whatever model a builder returns."""
 
 from __future__ import annotations
 
-import json
-import warnings
+import dataclasses
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Generic, TypeVar, cast
 
 import torch
 
 from resident._builder import Builder
 from resident._dataset import Dataset
-from resident._draft import Draft, offer
+from resident._draft import Draft, Request
 from resident._fingerprint import fingerprint
+from resident._fixed_origins import FixedOrigins
 from resident._hints import Hints
 from resident._lease import Socket
-from resident.torch import _manifest, _structure
-from resident.torch._manifest import MANIFEST, STRUCTURE, Manifest
-from resident.torch._survey import Survey
+from resident._warnings import PrivateLoadWarning, warn
+from resident.torch import _process_state, _stored
+from resident.torch._binding import Binder
+from resident.torch._contents import Contents
+from resident.torch._loading import loading_explicitly
+from resident.torch._manifest import FORMAT, read_manifest
+from resident.torch._survey import Survey, contents_on
 
-Module = TypeVar("Module", bound=torch.nn.Module)
-
-
-class PrivateLoadWarning(UserWarning):
-    """A process had to run the builder, although it then got the shared weights."""
+Model = TypeVar("Model")
 
 
 def share(
     name: str,
-    build: Callable[[], Module],
+    build: Callable[[], Model],
     key: object = None,
     *,
-    skeleton: Callable[[], Module] | None = None,
+    skeleton: Callable[[], Model] | None = None,
     private: Sequence[str] = (),
     device: object = None,
     durable: bool = False,
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
-) -> Module:
-    """Returns what `build` does, with its parameters and constant buffers in shared memory.
+) -> Model:
+    """Returns what `build` does, with its parameters and constant tensors in shared memory.
 
-    One process calls `build`. The others get the module without loading or allocating its weights.
+    One process calls `build`. The others get the model without loading or allocating its weights.
     Shared parameters are read-only and need no gradient. `key` and the last five arguments are as
     for `resident.get_or_create`.
 
     Args:
-        build: Returns the module as it is to be used: cast, fused, quantised, and in `eval()`.
+        build: Returns a module, or whatever holds modules, such as a pipeline, a tuple or a dict.
+            It is as it is to be used: cast, fused, quantised, and in `eval()`.
         skeleton: Constructs the same architecture without loading anything, and is called under
-            `torch.device("meta")`. It is needed only where the module cannot be pickled, or was
+            `torch.device("meta")`. It is needed only where the model cannot be pickled, or was
             shared by another user or container.
         private: Patterns, such as "head.*", for tensors of which each process gets its own copy.
 
     Raises:
         ValueError: The name and key are shared with another architecture.
-        TypeError: The module has a tensor that cannot be shared.
+        TypeError: The result has neither a module nor a tensor.
 
     Warns:
         PrivateLoadWarning: This process had to call `build` too, and says why.
+        PrivateTensorWarning: A part cannot be shared, and each process has its own.
     """
     builder = Builder(build, key)
-    recipe = Recipe(name, builder.key, builder.outline, builder.run, private)
-
-    def use(draft: Draft) -> Module:
-        if draft.lease.is_loader:
-            return recipe.publish(draft)
-        dataset = Dataset(draft.lease)
-        if skeleton is None:
-            return recipe.attach(dataset)
-        with torch.device("meta"):
-            module = skeleton()
-        return recipe.fill(module, dataset, _manifest.read_manifest(dataset))
-
-    device = default_device(device)
-    return offer(use, name, recipe.full_key, device, durable, hints, timeout, socket)
+    request = Request(name, default_device(device), durable, hints, timeout, socket)
+    model = _BuiltModel(name, builder, skeleton, sorted_patterns(private))
+    with loading_explicitly():
+        if key is not None:
+            # Data that was stored in format 1 keeps its name, and is found by that format's rules.
+            first = builder.key, model.private, torch.get_default_dtype()
+            first_key = f"module 1 {fingerprint(first, origins=FixedOrigins())}"
+            if lease := request.find(first_key):
+                outline = fingerprint(build, lenient=True, origins=FixedOrigins())
+                return model.read(Dataset(lease), f"{first_key} {outline}")
+        parts = builder.key, model.private, str(torch.get_default_dtype()), str(torch.__version__)
+        full_key = f"module {FORMAT} {fingerprint(parts)}"
+        purpose = f"{full_key} {builder.outline}"  # No other builder may take this one's pickle.
+        return builder.obtain(
+            request,
+            full_key,
+            read=lambda dataset: model.read(dataset, purpose),
+            store=lambda draft, metadata: model.store(draft, purpose, metadata),
+        )
 
 
 def default_device(device: object) -> object:
@@ -85,84 +91,67 @@ def default_device(device: object) -> object:
     return device if device or torch.version.cuda else "cpu"
 
 
-@dataclass
-class Recipe(Generic[Module]):
-    """What a shared module is known by, and made from.
+def torch_device(device: object) -> torch.device:
+    """The device that `default_device`'s result stands for."""
+    text = str(device)
+    if text in ("cpu", "host") or (device is None and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if text in ("None", "cuda"):
+        return torch.device("cuda", torch.cuda.current_device())
+    for ordinal in range(torch.cuda.device_count()) if text.startswith("GPU-") else ():
+        if f"GPU-{torch.cuda.get_device_properties(ordinal).uuid}".startswith(text):
+            return torch.device("cuda", ordinal)
+    return torch.device("cuda", int(text)) if text.isdigit() else torch.device(text)
 
-    Attributes:
-        builder: A fingerprint of `build`, whose pickle no other builder may take for its own.
-    """
 
+def sorted_patterns(private: Sequence[str]) -> list[str]:
+    return [private] if isinstance(private, str) else sorted(private)
+
+
+@dataclasses.dataclass
+class _BuiltModel(Generic[Model]):
     name: str
-    key: str
-    builder: str
-    build: Callable[[], Module]
-    private: Sequence[str]
+    builder: Builder[Model]
+    skeleton: Callable[[], Model] | None
+    private: list[str]
+    settings: dict[str, object] = dataclasses.field(default_factory=_process_state.settings)
 
-    def __post_init__(self) -> None:
-        self.private = [self.private] if isinstance(self.private, str) else sorted(self.private)
-
-    @property
-    def full_key(self) -> str:
-        parts = self.key, self.private, torch.get_default_dtype()
-        return f"module {_manifest.FORMAT} {fingerprint(parts)}"
-
-    def publish(self, draft: Draft, consume: bool = False) -> Module:
-        module = self.build()
-        dataset, manifest = self._store(module, draft, consume)
-        _manifest.bind(module, manifest, _manifest.tensors_of(dataset, manifest))
+    def store(self, draft: Draft, purpose: str, metadata: dict[str, str]) -> Model:
+        root = self.builder.run()
+        survey = Survey(root, self.private, _stored.device_of(draft))
+        if not (survey.contents.modules or survey.spans or survey.contents.unshareable):
+            raise TypeError(
+                f"the builder returned a {type(root).__name__}, which is not a torch.nn.Module and"
+                " holds none"
+            )
+        manifest = survey.manifest()
+        for setting, value in _process_state.settings().items():
+            if value != self.settings[setting]:
+                manifest["unpicklable"] = f"the builder changes {setting} for its whole process"
+        dataset = _stored.store_model(draft, root, survey, manifest, purpose, metadata)
+        Binder(manifest, dataset).bind(survey.tensors)
         torch.cuda.empty_cache()
-        return module
+        _stored.warn_of_unshared(self.name, manifest)
+        return root
 
-    def attach(self, dataset: Dataset, skeleton: Callable[[], Module] | None = None) -> Module:
-        """By the pickle if it can, else by the skeleton, and else by building it."""
-        manifest = _manifest.read_manifest(dataset)
+    def read(self, dataset: Dataset, purpose: str) -> Model:
+        """By the skeleton if there is one, else by the pickle, and else by building it."""
+        binder = Binder(read_manifest(dataset), dataset)
+        _stored.warn_of_unshared(self.name, binder.manifest)
+        is_complete = binder.manifest.get("is_complete", True)
+        if self.skeleton and is_complete:
+            with torch.device("meta"):
+                root = self.skeleton()
+            binder.fill(Contents(root, is_skeleton=True), self.name)
+            return root
         try:
-            if STRUCTURE not in dataset:
-                raise TypeError(f"it cannot be pickled: {manifest['unpicklable']}")
-            signed = _manifest.read_bytes(dataset, STRUCTURE)
-            tensors = _manifest.tensors_of(dataset, manifest)
-            return cast(Module, _structure.load(signed, tensors, dataset.device, self._purpose))
+            return cast(Model, _stored.unpickle_model(binder, purpose))
         except Exception as error:
-            cause = f"{error}. A skeleton= would avoid that"
-        try:
-            module = skeleton() if skeleton else None
-        except Exception as error:
-            module, cause = None, f"it has no skeleton: {error}"
-        if module is not None:
-            return self.fill(module, dataset, manifest)
+            cause = f"{error}." + " A skeleton= would avoid that." * is_complete
 
-        module = self.fill(self.build(), dataset, manifest)
+        root = self.builder.run()
+        binder.fill(contents_on(root, torch.device(dataset.device)), self.name)
         torch.cuda.empty_cache()
-        message = f"{self.name!r} is shared, but had to be loaded here first, because {cause}."
-        warnings.warn(message, PrivateLoadWarning, stacklevel=6)
-        return module
-
-    def fill(self, module: Module, dataset: Dataset, manifest: Manifest) -> Module:
-        _manifest.check_architecture(module, manifest, self.name)
-        _manifest.bind(module, manifest, _manifest.tensors_of(dataset, manifest))
-        return module
-
-    def _store(self, module: Module, draft: Draft, consume: bool) -> tuple[Dataset, Manifest]:
-        on_gpu = draft.lease.ordinal >= 0
-        survey = Survey(module, self.private, on_gpu)
-        manifest, arrays = survey.manifest, survey.arrays(consume)
-        try:
-            signed = _structure.dump(module, survey.tensors, self._purpose)
-            arrays[STRUCTURE] = _manifest.as_bytes_array(signed)
-        except Exception as error:
-            manifest["unpicklable"] = str(error)
-        arrays[MANIFEST] = _manifest.as_bytes_array(json.dumps(manifest).encode())
-        try:
-            draft.allocate(arrays)
-        except MemoryError:
-            if not on_gpu:
-                raise
-            survey.move_to_host()  # The GPU may have room for one copy.
-            torch.cuda.empty_cache()
-            draft.allocate(arrays)
-        return draft.complete(arrays, {}), manifest
-
-    @property
-    def _purpose(self) -> str:
-        return f"{self.full_key} {self.builder}"
+        message = f"{self.name!r} is shared, but had to be loaded here first, because {cause}"
+        warn(message, PrivateLoadWarning)
+        return root

@@ -1,90 +1,125 @@
-"""A module without its tensors, as a pickle that only its writer's other processes will load.
-
-Loading a pickle runs code, and a dataset may come from another tenant or node. So each is signed
-with a secret that never leaves its user's files on its host.
-"""
+"""A model without its tensors, as a pickle."""
 
 from __future__ import annotations
 
 import contextlib
-import hmac
+import gc
 import io
-import os
 import pickle
 import sys
-import tempfile
-from pathlib import Path
+import types
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-_SIGNATURE_SIZE = 32
-_LARGEST_STRAY = 1 << 20
+from resident.torch import _process_state
+from resident.torch._guard import adopt
+from resident.torch._memory import PLAIN_CLASSES, is_wrapper, memory_of
+from resident.torch._survey import Survey
 
 
-def dump(module: torch.nn.Module, tensors: list[torch.Tensor], purpose: str) -> bytes:
-    """Signs it for `purpose` alone. It raises whatever pickle does."""
+def dump(root: object, survey: Survey) -> bytes:
+    """It raises whatever pickle does, and TypeError for what a pickle would lose."""
+    if survey.contents.is_sharded:
+        raise TypeError("each rank has its own part of a DTensor")
+    tensors = survey.tensors
     indices = {id(tensor): index for index, tensor in enumerate(tensors)}
+    definitions: dict[object, None] = {}
 
     class Pickler(pickle.Pickler):
-        def persistent_id(self, value: Any) -> int | str | None:
-            if isinstance(value, torch.device) and value.type == "cuda":
+        def persistent_id(self, value: Any) -> object:
+            if isinstance(value, type | types.FunctionType):
+                definitions[value] = None
+            elif isinstance(value, torch.device) and value.type == "cuda":
                 return "device"  # Its ordinal may be another there.
-            if not isinstance(value, torch.Tensor):
-                return None
-            if id(value) not in indices and (value.nbytes > _LARGEST_STRAY or value.is_cuda):
-                raise TypeError(
-                    f"it has a tensor of shape {list(value.shape)} inside another object, where it"
-                    " cannot be shared. Register that as a buffer"
-                )
-            return indices.get(id(value))
+            elif isinstance(value, torch.Tensor):
+                _check_tensor(value, is_stored=id(value) in indices)
+                index = indices.get(id(value))
+                is_plain = index is None or type(value) in PLAIN_CLASSES
+                return index if is_plain else (index, type(value))
+            return None
+
+        def reducer_override(self, value: Any) -> Any:
+            # pickle would look a method up by its name, and lose one that was put on an instance.
+            if isinstance(value, types.MethodType) and not _is_inherited(value):
+                return _bind_method, (value.__func__, value.__self__)
+            return NotImplemented
 
     stream = io.BytesIO()
-    Pickler(stream, protocol=5).dump((module, [vars(tensor) for tensor in tensors]))
-    return _sign(stream.getvalue(), purpose) + stream.getvalue()
+    pickler = Pickler(stream, protocol=5)
+    modules = list(survey.contents.modules.values())
+    pickler.dump((root, [vars(tensor) for tensor in tensors]))
+    used = list(definitions)
+    pickler.dump((modules, used, _process_state.describe(used)))
+    return stream.getvalue()
 
 
-def load(signed: bytes, tensors: list[torch.Tensor], device: str, purpose: str) -> torch.nn.Module:
-    signature, data = signed[:_SIGNATURE_SIZE], signed[_SIGNATURE_SIZE:]
-    if not hmac.compare_digest(signature, _sign(data, purpose)):
-        raise PermissionError(
-            "it was shared by another user, host or container, or another builder with the same key"
-        )
+def load(data: bytes, tensors: list[torch.Tensor], device: str) -> Any:
+    """It raises if the result might not behave as the model that was built."""
 
     class Unpickler(pickle.Unpickler):
-        def persistent_load(self, index: int | str) -> object:
+        def persistent_load(self, index: Any) -> object:
+            if isinstance(index, tuple):
+                return _with_class(tensors[index[0]], index[1])
             return tensors[index] if isinstance(index, int) else torch.device(device)
 
-    module, attributes = Unpickler(io.BytesIO(data)).load()
+    stream = io.BytesIO(data)
+    unpickler = Unpickler(stream)
+    root, attributes = unpickler.load()
+    has_more = stream.tell() < len(data)  # Format 1 has only a module.
+    modules, definitions, digests = unpickler.load() if has_more else ([*root.modules()], [], {})
     for tensor, own in zip(tensors, attributes, strict=True):
         vars(tensor).update(own)
-    for part in module.modules():
-        _intern_names(part)
-    return module
+    for module in modules:
+        _intern_names(module)
+    _process_state.repeat_construction(modules)
+    _process_state.check(definitions, digests)
+    return root
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A model is thousands of new objects, and a full collection would cost more than they do."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _is_inherited(method: types.MethodType) -> bool:
+    owner = method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
+    found = getattr(owner, getattr(method.__func__, "__name__", ""), None)
+    return getattr(found, "__func__", found) is method.__func__
+
+
+def _bind_method(function: Any, owner: object) -> types.MethodType:
+    return types.MethodType(function, owner)
+
+
+def _check_tensor(tensor: torch.Tensor, is_stored: bool) -> None:
+    if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
+        raise TypeError("a tensor has a gradient hook")
+    if not is_stored and not is_wrapper(tensor) and tensor.is_cuda:
+        raise TypeError(f"a tensor of shape {list(tensor.shape)} on the GPU cannot be shared")
+
+
+def _with_class(tensor: torch.Tensor, kind: type[torch.Tensor]) -> torch.Tensor:
+    if type(tensor) in PLAIN_CLASSES:
+        memory = memory_of(tensor)
+        tensor.__class__ = kind
+        if memory:
+            adopt(tensor, memory)
+    return tensor
 
 
 def _intern_names(module: torch.nn.Module) -> None:
     """A forward pass finds its attributes measurably slower by strings that came from a pickle."""
-    for table in (vars(module), module._parameters, module._buffers, module._modules):
-        entries = [(sys.intern(str(name)), value) for name, value in table.items()]
-        table.clear()
-        table.update(entries)
-
-
-def _sign(data: bytes, purpose: str) -> bytes:
-    return hmac.digest(_secret(), f"{purpose}\n".encode() + data, "sha256")
-
-
-def _secret() -> bytes:
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "resident")
-    path = state / f"secret-{os.uname().nodename}"  # A home may be on several nodes.
-    if not path.exists():
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=state, buffering=0) as new:
-            new.write(os.urandom(_SIGNATURE_SIZE))
-            with contextlib.suppress(FileExistsError):  # Of processes that race, the first wins.
-                os.link(new.name, path)
-    secret, status = path.read_bytes(), path.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o077 or len(secret) != _SIGNATURE_SIZE:
-        raise PermissionError(f"{path} is damaged, or not yours alone. Remove it")
-    return secret
+    for table in (module._parameters, module._buffers, module._modules, vars(module)):
+        if table:
+            entries = [(sys.intern(str(name)), value) for name, value in table.items()]
+            table.clear()
+            table.update(entries)

@@ -1,172 +1,221 @@
-"""Finds a built module's tensors, and decides how each is shared."""
+"""Groups a model's tensors into blocks of memory, and decides how each block is shared."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 import torch
 
-from resident._arrays import Array, locate_torch, unshareable_kind
+from resident._arrays import Array, locate_torch
 from resident._dtypes import BY_COMMON_NAME
-from resident.torch._guard import PLAIN_CLASSES, strided
+from resident.torch._contents import Contents, Found
 from resident.torch._manifest import Block, Manifest, Member, Sharing
-from resident.torch._slots import Slot, architecture_of, private_paths, slots_of
+from resident.torch._memory import ALIGNMENT, plain_dispatch, set_data, strided
 
 # Smaller buffers are mostly statistics and counters, which kernels write to behind Python's back.
 _SMALLEST_SHARED_BUFFER = 64 << 10
 
+# Less than this on the wrong device is the model's own bookkeeping, and not worth a warning.
+_SMALLEST_REPORTED = 1 << 20
+
 _WIDEST_ELEMENT = 16
 
 
-@dataclass
-class _Found:
-    tensor: torch.Tensor
-    slots: dict[str, Slot] = field(default_factory=dict)
+class Span:
+    """Tensors that overlap in memory, and so make one block.
 
-    @property
-    def start(self) -> int:
-        return int(self.tensor.storage_offset() * self.tensor.element_size())
+    Attributes:
+        is_constant: It would be shared if the user had not asked for a private copy.
+        is_converted: The block has another dtype than its one tensor has now.
+    """
 
-    @property
-    def end(self) -> int:
-        axes = zip(self.tensor.shape, self.tensor.stride(), strict=True)
-        elements = 1 + sum((length - 1) * step for length, step in axes)
-        return self.start + (elements * self.tensor.element_size() if self.tensor.numel() else 0)
-
-
-class _Span:
-    """Tensors that overlap, and so make a block."""
-
-    def __init__(self, found: list[_Found], private: set[str], on_gpu: bool) -> None:
-        self.tensors = [each.tensor for each in found]
-        start = found[0].start
+    def __init__(
+        self, found: list[Found], device: torch.device, dtype: torch.dtype | None = None
+    ) -> None:
+        """`device` is where the model is shared. Only a dense span can be given a `dtype`."""
+        self.found = found
+        self._device = device
+        first = found[0].tensor
+        self._start = _start_of(first)
         if len(found) > 1:  # Each keeps its alignment.
-            start -= start % _WIDEST_ELEMENT
-        size = max(each.end for each in found) - start
-        self._bytes = strided(found[0].tensor, torch.uint8, start, (size,), (1,))
-        slots = {path: slot for each in found for path, slot in each.slots.items()}
-        stays = not any(slot.registered for slot in slots.values()) and self._bytes.is_cpu
+            self._start -= self._start % _WIDEST_ELEMENT
+        self._size = max(_end_of(each.tensor) for each in found) - self._start
+        self._dtype = dtype or first.dtype
+        self.is_converted = self._dtype != first.dtype
+        members = [_describe(each, self._start) for each in found]
+        members[0]["dtype"] = str(self._dtype).removeprefix("torch.")
+        stays = first.is_cpu and not any(each.moves for each in found)
         self.block = Block(
-            name=next(iter(slots)),
-            nbytes=size,
-            sharing=self._choose_sharing(slots, private, stays and on_gpu),
+            name=found[0].paths[0] or "data",
+            nbytes=self._size // first.element_size() * self._dtype.itemsize
+            if self.is_converted
+            else self._size,
+            sharing=self._choose_sharing(is_elsewhere=stays and device.type != "cpu"),
             on_host=stays,
-            members=[_describe(each, start) for each in found],
+            members=members,
         )
+        self.is_constant = self.block["sharing"] in ("read-only", "copy-on-write")
 
-    def array(self, consume: bool) -> Array:
-        """With `consume`, the module loses the tensors as they are copied."""
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is one tensor with neither gaps nor repeated elements."""
+        tensor = self.found[0].tensor
+        return len(self.found) == 1 and tensor.nbytes == self._size and all(tensor.stride())
+
+    @property
+    def address(self) -> int:
+        """Where its bytes begin now."""
+        return int(self.found[0].tensor.untyped_storage().data_ptr()) + self._start
+
+    @property
+    def skew(self) -> int:
+        """How far its bytes are from an aligned address. Converted ones would be aligned."""
+        return 0 if self.is_converted else self.address % ALIGNMENT
+
+    def bytes(self, limit: int | None = None) -> torch.Tensor:
+        """The block, or its first `limit` bytes. It is a view unless it is converted."""
+        with plain_dispatch():
+            tensor = self.found[0].tensor
+            size = min(self.block["nbytes"], limit or self.block["nbytes"])
+            if not self.is_converted:
+                return strided(tensor, torch.uint8, self._start, (size,), (1,))
+            count = size // self._dtype.itemsize
+            flat = strided(tensor, tensor.dtype, tensor.storage_offset(), (count,), (1,))
+            return flat.to(self._device, self._dtype).view(torch.uint8)
+
+    def array(self, skew: int = 0) -> Array:
+        """With `skew`, it begins that many bytes before the block, in the same cache line."""
 
         def locate(gpu_will_do: bool) -> tuple[int, object]:
-            located = locate_torch(self._bytes, gpu_will_do)
-            if consume:
-                self._bytes = self._bytes.new_empty(0)
-                for tensor in self.tensors:
-                    tensor.data = tensor.new_empty(0)
-            return located
+            address, owner = locate_torch(self.bytes(), gpu_will_do)
+            return address - skew, owner
 
-        first, size = self.block["members"][0], self.block["nbytes"]
+        first = self.block["members"][0]
         dtype = BY_COMMON_NAME.get(first["dtype"])
-        if dtype and self.tensors[0].nbytes == size and all(first["strides"]):
+        if dtype and self.is_dense and not skew:
             return Array(dtype, tuple(first["shape"]), tuple(first["strides"]), locate)
-        return Array("U8", (size,), (), locate)
+        return Array("U8", (skew + self.block["nbytes"],), (), locate)
 
-    def move_to_host(self) -> None:
-        self._bytes = self._bytes.cpu()
-        for tensor, member in zip(self.tensors, self.block["members"], strict=True):
+    def move_to(self, device: torch.device | str) -> None:
+        """Moves the tensors, which stay private."""
+        whole, self._start = self.bytes().to(device, copy=True), 0
+        for found, member in zip(self.found, self.block["members"], strict=True):
             view = member["offset"], member["shape"], member["strides"]
-            tensor.data = strided(self._bytes, tensor.dtype, *view)
+            set_data(found.tensor, strided(whole, getattr(torch, member["dtype"]), *view))
+        self.is_converted = False
 
-    def _choose_sharing(
-        self, slots: dict[str, Slot], private: set[str], elsewhere: bool
-    ) -> Sharing:
-        if elsewhere or any(path in private for path in slots):
+    def _choose_sharing(self, is_elsewhere: bool) -> Sharing:
+        if is_elsewhere or any(each.is_state for each in self.found):
             return "private"
-        if any(isinstance(tensor, torch.nn.Parameter) for tensor in self.tensors):
+        if any(each.is_weight for each in self.found):
             return "read-only"
-        if self._bytes.numel() < _SMALLEST_SHARED_BUFFER:
+        if self._size < _SMALLEST_SHARED_BUFFER:
             return "private"
-        return "copy-on-write" if self._bytes.max() else "zeros"  # Those are caches and scratch.
+        own = strided(self.found[0].tensor, torch.uint8, self._start, (self._size,), (1,))
+        # One of zeros is a cache or scratch space.
+        return "copy-on-write" if own[:4096].max() or own.max() else "zeros"
 
 
 class Survey:
-    def __init__(self, module: object, private: Sequence[str], on_gpu: bool) -> None:
-        if not isinstance(module, torch.nn.Module):
-            raise TypeError(
-                f"the builder returned a {type(module).__name__}, not a torch.nn.Module"
-            )
-        _check_modules(module)
-        slots = slots_of(module)
-        own = private_paths(slots, private)
-        self._spans = [_Span(group, own, on_gpu) for group in _overlapping(_find(slots))]
-        self.tensors = [tensor for span in self._spans for tensor in span.tensors]
-        self.manifest = Manifest(
-            architecture=architecture_of(module),
-            training=[path for path, part in module.named_modules() if part.training],
-            blocks=[span.block for span in self._spans],
+    """The spans of a model that is to be shared on `device`."""
+
+    def __init__(self, root: object, private: Sequence[str], device: torch.device) -> None:
+        self.contents = contents = contents_on(root, device)
+        own = contents.private_paths(private)
+        reasons = dict(contents.unshareable)
+        usable = []
+        for found in contents.tensors:
+            if found.moves or found.tensor.is_cpu or found.tensor.device == device:
+                usable.append(found)
+            else:
+                reasons[found.paths[0]] = f"on {found.tensor.device}, and not on {device}"
+        with plain_dispatch():
+            self.spans = [Span(group, device) for group in overlapping(usable)]
+        self._is_complete = not reasons
+        for span in self.spans:
+            if any(path in own for found in span.found for path in found.paths):
+                span.block["sharing"] = "private"
+        hosted = [span.block for span in self.spans if span.block["on_host"]]
+        if device.type != "cpu" and sum(block["nbytes"] for block in hosted) >= _SMALLEST_REPORTED:
+            reasons |= {block["name"]: f"on the CPU, and not on {device}" for block in hosted}
+        self._reasons = reasons
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [found.tensor for span in self.spans for found in span.found]
+
+    def manifest(self) -> Manifest:
+        modules = self.contents.modules
+        return Manifest(
+            architecture={path: type(module).__name__ for path, module in modules.items()},
+            training=[path for path, module in modules.items() if module.training],
+            blocks=[span.block for span in self.spans],
             unpicklable="",
+            unshared=self._reasons,
+            is_complete=self._is_complete,
         )
 
-    def arrays(self, consume: bool) -> dict[str, Array]:
-        stored = (span for span in self._spans if span.block["sharing"] != "zeros")
-        return {span.block["name"]: span.array(consume) for span in stored}
 
-    def move_to_host(self) -> None:
-        for span in self._spans:
-            span.move_to_host()
-
-
-def _check_modules(module: torch.nn.Module) -> None:
-    for path, part in module.named_modules():
-        packed = any(isinstance(value, torch.ScriptObject) for value in vars(part).values())
-        if packed or isinstance(part, torch.jit.ScriptModule):
-            raise TypeError(
-                f"{path or 'the module'} is TorchScript or has packed weights, which Python cannot"
-                " reach, and so it cannot be shared"
-            )
-
-
-def _find(slots: dict[str, Slot]) -> list[_Found]:
-    found: dict[int, _Found] = {}
-    for path, slot in slots.items():
-        tensor = slot.tensor
-        kind = unshareable_kind(tensor)
-        if not kind and (tensor.is_conj() or tensor.is_neg()):
-            kind = "a lazily conjugated or negated view"
-        if kind or type(tensor) not in PLAIN_CLASSES:
-            raise TypeError(
-                f"{path} is {kind or f'a {type(tensor).__name__}'}, and only plain dense tensors"
-                " can be shared. Keep quantised weights in such, with an integer dtype."
-            )
-        found.setdefault(id(tensor), _Found(tensor)).slots[path] = slot
-    return list(found.values())
+def contents_on(root: object, device: torch.device) -> Contents:
+    """The contents, once the tensors that must move by their own code are on `device`."""
+    contents = Contents(root)
+    if "an object of packed weights" in contents.unshareable.values():  # Those need the CPU.
+        for found in contents.tensors:
+            found.moves = False
+        return contents
+    changed = False
+    for module in contents.self_moving:
+        if any(tensor.device != device for tensor in (*module.parameters(), *module.buffers())):
+            module.to(device)
+            changed = True
+    # As with Module.to, a buffer that the program holds elsewhere too must stay where it is.
+    moving = {id(f.tensor) for f in contents.tensors if f.moves and f.tensor.device != device}
+    aliases: dict[int, torch.Tensor] = {}
+    for module in contents.modules.values():
+        for name, buffer in list(vars(module)["_buffers"].items()):
+            if id(buffer) in moving:
+                module._buffers[name] = alias = aliases.setdefault(id(buffer), buffer.detach())
+                vars(alias).update(vars(buffer))
+                changed = True
+    return Contents(root) if changed else contents
 
 
-def _overlapping(found: list[_Found]) -> Iterator[list[_Found]]:
+def overlapping(found: list[Found]) -> Iterator[list[Found]]:
     """A storage may hold more than its tensors need, such as a whole mapped file."""
-    by_storage: dict[object, list[_Found]] = {}
+    by_storage: dict[object, list[Found]] = {}
     for each in found:
         storage = each.tensor.device, each.tensor.untyped_storage().data_ptr()
         by_storage.setdefault(storage if each.tensor.numel() else id(each), []).append(each)
     for neighbours in by_storage.values():
-        group: list[_Found] = []
-        for each in sorted(neighbours, key=lambda one: one.start):
-            if group and each.start >= max(member.end for member in group):
+        group: list[Found] = []
+        end = 0
+        for each in sorted(neighbours, key=lambda one: _start_of(one.tensor)):
+            if group and _start_of(each.tensor) >= end:
                 yield group
                 group = []
             group.append(each)
+            end = max(end, _end_of(each.tensor))
         yield group
 
 
-def _describe(found: _Found, block_start: int) -> Member:
+def _start_of(tensor: torch.Tensor) -> int:
+    return int(tensor.storage_offset() * tensor.element_size())
+
+
+def _end_of(tensor: torch.Tensor) -> int:
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    elements = 1 + sum((length - 1) * step for length, step in axes)
+    return _start_of(tensor) + (elements * tensor.element_size() if tensor.numel() else 0)
+
+
+def _describe(found: Found, block_start: int) -> Member:
     tensor = found.tensor
     return Member(
-        paths=list(found.slots),
+        paths=found.paths,
         dtype=str(tensor.dtype).removeprefix("torch."),
-        offset=(found.start - block_start) // tensor.element_size(),
+        offset=(_start_of(tensor) - block_start) // tensor.element_size(),
         shape=list(tensor.shape),
         strides=list(tensor.stride()),
         parameter=isinstance(tensor, torch.nn.Parameter),
-        requires_grad=tensor.requires_grad,
+        requires_grad=tensor.requires_grad and tensor.is_leaf,
     )

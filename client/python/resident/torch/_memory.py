@@ -1,0 +1,209 @@
+"""The shared memory behind a tensor, and the step from it to a private copy."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import torch
+
+from resident import _captures
+from resident._dtypes import DTYPES
+from resident._tensor import Tensor
+
+# What a write does:
+#   fixed          It is an error. This is for the views of a dataset.
+#   read-only      It is an error, unless the model or a training framework makes it.
+#   copy-on-write  It gives the process a private copy.
+#   transparent    The same, and so does training. This is for `resident run`.
+Policy = Literal["fixed", "read-only", "copy-on-write", "transparent"]
+
+# The CPU's kernels choose their order of summation by an address modulo this.
+ALIGNMENT = 64
+
+# torch 2.9 and older have no DLPack codes for these.
+_FLOAT8 = {name: dtype.ml_dtypes_name for name, dtype in DTYPES.items() if name.startswith("F8_")}
+
+_copying = threading.RLock()
+
+
+class Memory:
+    """The block of a dataset behind a storage. The storage holds this object, and so the lease.
+
+    Attributes:
+        skew: The bytes of the block that come before the storage.
+        on_private: It is called with the size and the cause when a private copy has been made.
+    """
+
+    __slots__ = ("_copy", "_views", "block", "on_private", "policy", "skew")
+
+    def __init__(self, block: Tensor, policy: Policy = "fixed", skew: int = 0) -> None:
+        self.block = block
+        self.policy = policy
+        self.skew = skew
+        self.on_private: Callable[[int, str], None] | None = None
+        self._copy: torch.UntypedStorage | None = None
+        self._views: dict[int, weakref.ref[torch.Tensor]] = {}
+
+    def map(self) -> torch.Tensor:
+        """The whole block, as a plain tensor with a storage of its own."""
+        whole = unguarded(self.block)
+        if self.policy == "transparent" and whole.is_cpu:
+            _let_kernel_copy_on_write(self.block)
+        if self.skew:
+            whole = whole.new_empty(0, dtype=torch.uint8).set_(whole.untyped_storage()[self.skew :])
+        whole.untyped_storage()._resident = self
+        return whole
+
+    def track(self, view: torch.Tensor) -> None:
+        """The view will move to the private copy, if there ever is one."""
+        if self.policy != "fixed" and id(view) not in self._views:
+            self._views[id(view)] = weakref.ref(view, functools.partial(self._views.pop, id(view)))
+
+    def make_private(self, tensor: torch.Tensor, cause: str) -> None:
+        """Moves `tensor`, which lies in this memory, and the tracked views to one private copy."""
+        with _copying, torch.inference_mode(False), torch.no_grad(), plain_dispatch():
+            if memory_of(tensor) is not self:
+                return
+            is_first = self._copy is None
+            if self._copy is None:
+                shared = tensor.untyped_storage()
+                own = torch.UntypedStorage(self.skew + shared.nbytes(), device=shared.device)
+                self._copy = (own[self.skew :] if self.skew else own).copy_(shared)
+            tracked = [view() for view in self._views.copy().values()]
+            for view in (tensor, *tracked):
+                if view is not None and memory_of(view) is self:
+                    layout = view.storage_offset(), view.size(), view.stride()
+                    moved = torch.empty(0, dtype=view.dtype, device=view.device)
+                    set_data(view, moved.set_(self._copy, *layout))
+        if is_first and self.on_private:
+            self.on_private(self._copy.nbytes(), cause)
+
+
+class _PassesForTensor(type(torch.Tensor)):  # type: ignore[misc]
+    """torch tests `type(x) in (Tensor, Parameter)` where it means an ordinary tensor, as these are.
+
+    torch.compile, for one, fails on the first call with any other class.
+    """
+
+    def __eq__(cls, other: object) -> bool:
+        return cls is other or other is torch.Tensor
+
+    def __hash__(cls) -> int:  # Tables by type, such as pickle's, still tell them apart.
+        return id(cls)
+
+
+class SharedTensor(torch.Tensor, metaclass=_PassesForTensor):
+    """The class of a shared tensor that is no parameter. _guard.py gives it its guarded methods."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
+        return _like(self, self.detach().clone())
+
+    def __format__(self, specification: str) -> str:
+        """torch formats one element as a number only if it is of the plain class."""
+        return format(as_plain(self), specification)
+
+    def __repr__(self, **options: Any) -> str:
+        return str(torch.Tensor.as_subclass(self, torch.Tensor).__repr__(**options))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """With its bytes, so that what torch.save writes needs no Resident."""
+        return as_plain(self).__reduce_ex__(protocol)
+
+
+PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, SharedTensor)
+
+# Within it, a subclass's __torch_function__ is not called.
+plain_dispatch = torch._C.DisableTorchFunctionSubclass
+
+
+def is_wrapper(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that keeps its data in other tensors, as torchao's do."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def memory_of(tensor: Any) -> Memory | None:
+    """None for anything but a tensor in shared memory."""
+    if type(tensor) in PLAIN_CLASSES:
+        return _memory_behind(tensor)
+    if not isinstance(tensor, torch.Tensor) or is_wrapper(tensor):
+        return None
+    with plain_dispatch():
+        return _memory_behind(tensor)
+
+
+def _memory_behind(tensor: torch.Tensor) -> Memory | None:
+    has_storage = torch._C._has_storage(tensor)  # It has none under vmap.
+    return getattr(tensor.untyped_storage(), "_resident", None) if has_storage else None
+
+
+def views_of(blocks: Iterable[Tensor]) -> list[torch.Tensor]:
+    """Guarded views. It is written out, because this loop is half of the time to open a model."""
+    views = []
+    with torch.inference_mode(False):
+        for block in blocks:
+            view = _from_dlpack(block)
+            view.untyped_storage()._resident = Memory(block)
+            view.__class__ = SharedTensor
+            views.append(view)
+    return views
+
+
+def unguarded(block: Tensor) -> torch.Tensor:
+    if torch.is_inference_mode_enabled():  # Autograd could not save it.
+        with torch.inference_mode(False):
+            return _from_dlpack(block)
+    return _from_dlpack(block)
+
+
+def strided(
+    block: torch.Tensor, dtype: torch.dtype, offset: int, shape: Any, strides: Any
+) -> torch.Tensor:
+    """Another tensor in the same storage, from `offset` elements into it."""
+    empty = torch.empty(0, dtype=dtype, device=block.device)
+    return empty.set_(block.untyped_storage(), offset, shape, strides)
+
+
+def set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    """Gives a tensor other memory. It stays the same object, with its attributes and hooks."""
+    torch.Tensor.data.__set__(tensor, data)
+    if type(tensor) is SharedTensor:
+        tensor.__class__ = torch.Tensor
+
+
+def as_plain(tensor: torch.Tensor) -> torch.Tensor:
+    """A view of a SharedTensor that has the plain class."""
+    return _like(tensor, torch.Tensor.detach(tensor))
+
+
+def _like(model: torch.Tensor, data: torch.Tensor) -> torch.Tensor:
+    if isinstance(model, torch.nn.Parameter):
+        return torch.nn.Parameter(data, model.requires_grad)
+    return data.requires_grad_(model.requires_grad)
+
+
+def _from_dlpack(block: Tensor) -> torch.Tensor:
+    float8 = _FLOAT8.get(block.dtype)
+    view = torch._C._from_dlpack(block._capsule(False, as_unsigned=bool(float8)))
+    if float8 and not hasattr(torch, float8):
+        raise TypeError(f"torch {torch.__version__} has no dtype {float8}, which {block!r} has")
+    return view.view(getattr(torch, float8)).detach() if float8 else view
+
+
+def _let_kernel_copy_on_write(block: Tensor) -> None:
+    """Host memory is mapped privately, so even a write that no guard sees can get its own page."""
+    start = block.address - block.address % mmap.PAGESIZE
+    size = ctypes.c_size_t(block.address + block.nbytes - start)
+    if _libc.mprotect(ctypes.c_void_p(start), size, mmap.PROT_READ | mmap.PROT_WRITE):
+        raise OSError(ctypes.get_errno(), f"cannot make the mapping of {block!r} copy-on-write")
+
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_captures.watch_torch()
