@@ -13,6 +13,7 @@ import loading
 import models
 import overlap
 import peers
+import pretrained
 import resilience
 import scale
 import speed
@@ -42,6 +43,7 @@ OTHERS = {
     "acquire": speed.acquire,
     "footprint": speed.footprint,
     "llama": models.llama,
+    "from-pretrained": pretrained.from_pretrained,
     "generate": generation.generate,
     "kang": interposer.kang,
     "overhead": interposer.overhead,
