@@ -29,6 +29,7 @@ filegroup(
     name = "examples",
     srcs = [
         "any_language.py",
+        "app.py",
         "embedding_server.py",
         "grpcurl.sh",
         "rolling_update.py",
