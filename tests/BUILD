@@ -59,6 +59,16 @@ SUITES = [
             "download",
         ],
     ),
+    (
+        "oldest",
+        "host",
+        "oldest",
+        PREFIX + "-oldest",
+        [
+            "manual",
+            "download",
+        ],
+    ),
 ]
 
 [sh_test(

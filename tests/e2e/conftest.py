@@ -25,6 +25,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
     config.addinivalue_line("markers", "hub: downloads models from Hugging Face")
     config.addinivalue_line("markers", "nosan: is about Python code, and so left out under ASan")
+    config.addinivalue_line("markers", "oldest: also runs with the oldest supported frameworks")
     config.addinivalue_line("markers", "services: needs nginx and SeaweedFS")
     config.addinivalue_line("markers", "shim: is about the interposer")
     config.addinivalue_line("markers", "root: needs to create namespaces")

@@ -7,7 +7,7 @@ import pytest
 
 from harness import HOME
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.oldest, pytest.mark.backends("host", "gpu")]
 
 # One writes to its weights, and one stacks its experts as it loads.
 ALWAYS = ["rwkv", "mixtral"]

@@ -4,7 +4,7 @@ import pytest
 
 from harness import Reader, RemoteError
 
-pytestmark = [pytest.mark.frameworks, pytest.mark.backends("host", "gpu")]
+pytestmark = [pytest.mark.frameworks, pytest.mark.oldest, pytest.mark.backends("host", "gpu")]
 gpu = pytest.mark.backends("gpu")
 
 

@@ -51,6 +51,7 @@ def readers_of_weights(server):
 
 
 @needs_frameworks
+@pytest.mark.oldest
 def test_results_are_the_same_through_conversions_training_and_writes(pair):
     pair.first("save_llama('small')")
     private, line = compare(pair.machine, "conversions", "training", "writes")
@@ -73,6 +74,7 @@ def test_diffusers(pair):
 
 
 @needs_frameworks
+@pytest.mark.oldest
 def test_timm(pair):
     pytest.importorskip("timm")
     pair.first("import timm; torch.save(timm.create_model('resnet10t').state_dict(), 'resnet.pth')")

@@ -20,6 +20,7 @@ PRIVATE = [
 
 
 @pytest.mark.parametrize("skeleton", [None, "Net"])
+@pytest.mark.oldest
 def test_a_later_process_gets_the_same_module_without_building(pair, skeleton):
     for reader in pair.readers:
         reader(f"net = share('net', build, skeleton={skeleton})")

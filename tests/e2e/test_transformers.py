@@ -134,6 +134,7 @@ def test_another_container_needs_neither_the_pickle_nor_a_load(pair):
         outputs(net), private_weights(net)""") == [expected, []]
 
 
+@pytest.mark.oldest
 def test_a_preloaded_checkpoint_is_the_one_copy_whatever_the_options(pair):
     first, second = pair.readers
     expected = first(
