@@ -43,13 +43,23 @@ def from_pretrained(machine, server):
     stranger = Reader(machine, environment={"XDG_STATE_HOME": machine.directory / "other"})
     together([*fresh, *unedited, stranger], PREPARE, path=path)
 
+    holders = []
+
+    def drop_models():
+        while holders:
+            holders.pop()("model = None; gc.collect(); torch.cuda.empty_cache()")
+
     def load(reader, way):
-        """The seconds, and the most that torch reserved. The model is dropped again."""
-        result = reader(f"model, seconds = timed({way}); seconds, torch.cuda.max_memory_reserved()")
-        reader("model = None; gc.collect(); torch.cuda.empty_cache()")
-        return result
+        """The seconds, and the most that torch reserved."""
+        holders.append(reader)
+        return reader(f"model, seconds = timed({way}); seconds, torch.cuda.max_memory_reserved()")
+
+    def load_alone(reader, way):
+        drop_models()
+        return load(reader, way)
 
     def load_first(reader, way, has_context=True):
+        drop_models()
         server.await_leases(0)
         for name in server.names():
             server.call("Unregister", name=name)
@@ -59,11 +69,11 @@ def from_pretrained(machine, server):
             wait_until(lambda: not server.status().devices[0].has_context)
         return load(reader, way)
 
-    plain = [load(fresh.pop(), "load_plainly") for _ in range(TRIALS - 1)]
-    plain += [load(fresh[-1], "load_plainly")]
-    rows = {"Plain": plain, "Plain, again": [load(fresh[-1], "load_plainly") for _ in range(2)]}
+    plain = [load_alone(fresh.pop(), "load_plainly") for _ in range(TRIALS - 1)]
+    plain += [load_alone(fresh[-1], "load_plainly")]
+    rows = {"Plain": plain, "Plain, again": [load_alone(fresh[-1], "load_plainly") for _ in range(2)]}
     fresh.pop()
-    rows["Plain, and .to('cuda')"] = [load(fresh.pop(), "load_and_move")]
+    rows["Plain, and .to('cuda')"] = [load_alone(fresh.pop(), "load_and_move")]
     rows["The first, after rest"] = [load_first(fresh.pop(), "load_shared", has_context=False)]
     rows["The first"] = [load_first(fresh.pop(), "load_shared") for _ in range(TRIALS)]
     rows["A later one"] = [load(reader, "load_shared") for reader in fresh]

@@ -7,7 +7,7 @@ from sentence_transformers import SentenceTransformer
 from transformers import pipeline
 
 classify = pipeline("text-classification", "encoder")
-encoder = SentenceTransformer("encoder/sentences")
+encoder = SentenceTransformer("encoder/sentences", device=classify.device.type)
 
 
 def answer():
