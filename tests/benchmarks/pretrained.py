@@ -69,10 +69,9 @@ def from_pretrained(machine, server):
             wait_until(lambda: not server.status().devices[0].has_context)
         return load(reader, way)
 
-    plain = [load_alone(fresh.pop(), "load_plainly") for _ in range(TRIALS - 1)]
-    plain += [load_alone(fresh[-1], "load_plainly")]
-    rows = {"Plain": plain, "Plain, again": [load_alone(fresh[-1], "load_plainly") for _ in range(2)]}
-    fresh.pop()
+    plain = [fresh.pop() for _ in range(TRIALS)]
+    rows = {"Plain": [load_alone(reader, "load_plainly") for reader in plain]}
+    rows["Plain, again"] = [load_alone(plain[0], "load_plainly") for _ in range(2)]
     rows["Plain, and .to('cuda')"] = [load_alone(fresh.pop(), "load_and_move")]
     rows["The first, after rest"] = [load_first(fresh.pop(), "load_shared", has_context=False)]
     rows["The first"] = [load_first(fresh.pop(), "load_shared") for _ in range(TRIALS)]
