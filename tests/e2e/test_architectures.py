@@ -9,12 +9,13 @@ from harness import HOME
 
 pytestmark = [pytest.mark.frameworks, pytest.mark.oldest, pytest.mark.backends("host", "gpu")]
 
-# One writes to its weights, and one stacks its experts as it loads.
-ALWAYS = ["rwkv", "mixtral"]
+# One writes to its weights, one stacks its experts as it loads, and one places its cache by the
+# device map.
+ALWAYS = ["rwkv", "mixtral", "cohere2"]
 
 
 def test_a_seeded_sample_or_with_long_all_of_them(machine, server, is_long):
-    count = 10_000 if is_long else 4
+    count = 10_000 if is_long else 3
     device = "cuda" if machine.has_gpu else "cpu"
     command = "python3", HOME / "tests/support/architectures.py", device, count, 1, *ALWAYS
     with machine.start(command, stdout=subprocess.PIPE) as sweep:

@@ -58,6 +58,7 @@ def write_program(machine, value, statement="pass", before=""):
 
 
 POOL = "concurrent.futures.ThreadPoolExecutor()"
+CACHED = "import functools; scale = functools.{}(lambda: numpy.float32(os.environ['SCALE']))"
 
 
 @pytest.mark.parametrize(
@@ -77,6 +78,10 @@ POOL = "concurrent.futures.ThreadPoolExecutor()"
         ("settings.VALUE", "import settings", ""),
         ("settings.VALUE", "import settings", "import settings"),
         ("bytes(resident.open(root + '/value.txt').numpy()['data'])", "pass", ""),
+        ("scale()", "pass", CACHED.format("cache")),
+        ("scale()", "pass", CACHED.format("cache") + "; scale()"),
+        ("scale()", "pass", CACHED.format("lru_cache") + "; scale()"),
+        ("asyncio.run(asyncio.to_thread(os.getenv, 'SCALE'))", "import asyncio", ""),
         # Python opens neither of these two files itself.
         (
             "safe_open(f'{root}/tensors', 'np').get_tensor('a')[0]",

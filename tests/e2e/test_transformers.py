@@ -152,6 +152,10 @@ def test_a_preloaded_checkpoint_is_the_one_copy_whatever_the_options(pair):
             == [[expected, []]] * 4
         )
         assert reader("[each.generation_config.top_k for each in net]") == [7] * 4
+        # Where these differ, transformers 4 ignores what a program then sets in `model.config`.
+        assert reader("""
+            configs = [each.generation_config for each in net]
+            all(each._original_object_hash == hash(each) for each in configs)""")
     assert second("w = shared(transformers.AutoModel, 'small').norm.weight; is_shared(w)")
     assert copies(pair) == {replica.id}
     pair.server.call("Unregister", name="preloaded")
@@ -286,7 +290,7 @@ def test_lora_trains_on_a_shared_base(pair):
     first, second = pair.readers
     first("save_experts('experts')")
     before = together(
-        pair.readers, "net = shared(Causal, 'experts', dtype='float32'); outputs(net)"
+        pair.readers, "net = shared(Causal, 'experts', torch_dtype='float32'); outputs(net)"
     )
     losses = first("""
         import peft

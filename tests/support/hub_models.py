@@ -82,9 +82,7 @@ def save_experts(path, seed=0):
         num_key_value_heads=2,
         num_local_experts=4,
     )
-    transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(
-        path
-    )
+    transformers.AutoModelForCausalLM.from_config(config).to(torch.bfloat16).save_pretrained(path)
 
 
 def save_llama(path, **options):

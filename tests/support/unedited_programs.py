@@ -100,6 +100,9 @@ def writes():
     statements = [
         "w.mul_(2)",
         "row = w[0]; w.data += 1; results.append(digest(row))",
+        "view = torch.t(w); w.mul_(2); results.append(digest(view))",
+        "flat = torch.flatten(w.data); model.lm_head.train(); flat.zero_()",
+        "other = torch.from_dlpack(w.detach()); w.mul_(2); results.append(digest(other))",
         "torch.nn.init.eye_(w)",
         "torch.nn.functional.relu(w, inplace=True)",
         "torch._foreach_mul_([w], 3)",

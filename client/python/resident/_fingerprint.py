@@ -219,10 +219,15 @@ class _Walk:
         self.add(type(value), what)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             self.add(wrapped, what)
+            for part in () if self._lenient else self._origins.cache_of(value):
+                try:
+                    self._put(self._apart(part, what))
+                except TypeError:  # A cached connection, say, is no reason to refuse.
+                    self._put(self._apart(part, what, lenient=True))
             if not isinstance(value, functools.partial) and not self._origins.is_users(
                 type(value).__module__
             ):
-                return None  # The rest of lru_cache or jax.jit is what they have cached.
+                return None  # The rest of lru_cache or jax.jit is their own state.
         try:
             reduce = copyreg.dispatch_table.get(type(value))
             parts = reduce(value) if reduce else value.__reduce_ex__(4)

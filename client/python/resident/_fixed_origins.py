@@ -31,6 +31,9 @@ class FixedOrigins(Origins):
                     pending += imported
             yield sorted(found.items())
 
+    def cache_of(self, wrapper: object) -> list[object]:
+        return []
+
     def _is_library(self, path: str) -> bool:
         return is_in_standard_place(path)
 

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
+import gc
 import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
+from typing import Any
 
 from resident import _libraries
 from resident._references import References
 
 # Code that names one of these reads the command line.
 _COMMAND_LINE = {"argv", "parse_args", "parse_known_args"}
+
+_LRU_CACHE = functools._lru_cache_wrapper
 
 
 class Origins:
@@ -50,6 +55,12 @@ class Origins:
             for module in sources:
                 self.imported.setdefault(module, set()).update(references.attributes)
             yield sorted(sources.items())
+
+    def cache_of(self, wrapper: Any) -> list[object]:
+        """What an lru_cache of the user's holds. It stands for reads that no builder repeats."""
+        if isinstance(wrapper, _LRU_CACHE) and self.is_users(wrapper.__module__):
+            return gc.get_referents(wrapper) if wrapper.cache_info().currsize else []
+        return []
 
     def _is_library(self, path: str) -> bool:
         return _libraries.is_library(path)

@@ -117,7 +117,7 @@ class _Tracer:
         self._wrap(type(os.environ), "__iter__", _untracked("listed all environment variables"))
         self._wrap(importlib, "import_module", _note_import)
         self._wrap(_imp, "exec_dynamic", None)
-        self._wrap(socket.socket, "send", _untracked(_USED_NETWORK))
+        self._wrap(socket.socket, "send", _note_send)
         if ssl := sys.modules.get("ssl"):  # It may have a connection open already.
             self._wrap(ssl.SSLSocket, "send", _untracked(_USED_NETWORK))
         self._wrap(_lease, "on_open", _note_dataset)
@@ -253,6 +253,11 @@ _ENVIRON_MODULES = ("os", "collections.abc", "_collections_abc")
 def _note_import(recorder: Recorder, caller: FrameType, name: str, *_: object) -> None:
     if name in sys.modules and _is_users(name):  # The recorder finds newly imported ones itself.
         recorder.note("module", name)
+
+
+def _note_send(recorder: Recorder, caller: FrameType, sender: Any, *_: object) -> None:
+    if sender.getpeername():  # The pair of sockets with which asyncio wakes itself has no names.
+        _untracked(_USED_NETWORK)(recorder)
 
 
 def _note_dataset(

@@ -56,7 +56,7 @@ def _coalesced(broadcast: Callable[..., None]) -> Callable[..., None]:
 
 
 def _collective(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    cause = f"{name} wrote to it"
+    cause = f"the program wrote to it with {name}"
 
     @functools.wraps(function)
     def guarded(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:

@@ -77,7 +77,7 @@ def _prepare_write(tensor: torch.Tensor, memory: Memory, how: str) -> None:
             " and read-only. Change a clone(). For a module, make the change in its builder,"
             " or name the tensor in private=."
         )
-    memory.make_private(tensor, f"{how} wrote to it")
+    memory.make_private(tensor, f"the program wrote to it with {how}")
 
 
 def _changes_nothing(tensor: torch.Tensor, source: object = None, *_: object) -> bool:
@@ -175,6 +175,11 @@ def _numpy(self: torch.Tensor, **options: bool) -> Any:
     return array
 
 
+def _dlpack(self: torch.Tensor, /, *arguments: Any, **options: Any) -> Any:
+    _fixed_memory_of(self, "it was exported by DLPack")
+    return torch.Tensor.__dlpack__(self, *arguments, **options)
+
+
 def _share_memory(self: torch.Tensor) -> torch.Tensor:
     if not self.is_cpu or _fixed_memory_of(self, "share_memory_ moved it"):
         return self
@@ -204,7 +209,7 @@ def _guard_class(kind: Any) -> None:
         attribute = getattr(torch.Tensor, name)
         setter = _set_data if name == "data" else attribute.__set__
         setattr(kind, name, property(_viewing(attribute.__get__), setter))
-    kind.numpy, kind.share_memory_ = _numpy, _share_memory
+    kind.numpy, kind.__dlpack__, kind.share_memory_ = _numpy, _dlpack, _share_memory
     _make_no_sequence(kind)
     ForkingPickler.register(kind, _send)
 

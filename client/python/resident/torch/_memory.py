@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import mmap
 import threading
 import weakref
@@ -40,7 +41,7 @@ class Memory:
         on_private: It is called with the size and the cause when a private copy has been made.
     """
 
-    __slots__ = ("_copy", "_views", "block", "on_private", "policy", "skew")
+    __slots__ = ("_copy", "_hidden_uses", "_views", "block", "on_private", "policy", "skew")
 
     def __init__(self, block: Tensor, policy: Policy = "fixed", skew: int = 0) -> None:
         self.block = block
@@ -49,6 +50,7 @@ class Memory:
         self.on_private: Callable[[int, str], None] | None = None
         self._copy: torch.UntypedStorage | None = None
         self._views: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._hidden_uses = 0  # Of the storage, by tensors that only torch has, as in a graph.
 
     def map(self) -> torch.Tensor:
         """The whole block, as a plain tensor with a storage of its own."""
@@ -66,23 +68,47 @@ class Memory:
             self._views[id(view)] = weakref.ref(view, functools.partial(self._views.pop, id(view)))
 
     def make_private(self, tensor: torch.Tensor, cause: str) -> None:
-        """Moves `tensor`, which lies in this memory, and the tracked views to one private copy."""
+        """Moves `tensor`, which lies in this memory, and its other views to one private copy."""
         with _copying, torch.inference_mode(False), torch.no_grad(), plain_dispatch():
             if memory_of(tensor) is not self:
                 return
-            is_first = self._copy is None
+            is_first, shared = self._copy is None, tensor.untyped_storage()
             if self._copy is None:
-                shared = tensor.untyped_storage()
                 own = torch.UntypedStorage(self.skew + shared.nbytes(), device=shared.device)
                 self._copy = (own[self.skew :] if self.skew else own).copy_(shared)
-            tracked = [view() for view in self._views.copy().values()]
-            for view in (tensor, *tracked):
-                if view is not None and memory_of(view) is self:
-                    layout = view.storage_offset(), view.size(), view.stride()
-                    moved = torch.empty(0, dtype=view.dtype, device=view.device)
-                    set_data(view, moved.set_(self._copy, *layout))
+            self.track(tensor)
+            if _tensors_using(shared) > len(self._tracked()) + self._hidden_uses:
+                Memory._track_every_view()
+            for view in self._tracked():
+                layout = view.storage_offset(), view.size(), view.stride()
+                moved = torch.empty(0, dtype=view.dtype, device=view.device)
+                set_data(view, moved.set_(self._copy, *layout))
         if is_first and self.on_private:
             self.on_private(self._copy.nbytes(), cause)
+
+    def _tracked(self) -> list[torch.Tensor]:
+        views = (view() for view in self._views.copy().values())
+        return [view for view in views if view is not None and memory_of(view) is self]
+
+    @staticmethod
+    def _track_every_view() -> None:
+        """Finds the views that no guard saw, such as `torch.t(w)`. That takes a search of the whole
+        heap, so one search serves every memory."""
+        storages = {}
+        for each in gc.get_objects():
+            if issubclass(type(each), torch.Tensor) and (memory := memory_of(each)):
+                memory.track(each)
+                storages[memory] = each.untyped_storage()
+        for memory, storage in storages.items():
+            memory._hidden_uses = _tensors_using(storage) - len(memory._tracked())
+
+
+def _tensors_using(storage: torch.UntypedStorage) -> int:
+    """One of the storage's references is its Python object's."""
+    if hasattr(torch._C, "_storage_Use_Count"):
+        return int(torch._C._storage_Use_Count(storage._cdata)) - 1
+    # Older builds for the CPU lack that function. Their count follows the pointer to the vtable.
+    return ctypes.c_uint32.from_address(storage._cdata + ctypes.sizeof(ctypes.c_void_p)).value - 1
 
 
 class _PassesForTensor(type(torch.Tensor)):  # type: ignore[misc]

@@ -22,6 +22,7 @@ from resident._draft import Request
 from resident._lease import socket_path
 from resident.torch._guard import adopt
 from resident.torch._memory import Memory
+from resident.torch._process_state import mark_unmodified
 
 # They say how the files are found. The commit that they lead to stands for them in the key.
 FINDING = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
@@ -122,7 +123,7 @@ class RegisteredName:
         dataset = Dataset(self._request.open(self._name))
         if dataset.version != self._version:
             raise RuntimeError(f"{self._name!r} changed while it was loading. Try again.")
-        cls = loader.__self__
+        cls, has_own_config = loader.__self__, "generation_config" in options
         options = self._with_configs(cls, {k: v for k, v in options.items() if k not in FINDING})
         if not hasattr(cls, "config_class"):  # An Auto class cannot load without a path.
             with torch.device("meta"):
@@ -136,6 +137,8 @@ class RegisteredName:
         with _allocator_left_cold():
             model = cls.from_pretrained(None, *arguments, state_dict=state, **options)
         model.name_or_path = model.config.name_or_path = self._name
+        if model.can_generate() and not has_own_config:
+            mark_unmodified(model.generation_config)
         return model
 
     def _with_configs(self, cls: Any, options: dict[str, Any]) -> dict[str, Any]:

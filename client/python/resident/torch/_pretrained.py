@@ -231,6 +231,7 @@ class PretrainedModel:
         if is_converted and manifest["is_complete"] and not self._is_quantised:
             try:
                 model = self._call_loader(device_map="meta")
+                vars(model).pop("hf_device_map", None)  # `generate` would put its cache there.
                 binder.fill(Contents(model, is_skeleton=True), self.request.name)
                 return model
             except Exception as error:
@@ -270,6 +271,11 @@ class PretrainedModel:
         return self._loaded
 
     def _call_loader(self, **more: object) -> Any:
+        import transformers
+        from transformers.utils import is_accelerate_available
+
+        if transformers.__version__.startswith("4.") and is_accelerate_available():
+            more["low_cpu_mem_usage"] = True  # Or 4.50 copies the weights out of a sharded file.
         is_default = torch.get_default_device().type == "cpu"
         with contextlib.nullcontext() if is_default else torch.device("cpu"):
             return self.files.load(self.loader, self.arguments, self.options | more)

@@ -72,6 +72,17 @@ def check(definitions: Iterable[Any], expected: dict[str, str]) -> None:
             raise RuntimeError(f"{name}, or a global that it uses, is different once it is built")
 
 
+def unmodified_configs(modules: Iterable[torch.nn.Module]) -> list[Any]:
+    """transformers knows an unmodified generation config by a hash, which each process salts."""
+    configs = (vars(module).get("generation_config") for module in modules)
+    hashed = (config for config in configs if hasattr(config, "_original_object_hash"))
+    return [config for config in hashed if config and config._original_object_hash == hash(config)]
+
+
+def mark_unmodified(config: Any) -> None:
+    config._original_object_hash = hash(config)
+
+
 def repeat_construction(modules: Iterable[torch.nn.Module]) -> None:
     """Does to this process what constructing these modules is known to do."""
     base: Any = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())

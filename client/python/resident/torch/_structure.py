@@ -51,7 +51,8 @@ def dump(root: object, survey: Survey) -> bytes:
     modules = list(survey.contents.modules.values())
     pickler.dump((root, [vars(tensor) for tensor in tensors]))
     used = list(definitions)
-    pickler.dump((modules, used, _process_state.describe(used)))
+    configs = _process_state.unmodified_configs(modules)
+    pickler.dump((modules, configs, used, _process_state.describe(used)))
     return stream.getvalue()
 
 
@@ -68,12 +69,15 @@ def load(data: bytes, tensors: list[torch.Tensor], device: str) -> Any:
     unpickler = Unpickler(stream)
     root, attributes = unpickler.load()
     has_more = stream.tell() < len(data)  # Format 1 has only a module.
-    modules, definitions, digests = unpickler.load() if has_more else ([*root.modules()], [], {})
+    more = unpickler.load() if has_more else ([*root.modules()], [], [], {})
+    modules, configs, definitions, digests = more
     for tensor, own in zip(tensors, attributes, strict=True):
         vars(tensor).update(own)
     for module in modules:
         _intern_names(module)
     _process_state.repeat_construction(modules)
+    for config in configs:
+        _process_state.mark_unmodified(config)
     _process_state.check(definitions, digests)
     return root
 
