@@ -7,7 +7,7 @@ from models import save_llama
 from pretrained import PREPARE, RUN
 from workload import GIB
 
-TOKENS = 24
+TOKENS = 12
 
 GENERATE = f"""
     def tokens(model, **options):
