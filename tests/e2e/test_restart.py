@@ -148,10 +148,11 @@ def test_a_call_that_was_under_way_is_repeated(start_server, server, web, reader
     assert reader.receive() == "bytes"
 
 
-def test_a_builder_whose_server_dies_builds_once(machine, start_server, server, reader):
+def test_a_builder_whose_server_dies_builds_once_and_keeps_no_lease(start_server, server, reader):
     reader.send(
         """
-        import numpy
+        import gc, numpy
+        gc.disable()  # The lease must end with its last reference, and not at some collection.
         builds = []
         def build():
             builds.append(os.kill(pid, 9))
@@ -160,8 +161,9 @@ def test_a_builder_whose_server_dies_builds_once(machine, start_server, server, 
         pid=server.process.pid,
     )
     server.process.wait()
-    start_server()
+    server = start_server()
     assert reader.receive() == [40, 1]
+    server.await_leases(0)
 
 
 def test_a_forked_child_hands_back_its_own_leases_alone(start_server, server, blob, reader):

@@ -25,6 +25,12 @@ T = TypeVar("T")
 class _ServerLostError(ConnectionError):
     """It took an unsealed draft with it."""
 
+    @classmethod
+    def like(cls, error: ConnectionError) -> _ServerLostError:
+        lost = cls(*error.args)
+        vars(lost).update(vars(error))
+        return lost
+
 
 @dataclasses.dataclass(frozen=True)
 class Request:
@@ -90,9 +96,8 @@ def _server_may_go() -> Iterator[None]:
     try:
         yield
     except ConnectionError as error:
-        lost = _ServerLostError(*error.args)
-        vars(lost).update(vars(error))
-        raise lost from None
+        # In a variable here it would form a cycle, which keeps every caller's frame and leases.
+        raise _ServerLostError.like(error) from None
 
 
 class Draft:
