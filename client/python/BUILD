@@ -10,8 +10,8 @@ cc_embeddable_library(
         "native.h",
         "streaming.cc",
     ],
-    exports = "exports.lds",
     linkopts = ["-ldl"],
+    exports = "exports.lds",
     deps = ["//client:resident"],
 )
 
