@@ -4,6 +4,7 @@ set -euo pipefail
 tree=$PWD/$1
 export RESIDENT_STAND_IN=$PWD/$2 PATH=$TOOLS:$PATH:/usr/sbin:/sbin
 export HF_HOME=$TEST_TMPDIR/huggingface # The user's own is read-only in the sandbox.
+export OMP_NUM_THREADS=1 # The idle threads of numpy and torch spin, and other suites need the cores.
 shift 2
 
 # A Python that loads a sanitized library must start with the runtime. The servers check for leaks.

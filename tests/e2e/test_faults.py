@@ -56,7 +56,11 @@ every_kind = pytest.mark.parametrize(
         *(pytest.param(kind, marks=on_host, id=f"{kind} on host") for kind in ("file", "socket")),
     ],
 )
-every_mode = pytest.mark.parametrize("mode", MODES)
+# A killed process runs no error path for ASan to check.
+every_mode = pytest.mark.parametrize(
+    "mode",
+    [pytest.param(mode, marks=pytest.mark.nosan if mode == "kill" else ()) for mode in MODES],
+)
 
 
 class Bench:

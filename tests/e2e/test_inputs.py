@@ -59,41 +59,43 @@ def write_program(machine, value, statement="pass", before=""):
 
 POOL = "concurrent.futures.ThreadPoolExecutor()"
 CACHED = "import functools; scale = functools.{}(lambda: numpy.float32(os.environ['SCALE']))"
+READ_BY_PYTHON = [
+    ("open(os.path.join(root, 'value.txt')).read()", "warnings.simplefilter('ignore')", ""),
+    ("numpy.fromfile(f'{root}/large.dat', 'u1')[-1]", "pass", ""),
+    ("os.environ['SCALE']", "pass", ""),
+    ("os.path.expandvars('$SCALE')", "pass", ""),
+    ("len(glob.glob(root + '/parts/*'))", "pass", ""),
+    ("1 + pathlib.Path(root, 'override').exists()", "pass", ""),
+    ("(pathlib.Path(root, 'current').resolve() / 'value.txt').read_text()", "pass", ""),
+    (f"{POOL}.submit(pathlib.Path(root, 'value.txt').read_text).result()", "pass", ""),
+    ("runpy.run_path(root + '/script.py')['VALUE']", "pass", ""),
+    ("importlib.import_module('plug' + 'in').VALUE", "pass", ""),
+    ("importlib.import_module('plug' + 'in').VALUE", "pass", "import plugin"),
+    ("settings.VALUE", "import settings", ""),
+    ("settings.VALUE", "import settings", "import settings"),
+    ("bytes(resident.open(root + '/value.txt').numpy()['data'])", "pass", ""),
+    ("scale()", "pass", CACHED.format("cache")),
+    ("scale()", "pass", CACHED.format("cache") + "; scale()"),
+    ("scale()", "pass", CACHED.format("lru_cache") + "; scale()"),
+    ("asyncio.run(asyncio.to_thread(os.getenv, 'SCALE'))", "import asyncio", ""),
+]
+READ_BY_NATIVE_CODE = [
+    (
+        "safe_open(f'{root}/tensors', 'np').get_tensor('a')[0]",
+        "from safetensors import safe_open",
+        "",
+    ),
+    (
+        "sqlite3.connect(f'{root}/rows').execute('PRAGMA user_version').fetchone()[0]",
+        "warnings.simplefilter('ignore')",
+        "",
+    ),
+]
 
 
 @pytest.mark.parametrize(
     ("value", "statement", "before"),
-    [
-        ("open(os.path.join(root, 'value.txt')).read()", "warnings.simplefilter('ignore')", ""),
-        ("numpy.fromfile(f'{root}/large.dat', 'u1')[-1]", "pass", ""),
-        ("os.environ['SCALE']", "pass", ""),
-        ("os.path.expandvars('$SCALE')", "pass", ""),
-        ("len(glob.glob(root + '/parts/*'))", "pass", ""),
-        ("1 + pathlib.Path(root, 'override').exists()", "pass", ""),
-        ("(pathlib.Path(root, 'current').resolve() / 'value.txt').read_text()", "pass", ""),
-        (f"{POOL}.submit(pathlib.Path(root, 'value.txt').read_text).result()", "pass", ""),
-        ("runpy.run_path(root + '/script.py')['VALUE']", "pass", ""),
-        ("importlib.import_module('plug' + 'in').VALUE", "pass", ""),
-        ("importlib.import_module('plug' + 'in').VALUE", "pass", "import plugin"),
-        ("settings.VALUE", "import settings", ""),
-        ("settings.VALUE", "import settings", "import settings"),
-        ("bytes(resident.open(root + '/value.txt').numpy()['data'])", "pass", ""),
-        ("scale()", "pass", CACHED.format("cache")),
-        ("scale()", "pass", CACHED.format("cache") + "; scale()"),
-        ("scale()", "pass", CACHED.format("lru_cache") + "; scale()"),
-        ("asyncio.run(asyncio.to_thread(os.getenv, 'SCALE'))", "import asyncio", ""),
-        # Python opens neither of these two files itself.
-        (
-            "safe_open(f'{root}/tensors', 'np').get_tensor('a')[0]",
-            "from safetensors import safe_open",
-            "",
-        ),
-        (
-            "sqlite3.connect(f'{root}/rows').execute('PRAGMA user_version').fetchone()[0]",
-            "warnings.simplefilter('ignore')",
-            "",
-        ),
-    ],
+    [pytest.param(*case, marks=pytest.mark.nosan) for case in READ_BY_PYTHON] + READ_BY_NATIVE_CODE,
 )
 def test_it_builds_again_when_what_it_read_has_changed(machine, server, value, statement, before):
     write_program(machine, value, statement, before)
