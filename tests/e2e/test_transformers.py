@@ -216,6 +216,7 @@ def test_a_structure_whose_weights_were_evicted_is_made_again(pair, dtype):
     assert (first(get), pair.server.status().load_count) == (expected, loads)
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_each_process_draws_a_new_head_as_it_would_alone(pair, dtype):
     pair.first("save_llama('small')")
@@ -229,6 +230,19 @@ def test_each_process_draws_a_new_head_as_it_would_alone(pair, dtype):
             net, drawn_here = seeded(lambda *given, **options: shared(cls, *given, **options))
             same_head = torch.equal(net.score.weight.cpu(), other.score.weight)
             drawn == drawn_here, same_head, private_weights(net.model)""") == [True, True, []]
+
+
+@pytest.mark.oldest
+def test_a_norm_that_the_checkpoint_lacks_starts_as_it_would_alone(pair):
+    expected = pair.first("""
+        import safetensors.torch
+        save_llama("lacking")
+        weights = safetensors.torch.load_file("lacking/model.safetensors")
+        weights = {name: each.clone() for name, each in weights.items() if "layernorm" not in name}
+        safetensors.torch.save_file(weights, "lacking/model.safetensors", {"format": "pt"})
+        outputs(plain(Causal, "lacking", device))""")
+    for reader in pair.readers:
+        assert reader("outputs(shared(Causal, 'lacking'))") == expected
 
 
 @pytest.mark.parametrize("adapter", ["tuned", "apart"])

@@ -169,8 +169,7 @@ def make(model_type, directory):
 def observe(way, auto, path, device):
     """Loads a model in one way, and returns its behaviour and how it was loaded."""
     cls = getattr(transformers, auto)
-    is_older = transformers.__version__.startswith("4.")
-    dtype = "torch_dtype" if is_older else "dtype"
+    dtype = "torch_dtype" if transformers.__version__.startswith("4.") else "dtype"
     options = {dtype: torch.float32, "attn_implementation": "eager"}
     on_gpu = {} if device == "cpu" else {"device_map": device}
     if way == "another container":
@@ -193,7 +192,8 @@ def observe(way, auto, path, device):
         model = cls.from_pretrained(path, **options).to(device).requires_grad_(False)
         for weight in model.parameters():
             weight.data = weight.data.clone()
-        if is_older:  # It draws some weights only to discard them, unless it has a device map.
+        if transformers.__version__.startswith("4.50."):
+            # It draws some weights only to discard them, unless it has a device map.
             torch.manual_seed(1)
             with contextlib.suppress(Exception):
                 cls.from_pretrained(path, **options, device_map="cpu")

@@ -260,22 +260,39 @@ class PretrainedModel:
             directory = self.files.directory
             is_usable = not request.durable and needs_no_conversion(self.files, self.options)
             prefetch = Prefetch(directory, request) if directory and is_usable else None
-            more = {"device_map": {"": str(device)}} if self._is_quantised else {}
-            where = device if more else torch.device("cpu")
+            where = device if self._is_quantised else torch.device("cpu")
             before = _random_state(where)
-            model = self._call_loader(**more)
+            if self._is_quantised:
+                model = self._call_loader(device_map={"": str(device)})
+            else:
+                model = self._load_mapped()
             is_random = _random_state(where) != before
             survey = Survey(model, sorted_patterns(self.private), device)
             shared = share_weights(survey.spans, request, prefetch=prefetch)
             self._loaded = _Loaded(model, survey, shared, is_random)
         return self._loaded
 
-    def _call_loader(self, **more: object) -> Any:
+    def _load_mapped(self) -> Any:
+        """transformers 4.50 copies the weights out of a sharded checkpoint, unless told otherwise.
+
+        It then leaves some of those that the checkpoint lacks uninitialised, and others on the meta
+        device and unreported. So a model that lacks any is loaded again in the usual way.
+        """
         import transformers
         from transformers.utils import is_accelerate_available
 
-        if transformers.__version__.startswith("4.") and is_accelerate_available():
-            more["low_cpu_mem_usage"] = True  # Or 4.50 copies the weights out of a sharded file.
+        would_copy = transformers.__version__.startswith("4.50.") and self.files.directory
+        if would_copy and is_accelerate_available():
+            random_state = torch.get_rng_state()
+            model, report = self._call_loader(low_cpu_mem_usage=True, output_loading_info=True)
+            has_data = not any(weight.is_meta for weight in model.parameters())
+            if has_data and not report["missing_keys"] and not report["mismatched_keys"]:
+                return model
+            del model
+            torch.set_rng_state(random_state)
+        return self._call_loader()
+
+    def _call_loader(self, **more: object) -> Any:
         is_default = torch.get_default_device().type == "cpu"
         with contextlib.nullcontext() if is_default else torch.device("cpu"):
             return self.files.load(self.loader, self.arguments, self.options | more)
