@@ -6,7 +6,9 @@ Each time there is a proper error or none, no wrong byte, no lost name and no le
 import collections
 import contextlib
 import itertools
+import os
 import select
+import signal
 import subprocess
 import time
 
@@ -217,3 +219,18 @@ def test_at_a_start(machine, state, is_long, record_property, is_first, kind, mo
         server.kill()
 
     record_property("faults", faults.sweep(kind, mode, attempt, is_long))
+
+
+@on_host
+def test_a_release_waits_for_the_server_though_a_send_fails(machine, server, blob):
+    faults = Faults(machine)
+    reader = Reader(machine, environment=faults.environment)
+    reader("kept, dataset = resident.open('blob'), resident.open('blob')")
+    with faults.at(1, "socket", "once"):
+        server.process.send_signal(signal.SIGSTOP)
+        os.waitpid(server.process.pid, os.WUNTRACED)
+        reader.send("dataset.close()")
+        has_returned = bool(select.select([reader.process.stdout], [], [], 0.3)[0])
+        server.process.send_signal(signal.SIGCONT)
+        reader.receive()
+    assert (faults.failed(), has_returned, server.status().lease_count) == ("sendmsg", False, 1)
