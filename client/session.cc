@@ -165,7 +165,7 @@ void Session::Abandon(std::string_view request_id, bool wait) noexcept try {
   resident_v1_Abandon_set_request_id(abandon, arena.Copy(request_id));
   auto* request = arena.New(resident_v1_HandleRequest_new);
   resident_v1_HandleRequest_set_abandon(request, abandon);
-  // The kernel may be short of memory for one packet, and the caller's next call may be an Evict.
+  // Tries twice, so that one failed send does not leave the lease for a later Evict to find.
   const Deadline deadline = DeadlineIn(kReleaseTimeout);
   if (wait && (Exchange(arena, request, deadline) || Exchange(arena, request, deadline))) return;
   resident_v1_Abandon_set_silent(abandon, true);

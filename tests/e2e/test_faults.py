@@ -6,9 +6,7 @@ Each time there is a proper error or none, no wrong byte, no lost name and no le
 import collections
 import contextlib
 import itertools
-import os
 import select
-import signal
 import subprocess
 import time
 
@@ -17,7 +15,7 @@ import pytest
 import residency_pb2 as pb
 
 from faults import MODES, Faults
-from harness import PATIENCE, Caller, Reader, RemoteError, Server, channel_to, wait_until
+from harness import PATIENCE, Caller, Reader, RemoteError, Server, channel_to, stopped, wait_until
 from operations import data_of, seed_in
 
 FLAGS = ["--max-segment-size=2MiB", "--context-timeout=0"]
@@ -227,10 +225,8 @@ def test_a_release_waits_for_the_server_though_a_send_fails(machine, server, blo
     reader = Reader(machine, environment=faults.environment)
     reader("kept, dataset = resident.open('blob'), resident.open('blob')")
     with faults.at(1, "socket", "once"):
-        server.process.send_signal(signal.SIGSTOP)
-        os.waitpid(server.process.pid, os.WUNTRACED)
-        reader.send("dataset.close()")
-        has_returned = bool(select.select([reader.process.stdout], [], [], 0.3)[0])
-        server.process.send_signal(signal.SIGCONT)
+        with stopped(server.process):
+            reader.send("dataset.close()")
+            has_returned = bool(select.select([reader.process.stdout], [], [], 0.3)[0])
         reader.receive()
     assert (faults.failed(), has_returned, server.status().lease_count) == ("sendmsg", False, 1)

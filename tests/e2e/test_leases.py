@@ -7,7 +7,7 @@ import handles_pb2
 import pytest
 import residency_pb2 as pb
 
-from harness import PATIENCE, Lifeline, Reader, RemoteError, together, wait_until
+from harness import PATIENCE, Lifeline, Reader, RemoteError, stopped, together, wait_until
 
 cuda = pytest.mark.backends("stand-in", "gpu")
 
@@ -202,13 +202,8 @@ def test_a_resident_replica_is_one_exchange_on_the_handle_socket(machine, server
 def test_a_late_answer_is_skipped_and_its_lease_released(machine, server, blob, reader):
     server.register("other", machine.write("other.bin", b"x"))
     reader("kept = resident.open('blob', device='cpu')")
-    server.process.send_signal(signal.SIGSTOP)
-    os.waitpid(server.process.pid, os.WUNTRACED)
-    try:
-        with pytest.raises(RemoteError, match="TimeoutError"):
-            reader("resident.open('blob', device='cpu', timeout=0.05)")
-    finally:
-        server.process.send_signal(signal.SIGCONT)
+    with stopped(server.process), pytest.raises(RemoteError, match="TimeoutError"):
+        reader("resident.open('blob', device='cpu', timeout=0.05)")
     assert reader("bytes_of(resident.open('other')['data']).decode()") == "x"
     assert server.status().lease_count == 1
 

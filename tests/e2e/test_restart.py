@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import residency_pb2 as pb
 
-from harness import Lifeline, Reader, RemoteError, Server, together, wait_until
+from harness import Lifeline, Reader, RemoteError, Server, stopped, together, wait_until
 
 UNSET = {"RESIDENT_SOCKET": None}
 BUILD = "import numpy; build = lambda: numpy.arange(1_500_000)"
@@ -55,7 +55,7 @@ def test_what_a_client_built_comes_back(machine, start_server, server, reader):
     expected = reader("digests(keyed)")
     server.kill()
 
-    with reader.stopped():
+    with stopped(reader.process):
         server = start_server("--return-timeout=never")
         late = Reader(machine)
         late.send("digests(resident.get_or_create('keyed', lambda: 1 / 0, key=1))")
@@ -79,7 +79,7 @@ def test_what_a_client_built_is_built_again_if_nobody_held_it(start_server, serv
 def test_an_acquire_that_comes_first_waits_for_the_old_readers(start_server, server, blob, reader):
     reader("data = resident.open('blob')")
     with ThreadPoolExecutor() as pool:
-        with reader.stopped():
+        with stopped(reader.process):
             server.kill()
             server = start_server("--return-timeout=never")
             early = pool.submit(server.read, "blob")
@@ -94,7 +94,7 @@ def test_a_reader_that_was_stopped_is_counted_until_it_leaves(
 ):
     reader("data = resident.open('blob')")
     one_copy = server.status().devices[0].resident_bytes
-    with reader.stopped():
+    with stopped(reader.process):
         for _ in range(2):
             server.kill()
             server = start_server("--return-timeout=10ms")

@@ -9,7 +9,7 @@ import numpy
 import pytest
 
 from cuda_program import ILLEGAL_ADDRESS, OUT_OF_MEMORY, data, digest
-from harness import MIB, together, wait_until
+from harness import MIB, stopped, together, wait_until
 from shimmed import BY_SIZE, SIZE, Program, expected, readers
 
 pytestmark = [pytest.mark.shim, pytest.mark.backends("stand-in", "gpu")]
@@ -251,11 +251,8 @@ class TestGoingOn:
 
     def test_with_a_server_that_hangs(self, machine, server):
         program = Program(machine, BY_SIZE, "--stall-timeout=200ms")
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with stopped(server.process):
             assert program("seen(put(A), SIZE)") == expected()
-        finally:
-            server.process.send_signal(signal.SIGCONT)
         assert "too slow" in program.report()
 
     def test_when_the_server_dies_under_a_loader_a_waiter_and_a_reader(self, machine, server):

@@ -33,6 +33,16 @@ def wait_until(condition, pause=0.005):
         time.sleep(pause)
 
 
+@contextlib.contextmanager
+def stopped(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
 def write_config_map(directory, files):
     """As the kubelet does: the files are links through ..data, and that link is swapped."""
     version = f"..version{os.urandom(4).hex()}"
@@ -298,15 +308,6 @@ class Reader:
         if "error" in answer:
             raise RemoteError("{} {}: {}".format(*answer["error"]))
         return answer["value"]
-
-    @contextlib.contextmanager
-    def stopped(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
-        try:
-            yield
-        finally:
-            self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()

@@ -96,7 +96,7 @@ def _server_may_go() -> Iterator[None]:
     try:
         yield
     except ConnectionError as error:
-        # In a variable here it would form a cycle, which keeps every caller's frame and leases.
+        # A local variable for the new error would form a cycle that keeps callers' leases alive.
         raise _ServerLostError.like(error) from None
 
 
