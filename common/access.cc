@@ -14,7 +14,8 @@
 namespace resident {
 namespace {
 
-// The first of the variables that has a value. A Secret made with `echo` ends in a newline.
+// Returns the first non-empty value among the variables, trimmed, because a Kubernetes Secret made
+// with `echo` ends in a newline.
 std::string FirstSet(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const char* value = std::getenv(name);

@@ -5,7 +5,7 @@
 
 namespace resident {
 
-// As resident.v1.Access.
+// The endpoint, credentials and proxies for a remote source. Mirrors resident.v1.Access.
 struct Access {
   std::string endpoint;
   std::string region;
@@ -19,7 +19,7 @@ struct Access {
   std::string https_proxy;
   std::string no_proxy;
 
-  // What this process's variables and its user's token file say about reaching `location`.
+  // Reads the settings for `location` from this process's environment and the user's token file.
   static Access FromEnvironment(std::string_view location);
 
   bool has_credentials() const { return !key_id.empty() || !secret_key.empty() || !token.empty(); }

@@ -1,4 +1,4 @@
-// The CUDA driver, opened at run time so that everything also runs where there is none.
+// The CUDA driver is opened at run time, so that Resident also runs on machines without one.
 #pragma once
 
 #include <cuda.h>
@@ -77,7 +77,7 @@
 
 namespace resident {
 
-// A table that is cheap to copy and stays valid for the life of the process.
+// The driver's function table. It is cheap to copy and stays valid for the life of the process.
 struct Driver {
   // Loads and initialises libcuda.so.1. That creates no context. Fails with DEVICE_NOT_VISIBLE if
   // there is no driver or no GPU.

@@ -1,5 +1,5 @@
-// How everything in Resident fails: a canonical gRPC code, a stable reason, and a sentence with the
-// cause and the remedy. It is not absl::Status because libresident may need nothing but libc.
+// Resident's error type: a canonical gRPC code, a stable reason, and a message with the cause and
+// the remedy. It is not absl::Status because libresident may depend only on libc.
 #pragma once
 
 #include <expected>
@@ -70,7 +70,7 @@ inline constexpr Reason kTicketNotFound{Code::kNotFound, "TICKET_NOT_FOUND"};
 inline constexpr Reason kTooManyRequests{Code::kResourceExhausted, "TOO_MANY_REQUESTS"};
 inline constexpr Reason kVersionNotFound{Code::kNotFound, "VERSION_NOT_FOUND"};
 
-// The trailer in which a gRPC call's reason travels.
+// The gRPC trailer that carries a failed call's reason.
 inline constexpr const char* kReasonTrailer = "resident-reason";
 
 struct Error {
@@ -86,20 +86,21 @@ using Result = std::expected<T, Error>;
 using Status = Result<void>;
 using Failure = std::unexpected<Error>;
 
-// A failure whose message is Cat(parts...).
+// Returns a failure whose message is Cat(parts...).
 Failure Fail(const Reason& reason, const auto&... parts) {
   return Failure(Error{reason.code, std::string(reason.name), Cat(parts...)});
 }
 
-// The same error with another message, Cat(parts...), which usually quotes the old one.
+// Returns `error` with the message Cat(parts...), which usually quotes the original message.
 Failure Reword(const Error& error, const auto&... parts) {
   return Failure(Error{error.code, error.reason, Cat(parts...)});
 }
 
-// strerror(errno).
+// Returns strerror(errno).
 std::string ErrnoText();
 
-// The failure of the system call that has just set errno, where no other reason fits.
+// Returns the failure of the system call that has just set errno. Use it if no more specific reason
+// applies.
 Failure SystemFailure(std::string_view call);
 
 }  // namespace resident

@@ -24,13 +24,13 @@ class Fd {
   int fd_ = -1;
 };
 
-// A segment as it travels between processes. It does not own the descriptor.
+// A memory segment in the form that is passed between processes. It does not own the descriptor.
 struct SegmentFd {
   int fd;
   uint64_t size;
 };
 
-// Of segments of any type.
+// Returns the sum of the sizes of `segments`, which may be of any segment type.
 uint64_t TotalSize(const auto& segments) {
   uint64_t size = 0;
   for (const auto& segment : segments) size += segment.size;
@@ -46,7 +46,7 @@ inline Deadline DeadlineIn(std::chrono::steady_clock::duration time) {
 
 inline Failure TimedOut() { return Fail(kDeadlineExceeded, "the server did not answer in time"); }
 
-// Whether a socket's peer has closed it. It does not block.
+// Returns whether the socket's peer has closed it. Does not block.
 bool HungUp(int socket);
 
 // Waits until poll() reports one of `events` or a hang-up on `fd`, or fails with DEADLINE_EXCEEDED.

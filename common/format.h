@@ -24,7 +24,8 @@ enum class Format {
   kF16bin,
 };
 
-// As users type them, by their numbers. From "npy" on, that is the files' extension.
+// The format names that users type, indexed by Format. From "npy" on, each name is also the
+// format's file extension.
 inline constexpr auto kFormatNames = std::to_array<std::string_view>(
     {"auto", "raw", "npy", "safetensors", "gguf", "npz", "fbin", "ibin", "u8bin", "i8bin", "fvecs",
      "ivecs", "bvecs", "f16bin"});

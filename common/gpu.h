@@ -11,12 +11,13 @@
 
 namespace resident {
 
-// A GPU as this process sees it. It must outlive what its methods return. Thread-safe.
+// A GPU as this process sees it. It must outlive what its methods return. Thread-safe. The methods
+// that create, import, reserve and map memory, Granularity and SetAccess need no current context.
 struct Gpu {
-  // In the order of their ordinals.
+  // Returns the visible GPUs in ordinal order.
   static Result<std::vector<Gpu>> List(const Driver& driver);
 
-  // The device's primary context, which is the one that the CUDA runtime uses.
+  // Retains the device's primary context, which is the one that the CUDA runtime uses.
   Result<Owned<CUcontext>> RetainContext() const;
 
   // Makes `context` current on this thread until the result is destroyed, on the same thread.
@@ -29,14 +30,14 @@ struct Gpu {
     uint64_t size;
   };
 
-  // The sizes of segments and of address ranges are multiples of this. None of the methods from
-  // here on needs a context.
+  // Returns the allocation granularity. The sizes of segments and address ranges are multiples of
+  // it.
   Result<uint64_t> Granularity() const;
 
   Result<Segment> Create(uint64_t size, bool exportable) const;
   Result<std::vector<Segment>> Import(std::span<const SegmentFd> segments) const;
 
-  // Addresses with no memory behind them.
+  // Reserves an address range without mapping memory into it.
   Result<Owned<CUdeviceptr>> Reserve(uint64_t size) const;
 
   // Maps segments back to back into reserved addresses. The mapping keeps the memory alive,
@@ -44,7 +45,7 @@ struct Gpu {
   Result<Owned<CUdeviceptr>> MapAt(CUdeviceptr start, std::span<const Segment> segments,
                                    bool writable) const;
 
-  // The same, at addresses of its own.
+  // Reserves an address range and maps the segments into it, as MapAt does.
   Result<Owned<CUdeviceptr>> Map(std::span<const Segment> segments, bool writable) const;
 
   // Sets what this GPU may do with a mapping, which may be of a peer's memory.

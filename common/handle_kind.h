@@ -7,7 +7,7 @@ namespace resident {
 // The numbers are those of resident.v1.HandleKind and resident_handle_kind, and are stored.
 enum class HandleKind { kUnspecified = 0, kCudaVmm = 1, kCudaIpc = 2, kHost = 3 };
 
-// The kind as users type it.
+// Returns the name that users type for `kind`.
 constexpr std::string_view Name(HandleKind kind) {
   switch (kind) {
     case HandleKind::kCudaVmm:

@@ -15,8 +15,8 @@ Result<Owned<std::byte*>> MapHostSegments(std::span<const SegmentFd> segments, b
 }
 
 Status MapHostSegmentsAt(std::byte* start, std::span<const SegmentFd> segments, bool writable) {
-  // Before Linux 6.7 a write-sealed memfd has no shared mapping, even a read-only one. A private
-  // one that is never written uses the same pages.
+  // Before Linux 6.7 a write-sealed memfd cannot be mapped shared, even read-only. A private
+  // mapping that is never written uses the same pages.
   const int protection = writable ? PROT_READ | PROT_WRITE : PROT_READ;
   const int flags = MAP_FIXED | (writable ? MAP_SHARED : MAP_PRIVATE);
   std::byte* next = start;

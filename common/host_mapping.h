@@ -9,10 +9,10 @@
 
 namespace resident {
 
-// Maps memfds back to back. The mapping needs the descriptors no longer.
+// Maps memfds back to back. The descriptors may be closed afterwards.
 Result<Owned<std::byte*>> MapHostSegments(std::span<const SegmentFd> segments, bool writable);
 
-// The same, in place of what is mapped at `start`.
+// Maps memfds back to back at `start`, replacing what is mapped there.
 Status MapHostSegmentsAt(std::byte* start, std::span<const SegmentFd> segments, bool writable);
 
 }  // namespace resident

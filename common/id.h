@@ -5,7 +5,7 @@
 
 namespace resident {
 
-// Text that names one kind of thing, and does not mix with the ids of another `Tag`.
+// A string identifier. Identifiers with different `Tag` types cannot be mixed up.
 template <typename Tag>
 struct Id {
   std::string text;
@@ -13,7 +13,7 @@ struct Id {
   auto operator<=>(const Id&) const = default;
 };
 
-// 128 bits that nobody can guess, in hexadecimal.
+// Returns 128 cryptographically random bits in hexadecimal.
 std::string RandomToken();
 
 }  // namespace resident

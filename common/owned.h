@@ -5,7 +5,8 @@
 
 namespace resident {
 
-// A move-only owner of a handle, such as an address or a context, that gives it up exactly once.
+// A move-only owner of a handle, such as an address or a context. It releases the handle exactly
+// once.
 template <typename T>
 class Owned {
  public:

@@ -8,7 +8,7 @@
 namespace resident {
 namespace {
 
-// A bare letter is binary, as for `head -c` and `truncate`.
+// A one-letter unit is a power of 1024, as for `head -c` and `truncate`.
 constexpr auto kSizeUnits = std::to_array<Unit>({{"TiB", 1ULL << 40},
                                                  {"GiB", 1 << 30},
                                                  {"MiB", 1 << 20},
@@ -59,7 +59,7 @@ std::optional<uint64_t> ParseQuantity(std::string_view text, std::span<const Uni
 
 Result<uint64_t> ParseSize(std::string_view text) {
   if (const std::optional<uint64_t> size = ParseQuantity(text, kSizeUnits)) return *size;
-  return Fail(kInvalidArgument, Quote(text), " is no size. Write it like 268435456 or 256MiB.");
+  return Fail(kInvalidArgument, Quote(text), " is not a size. Write it like 268435456 or 256MiB.");
 }
 
 std::string ExactSize(uint64_t size) {
@@ -74,7 +74,7 @@ Result<std::chrono::milliseconds> ParseTime(std::string_view text) {
     return std::chrono::milliseconds(*time);
   }
   return Fail(kInvalidArgument, Quote(text),
-              " is no time. Write it like 500ms, 5s or 2m, up to 24h.");
+              " is not a duration. Write it like 500ms, 5s or 2m, up to 24h.");
 }
 
 }  // namespace resident

@@ -1,4 +1,4 @@
-// Sizes and times, as people type them.
+// Parses sizes and durations as people type them.
 #pragma once
 
 #include <chrono>
@@ -20,16 +20,17 @@ struct Unit {
   uint64_t factor;
 };
 
-// A positive whole number of the unit whose factor is 1.
+// Parses a number followed by one of `units`. Returns it as a positive whole number of the unit
+// whose factor is 1, or nullopt if `text` is invalid.
 std::optional<uint64_t> ParseQuantity(std::string_view text, std::span<const Unit> units);
 
-// "268435456", "256MiB", "1.5 GiB", "2GB".
+// Parses a size such as "268435456", "256MiB", "1.5 GiB" or "2GB".
 Result<uint64_t> ParseSize(std::string_view text);
 
-// The shortest text that ParseSize reads as exactly `size`.
+// Returns the shortest text that ParseSize reads as exactly `size`.
 std::string ExactSize(uint64_t size);
 
-// "500ms", "5s", "2m", and up to "24h".
+// Parses a duration such as "500ms", "5s" or "2m". The maximum is "24h".
 Result<std::chrono::milliseconds> ParseTime(std::string_view text);
 
 }  // namespace resident

@@ -54,10 +54,10 @@ Result<SocketPath> SocketPath::Resolve(std::string_view given) {
   } else {
     ASSIGN_OR_RETURN(path.grpc, AbsolutePath(given));
   }
-  const size_t room = sizeof(sockaddr_un::sun_path) - 1 - SocketPath().handles().size();
-  if (path.grpc.size() > room) {
+  const size_t max_size = sizeof(sockaddr_un::sun_path) - 1 - SocketPath().handles().size();
+  if (path.grpc.size() > max_size) {
     return Fail(kInvalidArgument, "the socket path ", Quote(path.grpc), " has ", path.grpc.size(),
-                " bytes, and the limit is ", room, ". Choose a shorter one.");
+                " bytes, and the limit is ", max_size, ". Choose a shorter one.");
   }
   return path;
 }

@@ -1,4 +1,4 @@
-// Where clients and the server meet.
+// The paths of the server's sockets and lock file.
 #pragma once
 
 #include <string>
@@ -9,24 +9,23 @@
 namespace resident {
 
 struct SocketPath {
-  // `given` unless it is empty, else $RESIDENT_SOCKET, else the default. The default lies in a
-  // directory that is local to the node and private to the user and the Slurm job, which this
-  // creates.
+  // Uses `given` unless it is empty, then $RESIDENT_SOCKET, then the default path. For the default
+  // path, creates a directory that is local to the node and private to the user and the Slurm job.
   static Result<SocketPath> Resolve(std::string_view given);
 
   std::string handles() const { return grpc + ".handles"; }
 
-  // The handle socket before it is ready.
+  // The path that the handle socket has until it is ready.
   std::string pending() const { return grpc + ".pending"; }
 
-  // The file that a server keeps locked while it runs, and leaves behind.
+  // The file that a server keeps locked while it runs. It is not removed at exit.
   std::string lock() const { return grpc + ".lock"; }
 
-  std::string grpc;  // Absolute.
+  std::string grpc;  // The absolute path of the gRPC socket.
   bool is_default = false;
 };
 
-// `path` from the root, as seen from the working directory. Links are left as they are.
+// Makes `path` absolute, relative to the working directory. Does not resolve symbolic links.
 Result<std::string> AbsolutePath(std::string_view path);
 
 }  // namespace resident

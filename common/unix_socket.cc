@@ -13,8 +13,8 @@
 namespace resident {
 namespace {
 
-// Room for one descriptor.
-struct alignas(cmsghdr) Control {
+// A control message buffer with space for one descriptor.
+struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
 };
 
@@ -71,7 +71,7 @@ bool NobodyListens(const std::string& path) {
 Status SendPacket(int socket, std::string_view bytes, int passed) {
   iovec data{.iov_base = const_cast<char*>(bytes.data()), .iov_len = bytes.size()};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1};
-  Control control;
+  ControlBuffer control;
   if (passed >= 0) {
     message.msg_control = control.bytes.data();
     message.msg_controllen = control.bytes.size();
@@ -91,11 +91,11 @@ Result<Packet> ReceivePacket(int socket) {
   Packet packet;
   const auto buffer = std::make_unique_for_overwrite<char[]>(kMaxPacketSize);
   iovec data{.iov_base = buffer.get(), .iov_len = kMaxPacketSize};
-  Control control;
+  ControlBuffer control;
   msghdr message{.msg_iov = &data,
                  .msg_iovlen = 1,
                  .msg_control = control.bytes.data(),
-                 .msg_controllen = CMSG_LEN(sizeof(int))};  // The kernel drops any more.
+                 .msg_controllen = CMSG_LEN(sizeof(int))};  // The kernel drops extra descriptors.
   const ssize_t size = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
   if (size < 0) return Fail(kServerUnavailable, "the handle socket broke: ", ErrnoText());
 

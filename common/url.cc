@@ -20,7 +20,7 @@ std::string WithoutSecrets(std::string_view location) {
   const std::string scheme = SchemeOf(location);
   if (scheme.empty()) return std::string(location);
   std::string_view rest = location.substr(scheme.size() + 3);
-  if (scheme == "hf") return Cat("hf://", rest);  // Its "@" is a revision's.
+  if (scheme == "hf") return Cat("hf://", rest);  // Here "@" introduces a revision.
   if (scheme != "s3") rest = rest.substr(0, rest.find_first_of("?#"));
   const size_t at = rest.substr(0, rest.find('/')).rfind('@');
   return Cat(scheme, "://", at == std::string_view::npos ? rest : rest.substr(at + 1));

@@ -5,11 +5,11 @@
 
 namespace resident {
 
-// What stands before "://", in lower case. Empty for a path.
+// Returns the part before "://" in lower case, or an empty string for a path.
 std::string SchemeOf(std::string_view location);
 
-// A location as it may be shown. A URL loses its user and password, and on the web its query, where
-// a signature may be.
+// Returns `location` in a form that is safe to display. Removes a URL's user and password, and a
+// web URL's query, which may hold a signature.
 std::string WithoutSecrets(std::string_view location);
 
 }  // namespace resident

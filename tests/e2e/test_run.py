@@ -56,9 +56,9 @@ def test_a_signal_reaches_the_program_and_its_death_is_passed_on(machine, sent):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--size=1,048,576"], '--size: "1,048,576" is no size'),
-        (["--min-size=big"], '"big" is no size'),
-        ([BY_SIZE, "--stall-timeout=5"], '"5" is no time'),
+        (["--size=1,048,576"], '--size: "1,048,576" is not a size'),
+        (["--min-size=big"], '"big" is not a size'),
+        ([BY_SIZE, "--stall-timeout=5"], '"5" is not a duration'),
         (["--share", ""], "value is empty"),
         (["--trust=tabel"], 'no dataset is called "tabel"'),
         (["--share=two"], '"two" has 2 tensors'),
