@@ -99,6 +99,7 @@ relocatable_tree(
     name = "test_tree",
     files = PRODUCT | {":%s/files" % directory: "deploy/" + directory for directory in DIRECTORIES} | {
         ":packages": "deploy",
+        "//:docs/getting-started.md": "docs",
         "//:docs/recipes.md": "docs",
         "//examples": "examples",
         "//examples:go_client": "examples/go",
