@@ -1,6 +1,6 @@
 load("//bazel:cc.bzl", "cc_directory", "cc_embeddable_library", "cc_module", "cc_unit_test")
 
-# Like libresident, which it carries and uses through resident.h alone, it needs only libc.
+# The shim depends only on libc. It embeds libresident and uses it only through resident.h.
 cc_directory(
     name = "shim",
     exclude = [

@@ -3,8 +3,8 @@
 namespace resident::shim {
 
 Result<AddressRange> AddressRange::Reserve(const Gpu& gpu, CUcontext context, uint64_t size,
-                                           const Traffic& traffic) {
-  AddressRange range(gpu, context, traffic);
+                                           const LaunchGate& gate) {
+  AddressRange range(gpu, context, gate);
   ASSIGN_OR_RETURN(const uint64_t granularity, gpu.Granularity());
   range.size_ = RoundUp(size, granularity);
   ASSIGN_OR_RETURN(range.range_, gpu.Reserve(range.size_));
@@ -12,17 +12,17 @@ Result<AddressRange> AddressRange::Reserve(const Gpu& gpu, CUcontext context, ui
 }
 
 Status AddressRange::Map(std::span<const Gpu::Segment> segments, bool writable) {
-  Vacate();
+  Unmap();
   ASSIGN_OR_RETURN(mapping_, gpu_.MapAt(start(), segments, writable));
   writable_ = writable;
-  AdmitPeers();
+  GrantPeerAccess();
   return {};
 }
 
 Status AddressRange::SetWritable(bool writable) {
   RETURN_IF_ERROR(gpu_.SetAccess(start(), size_, writable));
   writable_ = writable;
-  AdmitPeers();
+  GrantPeerAccess();
   return {};
 }
 
@@ -35,10 +35,11 @@ Status AddressRange::MapPrivate(Transfers& transfers, std::span<const Extent> ke
   return Map({&memory, 1}, /*writable=*/true);
 }
 
-// A peer that cannot be admitted faults if it uses the memory, and that is all that can be done.
-void AddressRange::AdmitPeers() const {
-  if (is_vacant()) return;
-  for (const Traffic::Peer& peer : traffic_.PeersOf(context_)) {
+// Errors are ignored because there is no remedy: a peer without access faults if it uses the
+// memory.
+void AddressRange::GrantPeerAccess() const {
+  if (is_unmapped()) return;
+  for (const LaunchGate::Peer& peer : gate_.PeersOf(context_)) {
     std::ignore = peer.gpu->SetAccess(start(), size_, writable_);
   }
 }

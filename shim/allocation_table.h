@@ -11,21 +11,26 @@ namespace resident::shim {
 
 using Allocations = std::vector<std::shared_ptr<Allocation>>;
 
-// Allocations by address. Looking one up is thread-safe, and never waits for an upload.
+// The allocations, indexed by address. Lookups are thread-safe and never wait for an upload.
 class AllocationTable {
  public:
-  // Null if the address lies in none.
+  // Returns the allocation that contains `address`, or null.
   std::shared_ptr<Allocation> Find(CUdeviceptr address) const;
 
-  // Null also for one that is left alone.
-  std::shared_ptr<Allocation> FindFollowed(CUdeviceptr address) const;
+  // Returns the allocation that contains `address` if it is still tracked, or null.
+  std::shared_ptr<Allocation> FindTracked(CUdeviceptr address) const;
 
   Allocations All() const;
 
-  // These need the interposer's lock. Whoever removes holds a reference, and so frees the memory.
+  // Requires the interposer's lock.
   void Add(std::shared_ptr<Allocation> allocation);
+
+  // Requires the interposer's lock. The caller holds a reference to `allocation`, and frees the
+  // memory by dropping that reference.
   void Remove(Allocation& allocation);
-  bool HasUnsettled() const;
+
+  // Requires the interposer's lock.
+  bool AnyNeedsPreparation() const;
 
  private:
   mutable std::shared_mutex mutex_;

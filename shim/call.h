@@ -12,20 +12,20 @@
 namespace resident::shim {
 
 // Every hooked function takes at most eleven integers or pointers, and on x86-64 a function ignores
-// arguments that it does not have. So one signature can pass on the calls of all of them, in each
-// of their versions, exactly as they came.
+// extra arguments. One signature can therefore forward every version of every hooked function with
+// its arguments unchanged.
 using Word = uint64_t;
 using Entry = CUresult(Word, Word, Word, Word, Word, Word, Word, Word, Word, Word, Word);
 
-// One of the driver's symbols that the shim also defines.
+// A driver symbol that the shim also defines.
 struct Hook {
   const char* symbol;
   Entry* entry;
-  bool per_thread;  // Whether a null stream means the thread's own.
+  bool per_thread;  // Whether a null stream means the per-thread default stream.
   std::atomic<Entry*> real = nullptr;
 };
 
-// A call of the program's that has not reached the driver yet.
+// A driver call that the program has made and that has not reached the driver yet.
 struct Call {
   CUresult Forward() const { return std::apply(real, words); }
 
@@ -38,7 +38,7 @@ struct Call {
     }
   }
 
-  // The stream that `given` means here, in a form that means the same to any function.
+  // Returns `given`, or for a null stream the explicit handle of this call's default stream.
   CUstream Stream(CUstream given = nullptr) const {
     if (given) return given;
     return per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;

@@ -12,7 +12,7 @@ namespace resident::shim {
 namespace {
 
 struct Framework {
-  std::string_view library;  // A part of its path.
+  std::string_view library;  // A substring of the library's path.
   std::string_view name;
 };
 
@@ -29,8 +29,8 @@ constexpr auto kFrameworks = std::to_array<Framework>({
     {"/libmxnet.", "MXNet"},
 });
 
-// The shim's own frames, the runtime's, and the allocator's. Beyond that, a framework may only be
-// calling someone else's code.
+// Enough frames to cover the shim, the CUDA runtime and an allocator. A framework that is further
+// up the stack may only be calling someone else's code.
 constexpr int kMaxFrames = 16;
 
 struct Search {

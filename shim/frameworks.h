@@ -5,8 +5,8 @@
 
 namespace resident::shim {
 
-// The framework whose caching allocator is making the current call, if one is. Such an allocator
-// hands the same memory out again for other data, with no call that the shim could see.
+// Returns the framework whose caching allocator is making the current call, if any. Such an
+// allocator reuses memory for other data without any call that the shim could see.
 std::optional<std::string_view> CallingFramework();
 
 }  // namespace resident::shim

@@ -1,5 +1,5 @@
-// What each hooked function means. A handler takes as many of the function's arguments as it needs.
-// Only hooks.cc includes this.
+// The handler for each hooked function. A handler declares only as many of the function's arguments
+// as it needs. Only hooks.cc includes this file.
 #pragma once
 
 #include <cstring>
@@ -10,13 +10,13 @@
 
 namespace resident::shim::handlers {
 
-// ---- These two also run while there is no interposer.
+// ---- Handlers that also run while there is no interposer
 
 inline CUresult GetProcAddress(const Call& call, const char* name, void** function, int version) {
   if (const CUresult failed = call.Forward()) return failed;
   if (!function || !*function) return CUDA_SUCCESS;
-  // The versions before 3.2 have 32-bit addresses, and so cannot name selected memory.
-  if (!SwapForHook(name, *function) && version >= 3020) NoteUnhooked(name);
+  // Versions before 3.2 have 32-bit addresses, so they cannot refer to shared allocations.
+  if (!SwapForHook(name, *function) && version >= 3020) OnUnhookedFunction(name);
   return CUDA_SUCCESS;
 }
 
@@ -31,7 +31,7 @@ inline CUresult Init(const Call& call) {
 inline CUresult RetainPrimary(Interposer& shim, const Call& call, CUcontext* context,
                               CUdevice device) {
   const CUresult result = call.Forward();
-  if (result == CUDA_SUCCESS) shim.NotePrimaryContext(device, *context);
+  if (result == CUDA_SUCCESS) shim.RecordPrimaryContext(device, *context);
   return result;
 }
 
@@ -54,7 +54,7 @@ inline CUresult EnablePeerAccess(Interposer& shim, const Call& call, CUcontext o
 // ---- Allocating
 
 inline CUresult Allocate(Interposer& shim, const Call& call, CUdeviceptr* start, size_t size) {
-  NoteAllocation();
+  OnAllocation();
   return shim.Allocate(call, start, size);
 }
 
@@ -83,20 +83,20 @@ inline CUresult FreeAsync(Interposer& shim, const Call& call, CUdeviceptr start,
   return shim.Free(call, start, call.Stream(stream));
 }
 
-// ---- Asking about memory. The answers are those that cuMemAlloc's memory would give.
+// ---- Memory queries. They return what the driver would return for cuMemAlloc memory.
 
 inline CUresult GetInfo(Interposer& shim, const Call& call, size_t* free) {
   const CUresult result = call.Forward();
-  if (result == CUDA_SUCCESS && free) *free -= std::min(*free, shim.OwedOnCurrentGpu());
+  if (result == CUDA_SUCCESS && free) *free -= std::min(*free, shim.UnbackedSizeOnCurrentGpu());
   return result;
 }
 
 inline CUresult GetAddressRange(Interposer& shim, const Call& call, CUdeviceptr* start,
                                 size_t* size, CUdeviceptr address) {
-  const std::optional<Allocation::Place> place = shim.PlaceAt(address);
-  if (!place) return call.Forward();
-  if (start) *start = place->start;
-  if (size) *size = place->size;
+  const std::optional<Allocation::Location> location = shim.LocationAt(address);
+  if (!location) return call.Forward();
+  if (start) *start = location->start;
+  if (size) *size = location->size;
   return CUDA_SUCCESS;
 }
 
@@ -104,14 +104,14 @@ inline CUresult GetAttributes(Interposer& shim, const Call& call, unsigned count
                               const CUpointer_attribute* attributes, void* const* answers,
                               CUdeviceptr address) {
   if (const CUresult failed = shim.Query(call, address)) return failed;
-  const std::optional<Allocation::Place> place = shim.PlaceAt(address);
-  for (unsigned i = 0; place && i < count; ++i) {
+  const std::optional<Allocation::Location> location = shim.LocationAt(address);
+  for (unsigned i = 0; location && i < count; ++i) {
     if (attributes[i] == CU_POINTER_ATTRIBUTE_CONTEXT)
-      *static_cast<CUcontext*>(answers[i]) = place->context;
+      *static_cast<CUcontext*>(answers[i]) = location->context;
     if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR)
-      *static_cast<CUdeviceptr*>(answers[i]) = place->start;
+      *static_cast<CUdeviceptr*>(answers[i]) = location->start;
     if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE)
-      *static_cast<size_t*>(answers[i]) = place->size;
+      *static_cast<size_t*>(answers[i]) = location->size;
   }
   return CUDA_SUCCESS;
 }
@@ -166,7 +166,7 @@ CUresult CopyShapedAsync(Interposer& shim, const Call& call, const Description* 
   return shim.Access(call, UseOf(copy, 1, call.Stream(stream)));
 }
 
-// The two versions of each batch differ only in later arguments.
+// The two versions of each batch function differ only in arguments that the handlers do not read.
 inline CUresult CopyBatch(Interposer& shim, const Call& call, const CUdeviceptr* to,
                           const CUdeviceptr* from, Word, size_t count) {
   if (!to || !from) return call.Forward();

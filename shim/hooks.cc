@@ -1,4 +1,5 @@
-// Defines the symbols of hooks.inc, which programs that link the driver call in place of its own.
+// Defines the symbols in hooks.inc. Programs that link the driver call these instead of the
+// driver's.
 #include "shim/hooks.h"
 
 #include <exception>
@@ -9,7 +10,7 @@
 namespace resident::shim {
 namespace {
 
-// Gives a handler the arguments that it asks for.
+// Calls a handler with the arguments that it declares.
 template <typename... Arguments>
 CUresult Invoke(CUresult (*handler)(const Call&, Arguments...), const Call& call) {
   return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
@@ -24,11 +25,11 @@ CUresult Invoke(CUresult (*handler)(Interposer&, const Call&, Arguments...), con
   const CUresult result = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return handler(*shim, call, call.Argument<Arguments>(kIndex)...);
   }(std::index_sequence_for<Arguments...>());
-  if (result == CUDA_ERROR_ILLEGAL_ADDRESS) shim->Blame();
+  if (result == CUDA_ERROR_ILLEGAL_ADDRESS) shim->ReportIllegalAccess();
   return result;
 }
 
-// A profiler's callback, say, may call the driver from inside a call.
+// Detects reentry, such as a profiler's callback that calls the driver from inside a driver call.
 [[gnu::tls_model("initial-exec")]] thread_local bool is_inside = false;
 
 template <auto kHandler>
@@ -40,7 +41,7 @@ template <auto kHandler>
   CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
   try {
     result = Invoke(kHandler, call);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the result says it.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): `result` reports it.
   }
   is_inside = false;
   return result;

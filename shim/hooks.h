@@ -6,7 +6,7 @@
 
 namespace resident::shim {
 
-// It may be called before any constructor has run.
+// Returns all hooks. Safe to call before any static constructor has run.
 std::span<Hook* const> Hooks();
 
 }  // namespace resident::shim

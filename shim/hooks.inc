@@ -1,7 +1,7 @@
 // The driver's symbols that the shim defines, with their handlers. HOOK_PTDS and HOOK_PTSZ also
 // define the variant for the per-thread default stream, which has that suffix.
 
-// Finding functions, and contexts
+// Function lookup and contexts
 HOOK("cuGetProcAddress", GetProcAddress)
 HOOK("cuGetProcAddress_v2", GetProcAddress)
 HOOK("cuInit", Init)
@@ -24,7 +24,7 @@ HOOK("cuMemCreate", AllocateUnmapped)
 HOOK("cuMemFree_v2", Free)
 HOOK_PTSZ("cuMemFreeAsync", FreeAsync)
 
-// Asking about memory
+// Memory queries
 HOOK("cuMemGetInfo_v2", GetInfo)
 HOOK("cuMemGetAddressRange_v2", GetAddressRange)
 HOOK("cuPointerGetAttribute", GetAttribute)
@@ -82,7 +82,7 @@ HOOK_PTSZ("cuStreamWaitValue64_v2", StreamValue)
 HOOK_PTSZ("cuStreamBatchMemOp", StreamBatch)
 HOOK_PTSZ("cuStreamBatchMemOp_v2", StreamBatch)
 
-// Graphs. The number is the argument that describes the node.
+// Graphs. The number is the index of the argument that describes the node.
 HOOK_PTSZ("cuStreamBeginCapture", BeginCapture)
 HOOK_PTSZ("cuStreamBeginCapture_v2", BeginCapture)
 HOOK_PTSZ("cuStreamBeginCaptureToGraph", BeginCapture)
@@ -104,7 +104,7 @@ HOOK("cuGraphAddNode_v2", (SetNode<CUgraphNodeParams, 5>))
 HOOK("cuGraphNodeSetParams", (SetNode<CUgraphNodeParams, 1>))
 HOOK("cuGraphExecNodeSetParams", (SetNode<CUgraphNodeParams, 2>))
 
-// Launches, and textures, which want memory behind their address
+// Launches, and texture calls, which need memory to be mapped at their address
 HOOK_PTSZ("cuLaunchKernel", Launch)
 HOOK_PTSZ("cuLaunchKernelEx", Launch)
 HOOK_PTSZ("cuLaunchCooperativeKernel", Launch)
@@ -117,7 +117,7 @@ HOOK("cuTexRefSetAddress_v2", Launch)
 HOOK("cuTexRefSetAddress2D_v2", Launch)
 HOOK("cuTexRefSetAddress2D_v3", Launch)
 
-// Where a program learns of a kernel's fault
+// Calls that report a kernel's fault to the program
 HOOK("cuCtxSynchronize", Observe)
 HOOK("cuCtxSynchronize_v2", Observe)
 HOOK_PTSZ("cuStreamSynchronize", Observe)

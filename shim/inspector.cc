@@ -30,8 +30,9 @@ void Die(int signal) {
   kill(getpid(), signal);
 }
 
-// The interrupted thread may be inside the driver, so the work is left to the inspector's. A second
-// signal ends the wait, unless it is so soon that it is the same one, sent to a group and relayed.
+// The interrupted thread may be inside the driver, so the inspector thread does the final
+// inspection. A second signal kills the process at once, unless it comes so soon that it is
+// probably the first one again, sent to the process group and then relayed.
 void OnSignal(int signal) {
   if (getpid() != owner) return Die(signal);
   if (fatal_signal.exchange(signal) == 0) {

@@ -8,12 +8,12 @@
 namespace resident::shim {
 namespace {
 
-// Without rules, --suggest watches allocations from this size on.
-constexpr uint64_t kMinWatchedSize = kBlockSize;
+// Without size rules, --suggest profiles allocations of at least this size.
+constexpr uint64_t kMinProfiledSize = kBlockSize;
 
 std::optional<Extent> ExtentIn(const Allocation& allocation, CUdeviceptr address, uint64_t size) {
-  const uint64_t offset = address - allocation.place().start;
-  if (size == 0 || size > allocation.place().size - offset) return std::nullopt;
+  const uint64_t offset = address - allocation.location().start;
+  if (size == 0 || size > allocation.location().size - offset) return std::nullopt;
   return Extent{offset, size};
 }
 
@@ -25,14 +25,14 @@ std::string InHex(CUdeviceptr address) {
 
 }  // namespace
 
-// Holds the mutex, and with it the program's launches.
+// Holds the interposer's mutex, and makes the program's launches wait for it.
 class Interposer::Lock {
  public:
   explicit Lock(Interposer& owner) : owner_(owner), held_(owner.mutex_) {
     owner_.needs_lock_ = true;
   }
 
-  ~Lock() { owner_.needs_lock_ = owner_.table_.HasUnsettled(); }
+  ~Lock() { owner_.needs_lock_ = owner_.table_.AnyNeedsPreparation(); }
 
  private:
   Interposer& owner_;
@@ -44,32 +44,32 @@ Interposer::Interposer(Settings settings, Report& report, std::vector<Gpu> gpus)
       report_(report),
       gpus_(std::move(gpus)),
       driver_(gpus_.front().driver),
-      watching_{settings_, report_, traffic_} {
-  if (!settings_.suggest) sharing_.emplace(settings_, report_, traffic_);
+      profiling_{settings_, report_, gate_} {
+  if (!settings_.suggest) sharing_.emplace(settings_, report_, gate_);
 }
 
 CUresult Interposer::Allocate(const Call& call, CUdeviceptr* start, uint64_t size) {
   CUcontext context = nullptr;
   const Gpu* gpu = start && Selects(size) ? CurrentGpu(&context) : nullptr;
   if (!gpu) return ForwardAllocation(call, size);
-  if (const std::optional<std::string> obstacle = Obstacle(*gpu, size)) {
-    return AllocateOther(call, size, *obstacle);
+  if (const std::optional<std::string> reason = WhyUnshareable(*gpu, size)) {
+    return AllocateOther(call, size, *reason);
   }
   const Lock lock(*this);
   if (!sharing_) {
     if (const CUresult failed = call.Forward()) return failed;
-    table_.Add(
-        std::make_shared<Watched>(watching_, Allocation::Place{*gpu, context, *start, size}));
+    table_.Add(std::make_shared<ProfiledAllocation>(
+        profiling_, Allocation::Location{*gpu, context, *start, size}));
     return CUDA_SUCCESS;
   }
-  const Result<std::shared_ptr<Allocation>> selected =
-      Selected::Create(*sharing_, *gpu, context, size);
-  if (!selected) {
-    report_.Add(size, Outcome::kPrivate, selected.error().message);
+  const Result<std::shared_ptr<Allocation>> created =
+      SharedAllocation::Create(*sharing_, *gpu, context, size);
+  if (!created) {
+    report_.Add(size, Outcome::kPrivate, created.error().message);
     return call.Forward();
   }
-  *start = (*selected)->place().start;
-  table_.Add(*selected);
+  *start = (*created)->location().start;
+  table_.Add(*created);
   return CUDA_SUCCESS;
 }
 
@@ -80,41 +80,41 @@ CUresult Interposer::AllocateOther(const Call& call, uint64_t size, std::string_
 
 CUresult Interposer::Free(const Call& call, CUdeviceptr start, std::optional<CUstream> stream) {
   const std::shared_ptr<Allocation> allocation = table_.Find(start);
-  if (!allocation || allocation->place().start != start) return call.Forward();
-  if (allocation->is_the_drivers()) {
+  if (!allocation || allocation->location().start != start) return call.Forward();
+  if (allocation->is_driver_owned()) {
     const Lock lock(*this);
     allocation->Inspect(/*wait=*/true);
     table_.Remove(*allocation);
     return call.Forward();
   }
-  CUresult waited = CUDA_ERROR_NOT_READY;  // Not under the lock, since it may take long.
-  if (!traffic_.capturing() && stream) {
+  CUresult waited = CUDA_ERROR_NOT_READY;  // The wait may be long, so it happens outside the lock.
+  if (!gate_.capturing() && stream) {
     waited = AwaitStream(driver_, *stream, DeadlineIn(settings_.stall_timeout));
-  } else if (!traffic_.capturing()) {
+  } else if (!gate_.capturing()) {
     const Result<Owned<CUcontext>> entered =
-        allocation->place().gpu.Enter(allocation->place().context);
+        allocation->location().gpu.Enter(allocation->location().context);
     waited = driver_.cuCtxSynchronize();
   }
   const Lock lock(*this);
   if (table_.Find(start) != allocation) return CUDA_ERROR_INVALID_VALUE;
   table_.Remove(*allocation);
-  if (waited == CUDA_ERROR_NOT_READY) retired_.push_back(allocation);
-  if (!stream) FreeRetired();
+  if (waited == CUDA_ERROR_NOT_READY) deferred_frees_.push_back(allocation);
+  if (!stream) FreeDeferred();
   return waited == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : waited;
 }
 
 CUresult Interposer::Copy(const Call& call, CUdeviceptr to, CUdeviceptr from, uint64_t size,
                           std::optional<CUstream> stream) {
-  const std::shared_ptr<Allocation> target = table_.FindFollowed(to);
-  if (size == 0 || (!target && !table_.FindFollowed(from))) return call.Forward();
+  const std::shared_ptr<Allocation> target = table_.FindTracked(to);
+  if (size == 0 || (!target && !table_.FindTracked(from))) return call.Forward();
   Use use{{to}, {from}, stream};
   const std::optional<Extent> extent = target ? ExtentIn(*target, to, size) : std::nullopt;
   if (!extent || !IsOnHost(from)) return Access(call, use);
   use.why = "it was uploaded during a graph capture";
-  if (traffic_.capturing()) return Access(call, use);
+  if (gate_.capturing()) return Access(call, use);
 
-  // Earlier work may still write the source. But an asynchronous copy cannot wait for ever: that
-  // work may be waiting for what the program does next.
+  // Earlier work on the stream may still write to the source. An asynchronous copy must not wait
+  // forever, because that work may depend on what the program does next.
   const CUresult waited = AwaitStream(driver_, stream.value_or(call.Stream()),
                                       stream ? DeadlineIn(settings_.stall_timeout) : kNoDeadline);
   use.why = "its stream stayed busy with earlier work";
@@ -123,119 +123,122 @@ CUresult Interposer::Copy(const Call& call, CUdeviceptr to, CUdeviceptr from, ui
     const Lock lock(*this);
     const Result<bool> done =
         target->Upload({extent->offset, {std::bit_cast<const std::byte*>(from), size}});
-    if (done != false) return done ? CUDA_SUCCESS : Refuse(done.error());
+    if (done != false) return done ? CUDA_SUCCESS : ToDriverError(done.error());
   }
   return call.Forward();
 }
 
 CUresult Interposer::Memset(const Call& call, CUdeviceptr to, uint32_t value, uint64_t width,
                             uint64_t count, CUstream stream) {
-  const std::shared_ptr<Allocation> target = table_.FindFollowed(to);
+  const std::shared_ptr<Allocation> target = table_.FindTracked(to);
   if (!target || count == 0) return call.Forward();
   const std::optional<Extent> extent = ExtentIn(*target, to, width * count);
-  if (!extent || to % width != 0 || traffic_.capturing()) return Access(call, {{to}, {}, stream});
+  if (!extent || to % width != 0 || gate_.capturing()) return Access(call, {{to}, {}, stream});
 
-  const uint32_t repeater = UINT32_MAX / (UINT32_MAX >> (32 - (8 * width)));  // Such as 0x01010101.
-  Traffic::Passage passage;
+  // For example, 0x01010101.
+  const uint32_t repeater = UINT32_MAX / (UINT32_MAX >> (32 - (8 * width)));
+  LaunchGate::SharedLock gate_lock;
   {
     const Lock lock(*this);
     const Result<bool> done = target->Memset({*extent, value * repeater});
-    if (done != false) return done ? CUDA_SUCCESS : Refuse(done.error());
-    passage = traffic_.Pass();
+    if (done != false) return done ? CUDA_SUCCESS : ToDriverError(done.error());
+    gate_lock = gate_.LockShared();
   }
   return call.Forward();
 }
 
 CUresult Interposer::Access(const Call& call, const Use& use) {
-  const auto followed = [this](const std::vector<CUdeviceptr>& addresses) {
+  const auto tracked = [this](const std::vector<CUdeviceptr>& addresses) {
     Allocations found;
     for (const CUdeviceptr address : addresses) {
-      if (auto allocation = table_.FindFollowed(address)) found.push_back(std::move(allocation));
+      if (auto allocation = table_.FindTracked(address)) found.push_back(std::move(allocation));
     }
     return found;
   };
-  const Allocations targets = followed(use.targets);
-  const Allocations sources = followed(use.sources);
+  const Allocations targets = tracked(use.targets);
+  const Allocations sources = tracked(use.sources);
   if (targets.empty() && sources.empty()) return call.Forward();
 
   std::optional<Lock> lock(std::in_place, *this);
-  std::vector<Owned<bool>> lent;
-  const bool captured = use.stream && traffic_.capturing() && IsCapturing(*use.stream);
+  std::vector<Owned<bool>> write_grants;
+  const bool captured = use.stream && gate_.capturing() && IsCapturing(*use.stream);
   const auto prepare = [&]() -> Status {
     for (const auto& source : sources) RETURN_IF_ERROR(source->BeforeRead());
     for (const auto& target : targets) {
       if (captured) {
-        ASSIGN_OR_RETURN(lent.emplace_back(), target->BeforeCapturedWrite());
+        ASSIGN_OR_RETURN(write_grants.emplace_back(), target->BeforeCapturedWrite());
       } else {
         RETURN_IF_ERROR(target->BeforeWrite(use.why));
       }
     }
     return {};
   };
-  if (const Status prepared = prepare(); !prepared) return Refuse(prepared.error());
+  if (const Status prepared = prepare(); !prepared) return ToDriverError(prepared.error());
   if (captured) return call.Forward();
-  const Traffic::Passage passage = traffic_.Pass();
+  const LaunchGate::SharedLock gate_lock = gate_.LockShared();
   lock.reset();
   return call.Forward();
 }
 
 CUresult Interposer::Launch(const Call& call, bool is_graph) {
-  Traffic::Passage passage = traffic_.Pass();
+  LaunchGate::SharedLock gate_lock = gate_.LockShared();
   if (needs_lock_) [[unlikely]] {
-    passage.unlock();
+    gate_lock.unlock();
     const Lock lock(*this);
-    if (const Status settled = SettleAll(is_graph); !settled) return Refuse(settled.error());
-    passage.lock();
+    if (const Status ready = PrepareAllForLaunch(is_graph); !ready)
+      return ToDriverError(ready.error());
+    gate_lock.lock();
   }
   return call.Forward();
 }
 
-// Little can be done during a capture, so everything is settled before it.
+// Memory cannot be remapped during a capture, so all allocations are prepared before it begins.
 CUresult Interposer::BeginCapture(const Call& call, CUstream stream) {
   const Lock lock(*this);
-  if (const Status settled = SettleAll(/*launching_graph=*/false); !settled)
-    return Refuse(settled.error());
+  if (const Status ready = PrepareAllForLaunch(/*launching_graph=*/false); !ready)
+    return ToDriverError(ready.error());
   const CUresult result = call.Forward();
   CUcontext context = nullptr;
   CurrentGpu(&context);
-  if (result == CUDA_SUCCESS) traffic_.BeginCapture(stream, context);
+  if (result == CUDA_SUCCESS) gate_.BeginCapture(stream, context);
   return result;
 }
 
 CUresult Interposer::EndCapture(const Call& call, CUstream stream, bool destroys) {
-  if (!traffic_.capturing()) return call.Forward();
+  if (!gate_.capturing()) return call.Forward();
   const Lock lock(*this);
   const bool was_capturing = IsCapturing(stream);
   const CUresult result = call.Forward();
-  if (was_capturing && (destroys || !IsCapturing(stream))) traffic_.EndCapture(stream);
-  if (traffic_.capturing()) return result;
-  FreeRetired();
-  std::ignore = SettleAll(/*launching_graph=*/false);  // If it fails, so will the launch.
+  if (was_capturing && (destroys || !IsCapturing(stream))) gate_.EndCapture(stream);
+  if (gate_.capturing()) return result;
+  FreeDeferred();
+  std::ignore =
+      PrepareAllForLaunch(/*launching_graph=*/false);  // If this fails, the next launch fails too.
   return result;
 }
 
-std::optional<Allocation::Place> Interposer::PlaceAt(CUdeviceptr address) const {
+std::optional<Allocation::Location> Interposer::LocationAt(CUdeviceptr address) const {
   const std::shared_ptr<Allocation> allocation = table_.Find(address);
-  if (!allocation || allocation->is_the_drivers()) return std::nullopt;
-  return allocation->place();
+  if (!allocation || allocation->is_driver_owned()) return std::nullopt;
+  return allocation->location();
 }
 
 CUresult Interposer::Query(const Call& call, CUdeviceptr address) {
-  const std::shared_ptr<Allocation> allocation = table_.FindFollowed(address);
+  const std::shared_ptr<Allocation> allocation = table_.FindTracked(address);
   if (!allocation) return call.Forward();
   const Lock lock(*this);
   const Status prepared = allocation->BeforeQuery();
-  return prepared ? call.Forward() : Refuse(prepared.error());
+  return prepared ? call.Forward() : ToDriverError(prepared.error());
 }
 
-uint64_t Interposer::OwedOnCurrentGpu() {
+uint64_t Interposer::UnbackedSizeOnCurrentGpu() {
   if (!needs_lock_) return 0;
   const Gpu* gpu = CurrentGpu();
   const std::scoped_lock lock(mutex_);
-  uint64_t owed = 0;
+  uint64_t unbacked_size = 0;
   for (const auto& allocation : table_.All())
-    owed += &allocation->place().gpu == gpu ? allocation->owed() : 0;
-  return owed;
+    unbacked_size += &allocation->location().gpu == gpu ? allocation->unbacked_size() : 0;
+  return unbacked_size;
 }
 
 CUresult Interposer::EnablePeerAccess(const Call& call, CUcontext owner) {
@@ -243,17 +246,17 @@ CUresult Interposer::EnablePeerAccess(const Call& call, CUcontext owner) {
   CUcontext context = nullptr;
   const Gpu* gpu = CurrentGpu(&context);
   const Lock lock(*this);
-  if (gpu) traffic_.AddPeer({gpu, context, owner});
-  for (const auto& allocation : table_.All()) allocation->AdmitPeers();
+  if (gpu) gate_.AddPeer({gpu, context, owner});
+  for (const auto& allocation : table_.All()) allocation->GrantPeerAccess();
   return CUDA_SUCCESS;
 }
 
-void Interposer::NotePrimaryContext(CUdevice device, CUcontext context) {
+void Interposer::RecordPrimaryContext(CUdevice device, CUcontext context) {
   const std::scoped_lock lock(mutex_);
   primary_contexts_[device] = context;
 }
 
-// Mapped memory outlives its context, unlike the memory that it stands for.
+// The driver frees cuMemAlloc memory with its context, but not the mapped memory that replaces it.
 CUresult Interposer::DestroyContext(const Call& call, CUcontext context) {
   Inspect(/*is_last=*/true);
   const Lock lock(*this);
@@ -273,15 +276,15 @@ CUresult Interposer::EndPrimaryContext(const Call& call, CUdevice device, bool i
   return CUDA_SUCCESS;
 }
 
-void Interposer::Blame() {
-  if (has_blamed_.exchange(true)) return;
+void Interposer::ReportIllegalAccess() {
+  if (illegal_access_reported_.exchange(true)) return;
   const std::scoped_lock lock(mutex_);
   std::string suspects;
   for (const auto& allocation : table_.All()) {
-    if (allocation->blamed_flag().empty()) continue;
-    const auto& place = allocation->place();
-    suspects += Cat(suspects.empty() ? "" : ", or ", "the ", place.size, " bytes at ",
-                    InHex(place.start), " (", allocation->blamed_flag(), ")");
+    if (allocation->read_only_flag().empty()) continue;
+    const auto& location = allocation->location();
+    suspects += Cat(suspects.empty() ? "" : ", or ", "the ", location.size, " bytes at ",
+                    InHex(location.start), " (", allocation->read_only_flag(), ")");
   }
   if (suspects.empty()) return;
   Print(Cat(
@@ -299,15 +302,16 @@ void Interposer::Inspect(bool is_last) {
 
 void Interposer::RemoveContext(CUcontext context) {
   for (const auto& allocation : table_.All()) {
-    if (allocation->place().context == context) table_.Remove(*allocation);
+    if (allocation->location().context == context) table_.Remove(*allocation);
   }
-  std::erase_if(retired_, [&](const auto& freed) { return freed->place().context == context; });
-  traffic_.Forget(context);
+  std::erase_if(deferred_frees_,
+                [&](const auto& freed) { return freed->location().context == context; });
+  gate_.RemoveContext(context);
 }
 
-void Interposer::FreeRetired() {
-  std::erase_if(retired_, [this](const auto& freed) {
-    return traffic_.TryToStop(freed->place().gpu, freed->place().context, settings_.stall_timeout)
+void Interposer::FreeDeferred() {
+  std::erase_if(deferred_frees_, [this](const auto& freed) {
+    return gate_.TryPause(freed->location().gpu, freed->location().context, settings_.stall_timeout)
         .has_value();
   });
 }
@@ -324,23 +328,24 @@ bool Interposer::Selects(uint64_t size) const {
   if (size == 0) return false;
   if (settings_.SizeRuleFor(size)) return true;
   if (sharing_) return !sharing_->server.Named(size).empty();
-  return settings_.sizes.empty() && !settings_.min_size && size >= kMinWatchedSize;
+  return settings_.sizes.empty() && !settings_.min_size && size >= kMinProfiledSize;
 }
 
-// Why an allocation that a rule selects must be left to the driver.
-std::optional<std::string> Interposer::Obstacle(const Gpu& gpu, uint64_t size) const {
-  if (const char* why = given_up_) return why;
-  if (traffic_.capturing()) return "it was allocated during a graph capture";
+// Returns why an allocation that a rule selects must be left to the driver, if it must.
+std::optional<std::string> Interposer::WhyUnshareable(const Gpu& gpu, uint64_t size) const {
+  if (const char* why = disabled_reason_) return why;
+  if (gate_.capturing()) return "it was allocated during a graph capture";
   if (const auto framework = CallingFramework())
     return Cat("it belongs to ", *framework, "'s caching allocator");
 
-  // Some programs allocate until that fails.
-  size_t room = 0;
-  driver_.cuDeviceTotalMem(&room, gpu.device);
+  // Some programs allocate until an allocation fails, so the GPU's capacity must be enforced.
+  size_t available = 0;
+  driver_.cuDeviceTotalMem(&available, gpu.device);
   for (const auto& allocation : table_.All()) {
-    if (&allocation->place().gpu == &gpu) room -= std::min<size_t>(room, allocation->place().size);
+    if (&allocation->location().gpu == &gpu)
+      available -= std::min<size_t>(available, allocation->location().size);
   }
-  if (size > room) return "it cannot fit the GPU";
+  if (size > available) return "it does not fit on the GPU";
   return std::nullopt;
 }
 
@@ -352,11 +357,11 @@ CUresult Interposer::ForwardAllocation(const Call& call, uint64_t size) {
   };
   if (forward() || !sharing_) return result;
   const std::scoped_lock lock(mutex_);
-  if (const Gpu* gpu = CurrentGpu()) sharing_->server.RetryWithRoom(*gpu, size, forward);
+  if (const Gpu* gpu = CurrentGpu()) sharing_->server.RetryAfterReclaim(*gpu, size, forward);
   return result;
 }
 
-// The driver knows nothing of pageable memory, nor of an allocation that is still empty.
+// The driver knows neither pageable memory nor a shared allocation that is still empty.
 bool Interposer::IsOnHost(CUdeviceptr address) const {
   std::array asked = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
   unsigned type = 0;
@@ -374,16 +379,16 @@ bool Interposer::IsCapturing(CUstream stream) const {
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
-Status Interposer::SettleAll(bool launching_graph) {
+Status Interposer::PrepareAllForLaunch(bool launching_graph) {
   Allocations all = table_.All();
   std::ranges::stable_partition(all, &Allocation::is_unsealed);
-  for (const auto& allocation : all) RETURN_IF_ERROR(allocation->Settle(launching_graph));
+  for (const auto& allocation : all) RETURN_IF_ERROR(allocation->PrepareForLaunch(launching_graph));
   return {};
 }
 
-// What the program's call returns when the shim could not prepare for it. A kernel's fault shows in
-// every later call, and is then the cause.
-CUresult Interposer::Refuse(const Error& error) const {
+// Returns the result for a call that the shim failed to prepare for. A kernel's fault makes every
+// later call fail, so if there was one, it is returned as the cause.
+CUresult Interposer::ToDriverError(const Error& error) const {
   if (error.Is(kOutOfMemory)) return CUDA_ERROR_OUT_OF_MEMORY;
   const CUresult state = driver_.cuStreamQuery(CU_STREAM_PER_THREAD);
   if (state != CUDA_SUCCESS && state != CUDA_ERROR_NOT_READY) return state;

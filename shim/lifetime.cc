@@ -9,7 +9,7 @@
 namespace resident::shim {
 namespace {
 
-// None of this is ever destroyed: a program may free memory from any destructor.
+// These objects are never destroyed, because a program may free memory from any destructor.
 std::atomic<Interposer*> interposer = nullptr;
 std::atomic<const Report*> report = nullptr;
 std::atomic<const char*> unhooked = nullptr;
@@ -26,11 +26,11 @@ Status Start(Report& started) {
   if (gpus.empty()) return {};
   auto* made = new Interposer(std::move(settings), started, std::move(gpus));
   interposer = made;
-  if (unhooked) made->GiveUp(unhooked);
+  if (unhooked) made->DisableSelection(unhooked);
   return {};
 }
 
-// `resident run` prints one line for all its processes. Without it, each prints its own.
+// `resident run` prints one report for all its processes. Without it, each process prints its own.
 [[gnu::destructor]] void PrintReport() {
   const Report* own = report.exchange(nullptr);
   if (own && !own->has_file()) Print(own->Line(suggesting));
@@ -55,7 +55,7 @@ void StartInterposer() {
 
 Interposer* TheInterposer() { return interposer.load(std::memory_order_acquire); }
 
-void NoteAllocation() {
+void OnAllocation() {
   static std::atomic_flag inspecting;
   if (!suggesting || inspecting.test_and_set()) return;
   StartInspector([inspected = TheInterposer()](bool is_last) {
@@ -64,10 +64,10 @@ void NoteAllocation() {
   });
 }
 
-void NoteUnhooked(std::string_view name) {
+void OnUnhookedFunction(std::string_view name) {
   if (unhooked) return;
   unhooked = (new std::string(Cat("the shim does not know this driver's ", name)))->c_str();
-  if (Interposer* running = TheInterposer()) running->GiveUp(unhooked);
+  if (Interposer* running = TheInterposer()) running->DisableSelection(unhooked);
 }
 
 }  // namespace resident::shim

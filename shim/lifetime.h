@@ -1,22 +1,23 @@
-// The process's one Interposer. Until a program starts CUDA, the shim does nothing in it.
+// The process's single Interposer. The shim does nothing until the program initializes CUDA.
 #pragma once
 
 #include "shim/interposer.h"
 
 namespace resident::shim {
 
-// After each cuInit that succeeds.
+// Creates the interposer if there is none yet. Called after each successful cuInit.
 void StartInterposer();
 
-// Null before that, in a forked child, and if the settings ask for nothing or cannot be followed.
+// Returns null before StartInterposer, in a forked child, and if the settings are invalid or select
+// nothing.
 Interposer* TheInterposer();
 
-// After each cuMemAlloc. What --suggest does at exit must come before the CUDA runtime's own
-// clean-up, and so be registered after it.
-void NoteAllocation();
+// Called on each cuMemAlloc, to start the inspector under --suggest. The inspector's exit handler
+// must run before the CUDA runtime's, so it must be registered after the runtime's.
+void OnAllocation();
 
-// The program has got a driver function that could use memory without the shim's knowledge, so
-// nothing more is selected.
-void NoteUnhooked(std::string_view name);
+// Stops selecting allocations, because the program has obtained the driver function `name`, which
+// could use memory without the shim's knowledge.
+void OnUnhookedFunction(std::string_view name);
 
 }  // namespace resident::shim

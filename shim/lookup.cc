@@ -11,7 +11,7 @@ namespace {
 
 using Dlsym = void*(void*, const char*);
 
-// A sanitizer calls dlsym while it sets itself up, so the way there must need none of that.
+// A sanitizer calls dlsym while it initializes, so the code on that path must not be instrumented.
 #define EARLY [[gnu::no_sanitize_address]]
 
 Dlsym* real_dlsym = nullptr;
@@ -24,7 +24,7 @@ EARLY Dlsym* RealDlsym() {
   return found;
 }
 
-// Null until the program has loaded it.
+// Returns the driver's handle, or null until the program has loaded the driver.
 void* DriverLibrary() {
   static std::atomic<void*> library = nullptr;
   if (!library) library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
@@ -37,7 +37,8 @@ Hook* HookFor(std::string_view symbol) {
   return found == Hooks().end() ? nullptr : *found;
 }
 
-// A hook is found only where the driver's function would have been.
+// Implements dlsym for a hooked symbol. Returns the hook only where dlsym would have found the
+// driver's function.
 void* LookUpHooked(void* handle, const char* symbol) {
   Hook& hook = *HookFor(symbol);
   void* const real = reinterpret_cast<void*>(RealFunction(hook));
@@ -55,7 +56,7 @@ Entry* RealFunction(Hook& hook) {
   if (real) return real;
   if (void* library = DriverLibrary())
     real = reinterpret_cast<Entry*>(RealDlsym()(library, hook.symbol));
-  if (!real) dlerror();  // It is not the program's error.
+  if (!real) dlerror();  // Clears the error, which the program did not cause.
   return hook.real = real;
 }
 
@@ -75,7 +76,7 @@ bool SwapForHook(std::string_view name, void*& function) {
 
 extern "C" {
 
-// Which function is to answer a call of dlsym.
+// Returns the function that should handle a dlsym call.
 EARLY [[gnu::visibility("hidden"), gnu::used]] Dlsym* resident_route_dlsym(void* handle,
                                                                            const char* symbol) {
   if (!symbol || symbol[0] != 'c' || symbol[1] != 'u') return RealDlsym();
@@ -84,13 +85,15 @@ EARLY [[gnu::visibility("hidden"), gnu::used]] Dlsym* resident_route_dlsym(void*
   return !hook || (is_scope && RealFunction(*hook)) ? RealDlsym() : LookUpHooked;
 }
 
-// The linker sends the shim's own calls here, so that it and its libresident get the real driver.
+// The linker redirects the shim's own dlsym calls here, so that the shim and its libresident get
+// the real driver.
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 void* __wrap_dlsym(void* handle, const char* symbol) { return RealDlsym()(handle, symbol); }
 }
 
-// What RTLD_NEXT and RTLD_DEFAULT mean depends on the caller, which dlsym tells by the return
-// address. So this jumps and never calls, which no compiler promises in every build mode.
+// The meaning of RTLD_NEXT and RTLD_DEFAULT depends on the caller, which dlsym identifies by the
+// return address. This dlsym must therefore jump rather than call. It is in assembly because no
+// compiler guarantees a tail call in every build mode.
 asm(R"(
   .pushsection .text
   .globl dlsym

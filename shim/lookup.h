@@ -1,5 +1,6 @@
-// How programs that do not link the driver come to the hooks. The CUDA runtime, static or shared,
-// finds cuGetProcAddress with dlsym, and all else with that. So the shim defines dlsym too.
+// Routes programs that do not link the driver to the hooks. The CUDA runtime, static or shared,
+// finds cuGetProcAddress with dlsym and everything else with cuGetProcAddress, so the shim also
+// defines dlsym.
 #pragma once
 
 #include <string_view>
@@ -8,12 +9,12 @@
 
 namespace resident::shim {
 
-// The driver's own function. Null if the driver is not loaded, or is too old to have it.
+// Returns the driver's own function, or null if the driver is not loaded or is too old to have it.
 Entry* RealFunction(Hook& hook);
 
-// Replaces a function that the driver gave for `name` with its hook. Only its address tells which
-// version it is, and for which default stream. False if functions of that name are hooked, and this
-// is none of them.
+// Replaces `function`, which the driver returned for `name`, with its hook. Only the function's
+// address identifies its version and its default stream. Returns false if `name` is hooked but
+// `function` is a version that the shim does not know.
 bool SwapForHook(std::string_view name, void*& function);
 
 }  // namespace resident::shim

@@ -25,8 +25,9 @@
 namespace resident::shim {
 namespace {
 
-// Not tmpfs, where a write through a mapping leaves no trace, nothing with remote writers, and no
-// images, whose timestamps are made up.
+// The file systems whose timestamps reveal every write. This excludes tmpfs, where a write through
+// a mapping changes no timestamp, file systems with remote writers, and images, whose timestamps
+// are synthetic.
 constexpr uint32_t kXfsMagic = 0x58465342;
 constexpr auto kFileSystems =
     std::to_array<uint32_t>({EXT4_SUPER_MAGIC, kXfsMagic, OVERLAYFS_SUPER_MAGIC});
@@ -51,7 +52,7 @@ std::optional<Mapping> MappingAt(uint64_t address) {
   });
   char* line = nullptr;
   const Owned<char**> buffer(&line, [](char** owned) { std::free(*owned); });
-  for (size_t room = 0; maps.get() && getline(&line, &room, maps.get()) > 0;) {
+  for (size_t capacity = 0; maps.get() && getline(&line, &capacity, maps.get()) > 0;) {
     Mapping found;
     char* rest = nullptr;
     found.start = std::strtoull(line, &rest, 16);
@@ -63,13 +64,13 @@ std::optional<Mapping> MappingAt(uint64_t address) {
                 &found.major, &found.minor, &found.inode, &path);
     found.path = rest + path;
     if (found.start > address || !found.path.starts_with('/')) break;
-    found.path.pop_back();  // The newline.
+    found.path.pop_back();  // Removes the newline.
     return found;
   }
   return std::nullopt;
 }
 
-// The PAGEMAP_SCAN request of Linux 6.7, which skips what has no page table.
+// The argument of Linux 6.7's PAGEMAP_SCAN ioctl, which skips ranges that have no page table.
 struct PageScan {
   static constexpr uint64_t kFile = 1 << 2;
   static constexpr uint64_t kPresent = 1 << 3;
@@ -89,7 +90,8 @@ struct PageScan {
   uint64_t reported = kPresent;
 };
 
-// Whether a private mapping has a page of its own there, from a time when it was writable.
+// Returns whether a private mapping may have a copy-on-write page in this range, left from a time
+// when the mapping was writable.
 bool MayHaveModifiedPage(uint64_t start, uint64_t end) {
   const uint64_t page = getpagesize();
   const Fd pagemap(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
@@ -99,7 +101,7 @@ bool MayHaveModifiedPage(uint64_t start, uint64_t end) {
     return count > 0;
   }
 
-  const auto is_modified = [](uint64_t entry) {  // Present or swapped, and not the file's.
+  const auto is_modified = [](uint64_t entry) {  // Present or swapped, and not file-backed.
     return entry >> 62 != 0 && (entry >> 61 & 1) == 0;
   };
   std::vector<uint64_t> entries;
@@ -118,7 +120,7 @@ struct Origin {
   std::string path;
   timespec changed;
   std::string file;
-  std::string place;
+  std::string range;
 };
 
 std::optional<Origin> Trace(std::span<const std::byte> bytes) {
@@ -142,8 +144,8 @@ std::optional<Origin> Trace(std::span<const std::byte> bytes) {
                 Cat(" ", mapping->offset + (start - mapping->start), " ", bytes.size())};
 }
 
-// Timestamps move in steps: the kernel's tick, or a second where they have no fraction.
-bool IsOlderThanAStep(const timespec& time) {
+// Timestamps have a resolution of one kernel tick, or of one second if they have no fraction.
+bool IsOlderThanTimestampResolution(const timespec& time) {
   using std::chrono::milliseconds;
   const auto then = std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
   const milliseconds step(time.tv_nsec ? 50 : 2000);
@@ -153,21 +155,21 @@ bool IsOlderThanAStep(const timespec& time) {
 }  // namespace
 
 std::optional<std::string> OriginOf(std::span<const std::byte> bytes) {
-  return Trace(bytes).transform([](const Origin& origin) { return origin.file + origin.place; });
+  return Trace(bytes).transform([](const Origin& origin) { return origin.file + origin.range; });
 }
 
-std::optional<std::string> SettledOriginOf(std::span<const std::byte> bytes) {
+std::optional<std::string> StableOriginOf(std::span<const std::byte> bytes) {
   static auto& flushed = *new std::map<std::string, bool>;
   const std::optional<Origin> origin = Trace(bytes);
-  if (!origin || !IsOlderThanAStep(origin->changed)) return std::nullopt;
+  if (!origin || !IsOlderThanTimestampResolution(origin->changed)) return std::nullopt;
   if (!flushed.contains(origin->file)) {
     if (flushed.size() == kMaxOpenFiles) return std::nullopt;
-    // It is never closed, which would drop the locks that the program has on the file.
+    // The file is never closed, because that would drop the program's own locks on it.
     const int file = open(origin->path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     flushed[origin->file] = fdatasync(file) == 0 || errno == EROFS;
   }
   if (!flushed[origin->file]) return std::nullopt;
-  return origin->file + origin->place;
+  return origin->file + origin->range;
 }
 
 }  // namespace resident::shim

@@ -1,4 +1,4 @@
-// Telling that two uploads have the same bytes because they map the same part of the same file.
+// Detects that two uploads have the same bytes because they map the same part of the same file.
 #pragma once
 
 #include <cstddef>
@@ -8,13 +8,14 @@
 
 namespace resident::shim {
 
-// The file's identity and the place in it, if `bytes` are a read-only mapping with no modified
-// page, on a file system where every write moves the file's timestamps.
+// Returns the identity of the file and the range that `bytes` map. Returns nullopt unless `bytes`
+// are a read-only mapping with no modified page, on a file system where every write updates the
+// file's timestamps.
 std::optional<std::string> OriginOf(std::span<const std::byte> bytes);
 
-// The same, and nothing unless any write from now on is sure to change the origin. That takes
-// flushing the file: a page that someone has mapped can be written unnoticed while it is dirty.
-// Not thread-safe.
-std::optional<std::string> SettledOriginOf(std::span<const std::byte> bytes);
+// Returns OriginOf(bytes) only if any later write to the file is certain to change that origin. It
+// flushes the file, because a dirty page that someone has mapped can be written without a new
+// timestamp. Not thread-safe.
+std::optional<std::string> StableOriginOf(std::span<const std::byte> bytes);
 
 }  // namespace resident::shim

@@ -12,7 +12,7 @@
 namespace resident::shim {
 namespace {
 
-// More would add nothing to the memory's bandwidth.
+// More threads would not help, because memory bandwidth is the limit.
 constexpr uint64_t kMaxThreads = 16;
 constexpr uint64_t kBlocksForAThread = 2;
 
@@ -28,7 +28,7 @@ uint64_t ThreadsFor(uint64_t blocks) {
 
 SampleGrid SampleGrid::Over(uint64_t size) {
   const uint64_t width = std::min<uint64_t>(size, 256);
-  // An even number of steps puts a sample in the middle. The driver wants a pitch under 2 GiB.
+  // An even number of steps puts a sample in the middle. The driver requires a pitch under 2 GiB.
   const uint64_t steps = 16 * (1 + (size >> 34));
   const uint64_t pitch = (size - width) / steps;
   if (pitch < width) return {.count = 1, .width = size, .pitch = size};

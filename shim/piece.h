@@ -1,4 +1,4 @@
-// One upload's bytes, and what can be told from them on the host.
+// The host bytes of one upload, with their samples and hashes.
 #pragma once
 
 #include <cstddef>
@@ -10,8 +10,8 @@
 
 namespace resident::shim {
 
-// Evenly spread parts of some bytes, from their start to near their end. Their very end is one
-// more.
+// Evenly spaced samples of a buffer, from its start to near its end. One extra sample covers the
+// buffer's last bytes.
 struct SampleGrid {
   static SampleGrid Over(uint64_t size);
 
@@ -25,24 +25,24 @@ struct SampleGrid {
 struct Piece {
   Extent extent() const { return {offset, bytes.size()}; }
 
-  // The part that lies within `range`, which must overlap it.
+  // Returns the part of the piece that lies within `range`, which must overlap the piece.
   Piece Within(const Extent& range) const;
 
-  // Whether it only repeats its first 16 bytes, as an array of zeros or of ones does.
+  // Returns whether the piece only repeats its first 16 bytes, as an array of zeros or ones does.
   bool IsConstant() const;
 
-  // The bytes on its SampleGrid.
+  // Returns the bytes that the piece's SampleGrid selects.
   std::string Samples() const;
 
-  // The allocation's blocks that it covers completely, as a range of their numbers.
+  // Returns the range of block numbers of the allocation that the piece covers completely.
   Extent WholeBlocks(uint64_t allocation_size) const;
 
-  // The hashes of these blocks, on as many threads as pay. With `expected`, the allocation's
-  // digest, it may stop after the first hash that differs, and leaves out those that are not known
-  // there.
+  // Hashes `blocks`, on several threads if there are enough blocks. If `expected`, the allocation's
+  // digest, is given, it skips blocks whose expected hash is unknown and may stop at the first
+  // mismatch.
   Digest Hashes(const Extent& blocks, const Digest* expected = nullptr) const;
 
-  uint64_t offset;  // In the allocation.
+  uint64_t offset;  // The offset within the allocation.
   std::span<const std::byte> bytes;
 };
 

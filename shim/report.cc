@@ -90,18 +90,19 @@ std::string Report::LineOfModels() const {
 
 void Report::Put(const std::string& id, const Entry& entry) {
   const std::scoped_lock lock(mutex_);
-  const auto [place, added] = entries_.try_emplace(id, entry);
-  if (!added && std::exchange(place->second, entry) == entry) return;
+  const auto [stored, added] = entries_.try_emplace(id, entry);
+  if (!added && std::exchange(stored->second, entry) == entry) return;
   if (!has_file()) return;
   const char outcome = std::to_underlying(entry.outcome);
   const std::string line =
       Cat(id, " ", entry.size, " ", std::string(1, outcome), " ", entry.detail, "\n");
-  // It is opened each time, since a program may close descriptors that it does not know.
+  // The file is opened for each entry, because a program may close descriptors that it did not
+  // open.
   const Fd file(open(file_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
   if (file) std::ignore = write(file.get(), line.data(), line.size());
 }
 
-// Allocations with the same detail go together, the largest group first.
+// Lists the allocations with `outcome`, grouped by their detail, largest group first.
 std::string Report::List(Outcome outcome) const {
   struct Group {
     uint64_t size = 0;
@@ -126,7 +127,7 @@ std::string Report::List(Outcome outcome) const {
                                     : text;
 }
 
-// Each model once, the largest first, with the number of processes that had it.
+// Lists each model with `outcome` once, largest first, with the number of processes that had it.
 std::string Report::ListModels(Outcome outcome) const {
   std::map<std::pair<uint64_t, std::string_view>, std::set<std::string>, std::greater<>> models;
   for (const auto& [id, entry] : entries_) {
@@ -146,7 +147,7 @@ std::string Report::ListModels(Outcome outcome) const {
                                     : text;
 }
 
-// A size is suggested if no kernel changed an upload of that size, in any process.
+// Suggests each size for which no kernel, in any process, changed an upload.
 std::string Report::Suggestion() const {
   std::set<uint64_t> unsafe;
   for (const Entry& entry : entries_ | std::views::values) {

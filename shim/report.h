@@ -1,4 +1,4 @@
-// What became of each allocation, and the one line that says so.
+// Records the outcome of each allocation, and summarizes the outcomes in one line.
 #pragma once
 
 #include <cstdint>
@@ -9,40 +9,41 @@
 
 namespace resident::shim {
 
-// The values are those in a report's file.
+// The values are the letters that a report file contains.
 enum class Outcome : char {
   kShared = 's',
   kPrivate = 'p',
-  kUnchanged = 'u',  // Under --suggest: it could be shared. A detail is a reservation.
-  kPeak = 'm',       // Under --suggest: the most that was unchanged at one time.
-  kChanged = 'c',    // Under --suggest: sharing its size would make a kernel fault.
-  kRemark = 'r',     // About no allocation.
-  // These two are a Python model's bytes in one process. torch/_run_report.py writes them. The
-  // detail is the model's name and, after a space, any reason.
+  kUnchanged = 'u',  // With --suggest: the allocation could be shared. The detail is a caveat.
+  kPeak = 'm',       // With --suggest: the most bytes that were unchanged at one time.
+  kChanged = 'c',    // With --suggest: sharing allocations of this size would make a kernel fault.
+  kRemark = 'r',     // A remark that concerns no particular allocation.
+  // A Python model's shared bytes in one process, written by torch/_run_report.py. The detail is
+  // the model's name, optionally followed by a space and a reason.
   kSharedModel = 'S',
+  // A Python model's private bytes in one process, in the same form as kSharedModel.
   kPrivateModel = 'P',
 };
 
 // Thread-safe.
 class Report {
  public:
-  // With a `file`, entries are appended to it at once, so that they outlast a kill.
+  // If `file` is given, each entry is appended to it at once, so that entries survive a kill.
   explicit Report(std::string file = "");
 
-  // Replaces what was last said of the allocation with this `number`. Past 10,000 entries, it
-  // ignores new numbers.
+  // Sets or replaces the entry of the allocation with this `number`. Once the report has 10,000
+  // entries, new numbers are ignored.
   void Set(uint64_t number, uint64_t size, Outcome outcome, std::string_view detail);
 
-  // For what has no number. Saying it again changes nothing.
+  // Adds an entry that has no allocation number. Adding the same entry again has no effect.
   void Add(uint64_t size, Outcome outcome, std::string_view detail);
 
-  // Takes up the contents of a file that other processes' reports have appended to.
+  // Adds the entries from a report file that other processes have appended to.
   void Merge(std::string_view lines);
 
-  // Without a newline.
+  // Returns the summary of the allocations, without a newline.
   std::string Line(bool suggest) const;
 
-  // The same for a program whose Python models were to be shared.
+  // Returns the summary for a program whose Python models were to be shared, without a newline.
   std::string LineOfModels() const;
 
   bool has_file() const { return !file_.empty(); }
@@ -62,9 +63,9 @@ class Report {
   std::string Suggestion() const;
 
   const std::string file_;
-  const std::string process_;  // Process ids can be equal.
+  const std::string process_;  // A random token, because pids are not unique.
   mutable std::mutex mutex_;
-  std::map<std::string, Entry> entries_;  // By process, a colon, and the allocation.
+  std::map<std::string, Entry> entries_;  // Keyed by "<process>:<allocation>".
 };
 
 // Writes "resident: " and a line to standard error.

@@ -5,7 +5,7 @@
 namespace resident::shim {
 namespace {
 
-TEST(Report, GroupsWhatIsAlikeAndKeepsTheLatestWord) {
+TEST(Report, GroupsEqualDetailsAndKeepsTheLatestOutcome) {
   Report report;
   report.Set(1, 1024, Outcome::kPrivate, "empty");
   report.Set(1, 1024, Outcome::kShared, "a");
@@ -14,6 +14,12 @@ TEST(Report, GroupsWhatIsAlikeAndKeepsTheLatestWord) {
   EXPECT_EQ(
       report.Line(/*suggest=*/false),
       R"(shared 4.0 KiB (b), 2.0 KiB in 2 allocations (a); not shared: 5 B (why); two\x0alines)");
+}
+
+TEST(Report, EscapesNamesThatOtherProcessesWrote) {
+  Report report;
+  report.Merge("p:1S 2048 S be\u2028rt\u200B\n");
+  EXPECT_EQ(report.LineOfModels(), R"(shared be\xe2\x80\xa8rt\xe2\x80\x8b (2.0 KiB))");
 }
 
 TEST(Report, SuggestsNoSizeThatAKernelChangedInAnyProcess) {

@@ -14,7 +14,7 @@ Status FromLibrary(resident_error* error) {
 
 Server::Server(const Settings& settings, Report& report)
     : call_options_{sizeof call_options_, static_cast<uint64_t>(settings.stall_timeout.count())} {
-  std::ignore = Connect();  // If it fails, each allocation will say so.
+  std::ignore = Connect();  // If this fails, the report gives the error for each allocation.
   for (const auto& [name, trusted] : settings.names) {
     const std::string flag = (trusted ? "--trust " : "--share ") + name;
     if (const Result<uint64_t> size = SizeOf(name)) {
@@ -25,27 +25,28 @@ Server::Server(const Settings& settings, Report& report)
   }
 }
 
-std::vector<Nominee> Server::Named(uint64_t size) const {
-  std::vector<Nominee> named;
+std::vector<Candidate> Server::Named(uint64_t size) const {
+  std::vector<Candidate> named;
   for (const Registered& dataset : registered_) {
-    if (dataset.size == size) named.push_back(dataset.nominee);
+    if (dataset.size == size) named.push_back(dataset.candidate);
   }
   return named;
 }
 
-Result<Owned<resident_dataset*>> Server::Acquire(const Gpu& gpu, const Nominee& nominee,
+Result<Owned<resident_dataset*>> Server::Acquire(const Gpu& gpu, const Candidate& candidate,
                                                  bool may_wait) {
   resident_acquire_options options{.struct_size = sizeof options,
                                    .device = gpu.id.text.c_str(),
                                    .stall_timeout_ms = call_options_.timeout_ms,
                                    .flags = RESIDENT_ACQUIRE_UNMAPPED,
-                                   .key = nominee.key.empty() ? nullptr : nominee.key.c_str()};
-  if (!nominee.trusted) options.flags |= RESIDENT_ACQUIRE_DIGEST;
-  if (options.key) options.flags |= RESIDENT_ACQUIRE_LOCAL;  // The program has the bytes at hand.
+                                   .key = candidate.key.empty() ? nullptr : candidate.key.c_str()};
+  if (!candidate.trusted) options.flags |= RESIDENT_ACQUIRE_DIGEST;
+  // The program already has the bytes, so they are not fetched from another node.
+  if (options.key) options.flags |= RESIDENT_ACQUIRE_LOCAL;
   if (!may_wait) options.flags |= RESIDENT_ACQUIRE_NO_WAIT;
   resident_dataset* dataset = nullptr;
   RETURN_IF_ERROR(
-      Call([&] { return resident_acquire(client_, nominee.name.c_str(), &options, &dataset); }));
+      Call([&] { return resident_acquire(client_, candidate.name.c_str(), &options, &dataset); }));
   return Owned<resident_dataset*>(dataset, [](resident_dataset* held) { resident_release(&held); });
 }
 
@@ -57,7 +58,8 @@ void Server::EvictDiscarded() {
   });
 }
 
-void Server::RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bool()>& attempt) {
+void Server::RetryAfterReclaim(const Gpu& gpu, uint64_t size,
+                               const std::function<bool()>& attempt) {
   constexpr int kTries = 4;
   const resident_reclaim_options options{.struct_size = sizeof options,
                                          .device = gpu.id.text.c_str(),
@@ -68,7 +70,7 @@ void Server::RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bo
   }
 }
 
-// A server that is absent is tried again each time, but one that hangs is waited for only once.
+// Retries each time if the server is absent, but waits only once for a server that hangs.
 Status Server::Connect() {
   if (client_ || !hung_) return hung_;
   Status connected = FromLibrary(resident_connect(nullptr, &client_));
@@ -76,7 +78,7 @@ Status Server::Connect() {
   return connected;
 }
 
-// One that is down is waited for only once too, until it has been back.
+// Waits only once for a server that is down, until that server has come back.
 Status Server::Call(const std::function<resident_error*()>& call) {
   RETURN_IF_ERROR(Connect());
   if (!down_) {

@@ -14,52 +14,58 @@
 namespace resident::shim {
 
 // A dataset that may hold an allocation's bytes.
-struct Nominee {
+struct Candidate {
   std::string name;
   std::string key;  // Empty for a registered dataset.
   bool trusted = false;
-  std::string flag;  // The one that nominates it.
+  std::string flag;  // The flag that made the dataset a candidate.
 };
 
-// A libresident error as a Status. It frees the error.
+// Converts a libresident error to a Status, and frees the error.
 Status FromLibrary(resident_error* error);
 
-// The server, through libresident's public API. Not thread-safe, but for `Named`.
+// The shim's connection to the server, through libresident's public API. Only `Named` is
+// thread-safe.
 class Server {
  public:
   // Connects, and looks up the datasets that the settings name.
   Server(const Settings& settings, Report& report);
 
-  // Those of that size.
-  std::vector<Nominee> Named(uint64_t size) const;
+  // Returns the datasets that the settings name and that have `size` bytes.
+  std::vector<Candidate> Named(uint64_t size) const;
 
-  // The dataset is unmapped, and may have the loader role. A wait ends when the load stalls.
-  Result<Owned<resident_dataset*>> Acquire(const Gpu& gpu, const Nominee& nominee, bool may_wait);
+  // Acquires the candidate without mapping it, possibly in the loader role. Stops waiting if
+  // another process's load stalls.
+  Result<Owned<resident_dataset*>> Acquire(const Gpu& gpu, const Candidate& candidate,
+                                           bool may_wait);
 
-  // A dataset stays resident for later processes after this one has freed it. But one that loads
-  // buffer after buffer would fill the GPU, so it evicts what it has discarded before each load.
-  // What other processes read stays.
+  // Marks a dataset that this process has freed, for EvictDiscarded. Until then the dataset stays
+  // resident for later processes.
   void Discard(const std::string& name) { discarded_.insert(name); }
+
+  // Evicts the discarded datasets that no other process is reading. It is called before each load,
+  // because a program that loads buffer after buffer would otherwise fill the GPU.
   void EvictDiscarded();
 
-  // After an allocation has failed: has room made, and tries again. Another process may take the
-  // room first, so it does that a few times. `attempt` returns false while memory is short.
-  void RetryWithRoom(const Gpu& gpu, uint64_t size, const std::function<bool()>& attempt);
+  // Asks the server to free `size` bytes after a failed allocation, and then calls `attempt`, which
+  // returns false if memory is still short. Tries a few times, because another process may take the
+  // memory first.
+  void RetryAfterReclaim(const Gpu& gpu, uint64_t size, const std::function<bool()>& attempt);
 
  private:
   struct Registered {
-    Nominee nominee;
+    Candidate candidate;
     uint64_t size;
   };
 
   Status Connect();
 
-  // Makes a call of the library that needs the client.
+  // Runs a libresident call that needs `client_` to be connected.
   Status Call(const std::function<resident_error*()>& call);
   Result<uint64_t> SizeOf(const std::string& name);
 
   const resident_call_options call_options_;
-  resident_client* client_ = nullptr;  // For the life of the process.
+  resident_client* client_ = nullptr;  // Never disconnected.
   Status hung_;
   Status down_;
   std::vector<Registered> registered_;

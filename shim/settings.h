@@ -1,4 +1,4 @@
-// What the user asks of the shim. It travels in environment variables, which `resident run` sets.
+// The shim's settings. They come from environment variables, which `resident run` sets.
 #pragma once
 
 #include <chrono>
@@ -19,18 +19,18 @@ inline constexpr const char* kMinSizeVariable = "RESIDENT_MIN_SIZE";
 inline constexpr const char* kSuggestVariable = "RESIDENT_SUGGEST";
 inline constexpr const char* kStallTimeoutVariable = "RESIDENT_STALL_TIMEOUT";
 
-// Private: the file in which `resident run` collects the reports of all its processes.
+// Internal: names the file in which `resident run` collects the reports of all its processes.
 inline constexpr const char* kReportVariable = "RESIDENT_INTERNAL_REPORT";
 
 struct Settings {
   static Result<Settings> FromEnvironment();
 
-  // The flag that selects allocations of this size by size alone, as a user would type it.
+  // Returns the flag that selects allocations of `size` by size alone, as a user would type it.
   std::optional<std::string> SizeRuleFor(uint64_t size) const;
 
   bool asks_to_share() const { return !names.empty() || !sizes.empty() || min_size; }
 
-  std::map<std::string, bool> names;  // And whether each is trusted.
+  std::map<std::string, bool> names;  // Maps each name to whether it is trusted.
   std::vector<uint64_t> sizes;
   std::optional<uint64_t> min_size;
   bool suggest = false;

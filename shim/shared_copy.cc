@@ -10,11 +10,11 @@
 namespace resident::shim {
 namespace {
 
-// A loader writes this much between two chances to report progress.
+// A loader writes this many bytes between checks for whether to report progress.
 constexpr uint64_t kStride = 64 * kBlockSize;
 constexpr std::chrono::milliseconds kProgressPeriod{50};
 
-// Comparing a smaller piece takes less time than tracing it to a file.
+// Comparing a piece smaller than this is faster than tracing it to a file.
 constexpr uint64_t kMinTracedSize = 2 * kBlockSize;
 
 constexpr std::string_view kOriginsKey = "file mappings";
@@ -24,7 +24,7 @@ std::string Tag(const Piece& piece, const std::string& origin) {
   return Fingerprint(Cat(piece.offset, " ", origin)) + " ";
 }
 
-std::string Distinguish(const Piece& piece) {
+std::string DifferenceKey(const Piece& piece) {
   return Cat(piece.offset, " ",
              Fingerprint({reinterpret_cast<const char*>(piece.bytes.data()), piece.bytes.size()}));
 }
@@ -36,9 +36,9 @@ resident_metadata MetadataEntry(std::string_view key, std::string_view value) {
 }  // namespace
 
 Result<std::unique_ptr<SharedCopy>> SharedCopy::Acquire(Server& server, const Gpu& gpu,
-                                                        const Nominee& nominee, uint64_t size,
+                                                        const Candidate& candidate, uint64_t size,
                                                         bool may_wait) {
-  ASSIGN_OR_RETURN(Owned<resident_dataset*> dataset, server.Acquire(gpu, nominee, may_wait));
+  ASSIGN_OR_RETURN(Owned<resident_dataset*> dataset, server.Acquire(gpu, candidate, may_wait));
   const resident_dataset_info& info = *resident_get_info(dataset.get());
   if (info.role == RESIDENT_ROLE_LOADER) {
     server.EvictDiscarded();
@@ -47,13 +47,13 @@ Result<std::unique_ptr<SharedCopy>> SharedCopy::Acquire(Server& server, const Gp
     RETURN_IF_ERROR(FromLibrary(resident_allocate(dataset.get(), &tensor, 1)));
   }
   if (info.size != size) return Fail(kVersionNotFound, Quote(info.name), " has another size now");
-  return std::unique_ptr<SharedCopy>(new SharedCopy(gpu, nominee, size, std::move(dataset)));
+  return std::unique_ptr<SharedCopy>(new SharedCopy(gpu, candidate, size, std::move(dataset)));
 }
 
-SharedCopy::SharedCopy(const Gpu& gpu, Nominee nominee, uint64_t size,
+SharedCopy::SharedCopy(const Gpu& gpu, Candidate candidate, uint64_t size,
                        Owned<resident_dataset*> dataset)
     : gpu_(gpu),
-      nominee_(std::move(nominee)),
+      candidate_(std::move(candidate)),
       size_(size),
       dataset_(std::move(dataset)),
       digest_(DigestFrom({static_cast<const char*>(info().digest), info().digest_size})),
@@ -67,7 +67,7 @@ SharedCopy::SharedCopy(const Gpu& gpu, Nominee nominee, uint64_t size,
 
 std::string SharedCopy::Describe() const {
   const char* how = "every byte compared";
-  if (skipped_bytes_) how = nominee_.trusted ? "samples compared" : "the same file";
+  if (skipped_bytes_) how = candidate_.trusted ? "samples compared" : "the same file";
   return Cat(name(), ", ", loaded_ ? "loaded" : how);
 }
 
@@ -76,7 +76,7 @@ void SharedCopy::MappedAt(CUdeviceptr start) {
 }
 
 Result<SharedCopy::Difference> SharedCopy::Put(Transfers& transfers, const Piece& piece) {
-  if (!is_unsealed()) return Confirm(transfers, piece);
+  if (!is_unsealed()) return Compare(transfers, piece);
   RETURN_IF_ERROR(Write(transfers, piece));
   return std::nullopt;
 }
@@ -116,14 +116,15 @@ Result<CUdeviceptr> SharedCopy::Window() {
 Status SharedCopy::Write(Transfers& transfers, const Piece& piece) {
   ASSIGN_OR_RETURN(const CUdeviceptr start, Window());
   const bool traced = piece.bytes.size() >= kMinTracedSize && origins_.size() < kMaxOriginsSize;
-  const std::optional<std::string> origin = traced ? SettledOriginOf(piece.bytes) : std::nullopt;
+  const std::optional<std::string> origin = traced ? StableOriginOf(piece.bytes) : std::nullopt;
 
   for (uint64_t at = piece.offset / kStride * kStride; at < piece.extent().end(); at += kStride) {
     const Piece part = piece.Within({at, kStride});
     const Extent blocks = part.WholeBlocks(size_);
     const Digest before = part.Hashes(blocks);
     RETURN_IF_ERROR(transfers.Write(start, part));
-    // Bytes that change meanwhile may have reached the GPU either way, so their hash stays unknown.
+    // If the bytes changed during the copy, the GPU may have either value, so the hash stays
+    // unknown.
     std::ranges::transform(before, part.Hashes(blocks), digest_.begin() + blocks.offset,
                            [](const Hash& a, const Hash& b) { return a == b ? a : Hash(); });
     written_ += part.bytes.size();
@@ -133,15 +134,16 @@ Status SharedCopy::Write(Transfers& transfers, const Piece& piece) {
   return {};
 }
 
-// A block goes by its hash where that is known and the piece has all of it, and is otherwise read
-// back. So a reader need not cut its uploads as the loader did.
-Result<SharedCopy::Difference> SharedCopy::Confirm(Transfers& transfers, const Piece& piece) {
-  if (nominee_.trusted) {
+// Compares a block by its hash if the hash is known and the piece covers the whole block. Otherwise
+// reads the block back from the GPU. A reader therefore need not split its uploads as the loader
+// did.
+Result<SharedCopy::Difference> SharedCopy::Compare(Transfers& transfers, const Piece& piece) {
+  if (candidate_.trusted) {
     ASSIGN_OR_RETURN(const CUdeviceptr start, Window());
     ASSIGN_OR_RETURN(const std::string samples, transfers.Samples(start, piece.extent()));
     if (samples != piece.Samples()) return Difference(std::in_place);
   }
-  if (nominee_.trusted || CameFromTheSameFile(piece)) {
+  if (candidate_.trusted || CameFromTheSameFile(piece)) {
     skipped_bytes_ = true;
     return std::nullopt;
   }
@@ -152,13 +154,13 @@ Result<SharedCopy::Difference> SharedCopy::Confirm(Transfers& transfers, const P
     const Piece part = piece.Within(BlockNumbered(block));
     const bool hashed = block >= whole.offset && block < whole.end() && digest_[block] != Hash();
     ASSIGN_OR_RETURN(const bool same, hashed ? hashes[block - whole.offset] == digest_[block]
-                                             : Holds(transfers, part));
-    if (!same) return Distinguish(part);
+                                             : MatchesDevice(transfers, part));
+    if (!same) return DifferenceKey(part);
   }
   return std::nullopt;
 }
 
-Result<bool> SharedCopy::Holds(Transfers& transfers, const Piece& piece) {
+Result<bool> SharedCopy::MatchesDevice(Transfers& transfers, const Piece& piece) {
   ASSIGN_OR_RETURN(const CUdeviceptr start, Window());
   return transfers.Read(start, piece.extent(), [&](const Piece& held) {
     return std::memcmp(held.bytes.data(), piece.Within(held.extent()).bytes.data(),
@@ -169,14 +171,15 @@ Result<bool> SharedCopy::Holds(Transfers& transfers, const Piece& piece) {
 bool SharedCopy::CameFromTheSameFile(const Piece& piece) const {
   for (size_t i = 0; i < info().metadata_count && piece.bytes.size() >= kMinTracedSize; ++i) {
     const resident_metadata& entry = *resident_get_metadata(dataset_.get(), i);
-    if (entry.key != kOriginsKey || nominee_.key.empty()) continue;
+    if (entry.key != kOriginsKey || candidate_.key.empty()) continue;
     const std::optional<std::string> origin = OriginOf(piece.bytes);
     return origin && std::string_view(entry.value).contains(Tag(piece, *origin));
   }
   return false;
 }
 
-// A server that fails here is not waited for again. The seal will say what became of it.
+// After one failure, progress is no longer reported, so the server is not waited for again. Seal
+// reports the failure.
 void SharedCopy::ReportProgress() {
   if (DeadlineIn({}) < next_progress_) return;
   const Status reported = FromLibrary(resident_report_progress(dataset_.get(), written_));

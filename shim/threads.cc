@@ -11,7 +11,7 @@ std::optional<std::thread> StartThread(std::move_only_function<void()> body) {
   sigset_t blocked;
   sigset_t before;
   sigfillset(&blocked);
-  // A program may serve its own page faults, and blocking those would kill it.
+  // A program may handle its own page faults, and blocking those signals would kill it.
   for (const int fault : {SIGSEGV, SIGBUS}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   const Owned<sigset_t*> restored(

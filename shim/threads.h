@@ -6,7 +6,8 @@
 
 namespace resident::shim {
 
-// A thread that takes none of the program's signals. Nothing if the system has no more threads.
+// Starts a thread that receives none of the program's signals. Returns nullopt if the system cannot
+// create another thread.
 std::optional<std::thread> StartThread(std::move_only_function<void()> body);
 
 }  // namespace resident::shim

@@ -22,7 +22,7 @@ Status Transfers::Write(CUdeviceptr start, std::span<const Fill> fills) {
   if (fills.empty()) return {};
   RETURN_IF_ERROR(Begin());
   for (const Fill& fill : fills) {
-    // An upload may have cut it in the middle of a word.
+    // An upload may have split the fill in the middle of a word.
     for (uint64_t at = fill.extent.offset; at < fill.extent.end();) {
       const uint64_t words = at % 4 == 0 ? (fill.extent.end() - at) / 4 : 0;
       RETURN_IF_ERROR(words ? CALL_DRIVER(gpu_.driver, cuMemsetD32Async, start + at, fill.pattern,
@@ -45,7 +45,7 @@ Status Transfers::Copy(CUdeviceptr to, CUdeviceptr from, std::span<const Extent>
   return Finish();
 }
 
-Result<bool> Transfers::Read(CUdeviceptr start, const Extent& extent, const Take& take) {
+Result<bool> Transfers::Read(CUdeviceptr start, const Extent& extent, const Consumer& consume) {
   RETURN_IF_ERROR(Begin());
   const auto buffer = std::make_unique_for_overwrite<std::byte[]>(std::min(extent.size, kReadSize));
   for (uint64_t at = extent.offset; at < extent.end();) {
@@ -53,7 +53,7 @@ Result<bool> Transfers::Read(CUdeviceptr start, const Extent& extent, const Take
     RETURN_IF_ERROR(
         CALL_DRIVER(gpu_.driver, cuMemcpyDtoHAsync, buffer.get(), start + at, size, stream_.get()));
     RETURN_IF_ERROR(Finish());
-    const Result<bool> more = take({at, {buffer.get(), size}});
+    const Result<bool> more = consume({at, {buffer.get(), size}});
     if (more != true) return more;
     at += size;
   }
@@ -83,7 +83,8 @@ Status Transfers::Begin() {
   if (stream_.get()) return {};
   const Driver& driver = gpu_.driver;
   ASSIGN_OR_RETURN(entered_, gpu_.Enter(context_));
-  // In any other mode, waiting for a stream would spoil a capture that the program has begun.
+  // In any other mode, synchronizing a stream would invalidate a capture that the program has
+  // begun.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuThreadExchangeStreamCaptureMode, &mode));
   relaxed_ = {
@@ -96,7 +97,8 @@ Status Transfers::Begin() {
 
 Status Transfers::Finish() { return CALL_DRIVER(gpu_.driver, cuStreamSynchronize, stream_.get()); }
 
-// An event also waits for what the stream's next work would: the legacy stream's, for instance.
+// Uses an event, which also waits for the stream's implicit dependencies, such as the legacy
+// stream.
 CUresult AwaitStream(const Driver& driver, CUstream stream, Deadline deadline) {
   CUcontext context = nullptr;
   if (const CUresult failed = driver.cuStreamGetCtx(stream, &context)) return failed;

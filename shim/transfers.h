@@ -10,8 +10,9 @@
 
 namespace resident::shim {
 
-// The shim's own copies, on a stream that waits for none of the program's. Each has finished when
-// it returns. `start` is where an allocation is mapped. For one thread, and a short time.
+// The shim's own copies, on a stream that does not wait for the program's streams. Each method
+// returns when its copy has finished. `start` is the address at which an allocation is mapped. An
+// instance is short-lived and belongs to one thread.
 class Transfers {
  public:
   Transfers(const Gpu& gpu, CUcontext context) : gpu_(gpu), context_(context) {}
@@ -20,12 +21,12 @@ class Transfers {
   Status Write(CUdeviceptr start, std::span<const Fill> fills);
   Status Copy(CUdeviceptr to, CUdeviceptr from, std::span<const Extent> extents);
 
-  // Passes the bytes on in pieces, cut only at blocks, for as long as `take` returns true. Returns
-  // whether it always did.
-  using Take = std::function<Result<bool>(const Piece&)>;
-  Result<bool> Read(CUdeviceptr start, const Extent& extent, const Take& take);
+  // Reads `extent` and passes it to `consume` in pieces that are split only at block boundaries.
+  // Stops and returns false as soon as `consume` returns false.
+  using Consumer = std::function<Result<bool>(const Piece&)>;
+  Result<bool> Read(CUdeviceptr start, const Extent& extent, const Consumer& consume);
 
-  // As Piece::Samples.
+  // Returns the samples of `extent` that Piece::Samples would return for the same bytes.
   Result<std::string> Samples(CUdeviceptr start, const Extent& extent);
 
  private:
@@ -39,8 +40,8 @@ class Transfers {
   Owned<CUstream> stream_;
 };
 
-// Waits for the work that is on a stream, of any context. CUDA_ERROR_NOT_READY if that has
-// not finished by the deadline.
+// Waits for the work queued on `stream`, which may belong to any context. Returns
+// CUDA_ERROR_NOT_READY if the work has not finished by the deadline.
 CUresult AwaitStream(const Driver& driver, CUstream stream, Deadline deadline);
 
 }  // namespace resident::shim

@@ -24,7 +24,7 @@ void AddUse(const CUDA_MEMSET_NODE_PARAMS& node, Interposer::Use& use) {
   use.targets.push_back(node.dst);
 }
 
-// A value that is waited for is one that something will write.
+// A value that a stream waits for counts as a target, because something will write it.
 void AddUse(const CUstreamBatchMemOpParams& operation, Interposer::Use& use) {
   switch (operation.operation) {
     case CU_STREAM_MEM_OP_WRITE_VALUE_32:

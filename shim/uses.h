@@ -1,4 +1,4 @@
-// The memory that the driver's descriptions of copies, memsets and graph nodes name.
+// Extracts the addresses from the driver's descriptions of copies, memsets and graph nodes.
 #pragma once
 
 #include <span>
@@ -24,7 +24,7 @@ void AddUse(const CUstreamBatchMemOpParams& operation, Interposer::Use& use);
 void AddUse(const CUDA_BATCH_MEM_OP_NODE_PARAMS& node, Interposer::Use& use);
 void AddUse(const CUgraphNodeParams& node, Interposer::Use& use);
 
-// Null is for the driver to refuse.
+// Returns no addresses if `descriptions` is null, so that the driver rejects the call.
 template <typename Description>
 Interposer::Use UseOf(const Description* descriptions, size_t count = 1,
                       std::optional<CUstream> stream = {}) {

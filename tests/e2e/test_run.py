@@ -147,7 +147,7 @@ def test_suggest_finds_the_uploads_that_stay_unchanged(machine, server, end):
         "for each process after the first; unsafe: 3.0 MiB (a kernel wrote to it); "
         "cannot be shared: 5.0 MiB (it is a constant fill)"
         + (
-            "; a process ended before a last check, so its last moments went unseen"
+            "; a process ended before the final check, so its last writes may have been missed"
             * (end == "SIGKILL")
         )
         + "\n"

@@ -1,18 +1,18 @@
-#include "shim/nominator.h"
+#include "shim/candidate_finder.h"
 
 namespace resident::shim {
 namespace {
 
-// The start of the names that `resident ls` shows.
+// The prefix of the dataset names that `resident ls` shows.
 constexpr const char* kName = "upload";
 
-constexpr int kMaxLookalikes = 4;
+constexpr int kMaxKeyCollisions = 4;
 
 }  // namespace
 
-bool Nominator::Observe(const Piece& piece) {
+bool CandidateFinder::Observe(const Piece& piece) {
   const std::string before = key();
-  varied_ = varied_ || (size_rule_ && !piece.IsConstant());
+  has_nonconstant_upload_ = has_nonconstant_upload_ || (size_rule_ && !piece.IsConstant());
   if (size_rule_ && piece.offset < lowest_.offset) {
     lowest_ = {piece.offset, Cat(size_, " ", piece.offset, " ", piece.bytes.size(), " ",
                                  Fingerprint(piece.Samples()))};
@@ -25,15 +25,16 @@ bool Nominator::Observe(const Piece& piece) {
   return key() != before;
 }
 
-void Nominator::Rewind() {
+void CandidateFinder::Rewind() {
   queue_.assign(named_.begin(), named_.end());
-  if (size_rule_ && varied_) queue_.push_back({.name = kName, .key = key(), .flag = *size_rule_});
-  lookalikes_ = 0;
+  if (size_rule_ && has_nonconstant_upload_)
+    queue_.push_back({.name = kName, .key = key(), .flag = *size_rule_});
+  collisions_ = 0;
 }
 
-void Nominator::Reject(const std::optional<std::string>& difference) {
-  Nominee& rejected = queue_.front();
-  if (difference && !rejected.key.empty() && ++lookalikes_ < kMaxLookalikes) {
+void CandidateFinder::Reject(const std::optional<std::string>& difference) {
+  Candidate& rejected = queue_.front();
+  if (difference && !rejected.key.empty() && ++collisions_ < kMaxKeyCollisions) {
     rejected.key = Fingerprint(Cat(rejected.key, " ", *difference));
   } else {
     queue_.pop_front();
