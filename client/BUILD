@@ -23,7 +23,7 @@ cc_directory(
         "//proto:upb",
         "@env//:nghttp2",
     ],
-    alwayslink = True,  # upb needs it.
+    alwayslink = True,  # upb requires alwayslink.
 )
 
 API = [
@@ -61,7 +61,7 @@ cc_library(
     deps = [":api"],
 )
 
-# The library as the shim carries it, inside itself.
+# The library in the form that the shim embeds.
 cc_library(
     name = "c_api",
     srcs = ["c_api.cc"],
@@ -85,7 +85,7 @@ cc_embeddable_library(
     ],
 )
 
-# The library as other programs link it.
+# The library in the form that other programs link.
 cc_library(
     name = "resident",
     srcs = [":libresident.so"],

@@ -4,7 +4,7 @@
 
 #include "common/text.h"
 
-// upb calls this, and conda-forge ships it only as a shared library.
+// upb calls this function, which conda-forge ships only in a shared library.
 int utf8_range_IsValid(const char* data, size_t len) { return resident::IsUtf8({data, len}); }
 
 namespace resident::client {

@@ -1,4 +1,4 @@
-// The contract's messages on upb, which unlike libprotobuf can be linked in privately.
+// Protobuf messages on upb, which unlike libprotobuf can be linked privately into the library.
 #pragma once
 
 #include <new>
@@ -15,7 +15,7 @@ namespace resident::client {
 
 inline std::string_view View(upb_StringView text) { return {text.data, text.size}; }
 
-// A repeated field, from its generated getter.
+// Returns a repeated field, given its generated getter.
 template <typename Message, typename Element>
 std::span<const Element> Repeated(const Element* (*get)(const Message*, size_t*),
                                   const Message* message) {
@@ -24,18 +24,19 @@ std::span<const Element> Repeated(const Element* (*get)(const Message*, size_t*)
   return {elements, count};
 }
 
-// Owns messages and their strings. Like `new`, it throws std::bad_alloc. Not thread-safe.
+// Owns messages and their strings. Throws std::bad_alloc if memory runs out. Not thread-safe.
 class Arena {
  public:
   Arena() : arena_(NotNull(upb_Arena_New()), upb_Arena_Free) {}
 
-  // The functions passed to these are a message's generated _new, _serialize and _parse.
+  // Creates a message. `create` is the message's generated _new function.
 
   template <typename Message>
   Message* New(Message* (*create)(upb_Arena*)) {
     return NotNull(create(arena_.get()));
   }
 
+  // Serializes a message. `serialize` is the message's generated _serialize function.
   template <typename Message>
   std::string_view Serialize(char* (*serialize)(const Message*, upb_Arena*, size_t*),
                              const Message* message) {
@@ -44,20 +45,21 @@ class Arena {
     return {bytes, size};
   }
 
+  // Parses a message. `parse` is the message's generated _parse function.
   template <typename Message>
   Result<const Message*> Parse(Message* (*parse)(const char*, size_t, upb_Arena*),
                                std::string_view bytes) {
     if (const Message* message = parse(bytes.data(), bytes.size(), arena_.get())) return message;
-    return Fail(kSystemFailed, "the reply is not one that a Resident server gives");
+    return Fail(kSystemFailed, "the reply is not a valid Resident message");
   }
 
-  // Calls a generated function that adds to a message, and returns what that does.
+  // Calls a generated function that adds to a message, and returns its result.
   template <typename Function, typename... Arguments>
   auto Add(Function add, Arguments... arguments) {
     return NotNull(add(arguments..., arena_.get()));
   }
 
-  // A copy that lives as long as the arena, with a NUL after it.
+  // Returns a NUL-terminated copy of `text` that lives as long as the arena.
   upb_StringView Copy(std::string_view text);
 
  private:

@@ -1,4 +1,4 @@
-// resident.h, over the classes that do the work. No exception gets past this file.
+// Implements resident.h with the library's classes. No exception escapes from this file.
 #include <dlfcn.h>
 
 #include "client/c_glue.h"
@@ -7,8 +7,9 @@
 namespace resident::client {
 namespace {
 
-// WithOptions for a call that gives a summary, which fills as much as the caller has room for.
-Status Fill(resident_summary* summary, const resident_call_options* options, const auto& call) {
+// Runs a call that returns a summary, and copies as much of it as fits the caller's struct.
+Status FillSummary(resident_summary* summary, const resident_call_options* options,
+                   const auto& call) {
   RETURN_IF_ERROR(Read(summary));
   return WithOptions(options, [&](Deadline deadline) -> Status {
     ASSIGN_OR_RETURN(resident_summary found, call(deadline));
@@ -18,7 +19,7 @@ Status Fill(resident_summary* summary, const resident_call_options* options, con
   });
 }
 
-// Where residentd is in the bundle that this library came with.
+// Returns the path of residentd in the bundle that contains this library.
 std::string FindBundledServer() {
   Dl_info library{};
   if (!dladdr(reinterpret_cast<void*>(&resident_connect), &library)) return "";
@@ -32,8 +33,8 @@ const std::string& BundledServer() {
   return path;
 }
 
-// Before memory can run out, and before the program can change its directory: the loader may know
-// the library by a relative path.
+// Runs at load time, before memory can run out and before the program can change its working
+// directory. The dynamic loader may know the library by a relative path.
 [[gnu::constructor]] void Prepare() {
   NoMemory();
   BundledServer();
@@ -62,11 +63,11 @@ void resident_error_free(resident_error* error) {
 }
 
 resident_error* resident_connect(const char* socket, resident_client** client) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client));
     ASSIGN_OR_RETURN(SocketPath path, SocketPath::Resolve(socket ? socket : ""));
     auto made = std::make_unique<resident_client>(Client(std::move(path), BundledServer()));
-    RETURN_IF_ERROR(made->client.Greet());
+    RETURN_IF_ERROR(made->client.CheckReachable());
     *client = made.release();
     return {};
   });
@@ -78,7 +79,7 @@ void resident_disconnect(resident_client** client) {
 
 resident_error* resident_register(resident_client* client, const char* name, const char* path,
                                   const resident_register_options* options, uint64_t* version) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name, path));
     ASSIGN_OR_RETURN(const resident_register_options known, Read(options));
     ASSIGN_OR_RETURN(const uint64_t registered, Register(client->client, name, path, known));
@@ -89,7 +90,7 @@ resident_error* resident_register(resident_client* client, const char* name, con
 
 resident_error* resident_unregister(resident_client* client, const char* name,
                                     const resident_call_options* options) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name));
     return WithOptions(options,
                        [&](Deadline limit) { return Unregister(client->client, name, limit); });
@@ -98,7 +99,7 @@ resident_error* resident_unregister(resident_client* client, const char* name,
 
 resident_error* resident_evict(resident_client* client, const char* name,
                                const resident_call_options* options) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name));
     return WithOptions(options, [&](Deadline limit) { return Evict(client->client, name, limit); });
   });
@@ -106,7 +107,7 @@ resident_error* resident_evict(resident_client* client, const char* name,
 
 resident_error* resident_reclaim(resident_client* client, uint64_t bytes,
                                  const resident_reclaim_options* options, uint64_t* freed_bytes) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client));
     ASSIGN_OR_RETURN(const resident_reclaim_options known, Read(options));
     ASSIGN_OR_RETURN(const uint64_t freed, Reclaim(client->client, bytes, known));
@@ -118,26 +119,26 @@ resident_error* resident_reclaim(resident_client* client, uint64_t bytes,
 resident_error* resident_summarize(resident_client* client, const char* name,
                                    const resident_call_options* options,
                                    resident_summary* summary) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name, summary));
-    return Fill(summary, options,
-                [&](Deadline limit) { return Summarize(client->client, name, limit); });
+    return FillSummary(summary, options,
+                       [&](Deadline limit) { return Summarize(client->client, name, limit); });
   });
 }
 
 resident_error* resident_watch(resident_client* client, const char* name, uint64_t version,
                                const resident_call_options* options, resident_summary* summary) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name, summary));
-    return Fill(summary, options,
-                [&](Deadline limit) { return Watch(client->client, name, version, limit); });
+    return FillSummary(summary, options,
+                       [&](Deadline limit) { return Watch(client->client, name, version, limit); });
   });
 }
 
 resident_error* resident_acquire(resident_client* client, const char* source,
                                  const resident_acquire_options* options,
                                  resident_dataset** dataset) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, source, dataset));
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
     if (known.flags >= uint64_t{RESIDENT_ACQUIRE_LOCAL} << 1) return UnknownOption();
@@ -149,7 +150,7 @@ resident_error* resident_acquire(resident_client* client, const char* source,
 
 resident_error* resident_prefetch(resident_client* client, const char* source,
                                   const resident_acquire_options* options) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, source));
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
     RETURN_IF_ERROR(Prefetch(client->client, source, known));
@@ -160,8 +161,8 @@ resident_error* resident_prefetch(resident_client* client, const char* source,
 void resident_release(resident_dataset** dataset) {
   const std::unique_ptr<resident_dataset> owner(dataset ? std::exchange(*dataset, nullptr)
                                                         : nullptr);
-  if (owner && owner->companion && owner->companion->is_inherited()) {
-    std::ignore = owner->companion.release();
+  if (owner && owner->hooks && owner->hooks->is_inherited()) {
+    std::ignore = owner->hooks.release();
   }
 }
 
@@ -183,7 +184,7 @@ const resident_metadata* resident_get_metadata(const resident_dataset* dataset, 
 
 resident_error* resident_allocate(resident_dataset* dataset, const resident_tensor* tensors,
                                   size_t count) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(dataset));
     ASSIGN_OR_RETURN(const std::vector<resident_tensor> known, Read(tensors, count));
     return dataset->dataset->Allocate(known);
@@ -192,20 +193,20 @@ resident_error* resident_allocate(resident_dataset* dataset, const resident_tens
 
 resident_error* resident_write(resident_dataset* dataset, uint64_t offset, const void* bytes,
                                uint64_t size) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(size ? CheckNotNull(dataset, bytes) : CheckNotNull(dataset));
     return dataset->dataset->Write(offset, bytes, size);
   });
 }
 
 resident_error* resident_report_progress(resident_dataset* dataset, uint64_t bytes) {
-  return Guarded([&] {
+  return CatchErrors([&] {
     return CheckNotNull(dataset).and_then([&] { return dataset->dataset->ReportProgress(bytes); });
   });
 }
 
 resident_error* resident_seal(resident_dataset* dataset, const resident_seal_options* options) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(dataset));
     ASSIGN_OR_RETURN(const resident_seal_options known, Read(options));
     ASSIGN_OR_RETURN(auto metadata, Read(known.metadata, known.metadata_count));

@@ -1,4 +1,4 @@
-// What the functions of the C API share: their handles, and the way of arguments in and errors out.
+// Code that the C API's functions share: the handle types, argument checks and error conversion.
 #pragma once
 
 #include <algorithm>
@@ -21,20 +21,20 @@ struct resident_client {
 };
 
 struct resident_dataset {
-  std::unique_ptr<resident::client::Companion> companion;
+  std::unique_ptr<resident::client::StreamingHooks> hooks;
   std::unique_ptr<resident::client::Dataset> dataset;
 };
 
 namespace resident::client {
 
-// For when no error can be made.
+// Returns a preallocated error, for when memory is too short to create one.
 inline resident_error* NoMemory() {
   static auto* error =
       new resident_error{Fail(kOutOfMemory, "this process is out of host memory").error()};
   return error;
 }
 
-resident_error* Guarded(const auto& body) noexcept {
+resident_error* CatchErrors(const auto& body) noexcept {
   try {
     try {
       Status status = body();
@@ -57,7 +57,7 @@ inline Failure UnknownOption() {
               " does not know. Use a newer library.");
 }
 
-// One of the caller's structs, which may come from an older or a newer header.
+// Copies one of the caller's structs, which may come from an older or a newer header.
 template <typename Struct>
 Result<Struct> Read(const Struct* given) {
   Struct known{};
@@ -74,7 +74,8 @@ Result<Struct> Read(const Struct* given) {
   return known;
 }
 
-// The same for an array, whose elements are as far apart as they say.
+// Copies an array of the caller's structs. Each element's `struct_size` is the distance to the
+// next.
 template <typename Struct>
 Result<std::vector<Struct>> Read(const Struct* given, size_t count) {
   if (count) RETURN_IF_ERROR(CheckNotNull(given));

@@ -16,13 +16,13 @@
 namespace resident::client {
 namespace {
 
-// Each message follows a flag for compression and its length in four big-endian bytes.
+// Each message is preceded by a compression flag and a four-byte big-endian length.
 constexpr size_t kPrefixSize = 5;
 
-// Larger than any reply, so that none waits for a window update.
+// The window is larger than any reply, so that no reply waits for a window update.
 constexpr int32_t kWindowSize = 16 << 20;
 
-Failure Broken(std::string_view cause) {
+Failure ConnectionBroke(std::string_view cause) {
   return Fail(kServerUnavailable, "the connection to the server broke: ", cause,
               ". Check that it is running, with `resident doctor`.");
 }
@@ -44,7 +44,7 @@ std::string Frame(std::string_view message) {
   return frame.append(message);
 }
 
-// Passes on the whole messages at the start of `received`, and removes them.
+// Passes each complete message at the start of `received` to `on_message`, and removes it.
 Status Deliver(std::string& received, const OnMessage& on_message) {
   while (received.size() >= kPrefixSize) {
     size_t size = 0;
@@ -71,13 +71,13 @@ std::string PercentDecode(std::string_view text) {
 
 }  // namespace
 
-// One call, as nghttp2's callbacks see it.
-struct Channel::Exchange {
-  // Runs `update` on the stream's exchange. No exception may pass through nghttp2.
+// The state of one call, which nghttp2's callbacks update.
+struct Channel::CallState {
+  // Runs `update` on the stream's CallState. Exceptions must not propagate through nghttp2.
   static int Update(nghttp2_session* http, int32_t stream, const auto& update) {
     try {
-      void* exchange = nghttp2_session_get_stream_user_data(http, stream);
-      if (exchange) update(*static_cast<Exchange*>(exchange));
+      void* call = nghttp2_session_get_stream_user_data(http, stream);
+      if (call) update(*static_cast<CallState*>(call));
       return 0;
     } catch (const std::bad_alloc&) {
       return NGHTTP2_ERR_CALLBACK_FAILURE;
@@ -87,41 +87,41 @@ struct Channel::Exchange {
   static int OnHeader(nghttp2_session* http, const nghttp2_frame* frame, const uint8_t* name,
                       size_t name_size, const uint8_t* value, size_t value_size, uint8_t /*flags*/,
                       void* /*user*/) {
-    return Update(http, frame->hd.stream_id, [&](Exchange& exchange) {
+    return Update(http, frame->hd.stream_id, [&](CallState& call) {
       const std::string_view key = Text(name, name_size);
       const std::string_view text = Text(value, value_size);
-      if (key == "grpc-status") std::from_chars(text.begin(), text.end(), exchange.code.emplace(2));
-      if (key == "grpc-message") exchange.message = PercentDecode(text);
-      if (key == kReasonTrailer) exchange.reason = text;
+      if (key == "grpc-status") std::from_chars(text.begin(), text.end(), call.code.emplace(2));
+      if (key == "grpc-message") call.message = PercentDecode(text);
+      if (key == kReasonTrailer) call.reason = text;
     });
   }
 
   static int OnData(nghttp2_session* http, uint8_t /*flags*/, int32_t stream, const uint8_t* data,
                     size_t size, void* /*user*/) {
-    return Update(http, stream, [&](Exchange& exchange) { exchange.received += Text(data, size); });
+    return Update(http, stream, [&](CallState& call) { call.received += Text(data, size); });
   }
 
   static int OnClose(nghttp2_session* http, int32_t stream, uint32_t /*error*/, void* /*user*/) {
-    return Update(http, stream, [](Exchange& exchange) { exchange.closed = true; });
+    return Update(http, stream, [](CallState& call) { call.closed = true; });
   }
 
   static nghttp2_ssize OnSend(nghttp2_session* /*http*/, int32_t /*stream*/, uint8_t* buffer,
-                              size_t room, uint32_t* flags, nghttp2_data_source* source,
+                              size_t capacity, uint32_t* flags, nghttp2_data_source* source,
                               void* /*user*/) {
-    std::string_view& unsent = static_cast<Exchange*>(source->ptr)->unsent;
-    const size_t size = unsent.copy(reinterpret_cast<char*>(buffer), room);
+    std::string_view& unsent = static_cast<CallState*>(source->ptr)->unsent;
+    const size_t size = unsent.copy(reinterpret_cast<char*>(buffer), capacity);
     unsent.remove_prefix(size);
     if (unsent.empty()) *flags |= NGHTTP2_DATA_FLAG_EOF;
     return static_cast<nghttp2_ssize>(size);
   }
 
-  Status Verdict() const {
-    if (!code) return Broken("it dropped the call");
+  Status FinalStatus() const {
+    if (!code) return ConnectionBroke("it dropped the call");
     if (code == 0) return {};
     if (!reason.empty()) return Failure(Error{static_cast<Code>(*code), reason, message});
-    // These come from gRPC itself.
+    // An error without a reason comes from gRPC itself.
     if (Code{*code} == Code::kUnavailable || Code{*code} == Code::kCancelled)
-      return Broken(message);
+      return ConnectionBroke(message);
     return Failure(Error{static_cast<Code>(*code), std::string(kSystemFailed.name),
                          Cat("the server refused the call with code ", *code, ": ", message)});
   }
@@ -137,14 +137,14 @@ struct Channel::Exchange {
 Result<std::unique_ptr<Channel>> Channel::Open(const std::string& path, Deadline deadline) {
   ASSIGN_OR_RETURN(ProcessFd socket, ProcessFd::Open([] { return NewSocket(SOCK_STREAM); }));
   if (const Status connected = Connect(socket.get(), path, deadline); !connected) {
-    return Broken(connected.error().message);
+    return ConnectionBroke(connected.error().message);
   }
   nghttp2_session_callbacks* callbacks = nullptr;
   if (nghttp2_session_callbacks_new(&callbacks) != 0) throw std::bad_alloc();
   const Owned<nghttp2_session_callbacks*> owner(callbacks, nghttp2_session_callbacks_del);
-  nghttp2_session_callbacks_set_on_header_callback(callbacks, Exchange::OnHeader);
-  nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, Exchange::OnData);
-  nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, Exchange::OnClose);
+  nghttp2_session_callbacks_set_on_header_callback(callbacks, CallState::OnHeader);
+  nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, CallState::OnData);
+  nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, CallState::OnClose);
 
   std::unique_ptr<Channel> channel(new Channel(std::move(socket)));
   nghttp2_session* http = nullptr;
@@ -161,40 +161,39 @@ Result<std::unique_ptr<Channel>> Channel::Open(const std::string& path, Deadline
 Status Channel::Call(std::string_view method, std::string_view request, Deadline deadline,
                      const OnMessage& on_message) {
   const std::string frame = Frame(request);
-  Exchange exchange{.unsent = frame};
+  CallState call{.unsent = frame};
   usable_ = false;
-  RETURN_IF_ERROR(Submit(method, exchange));
+  RETURN_IF_ERROR(Submit(method, call));
   RETURN_IF_ERROR(Flush(deadline));
   Status flushed;
-  while (!exchange.closed) {
+  while (!call.closed) {
     RETURN_IF_ERROR(flushed);
     RETURN_IF_ERROR(Receive(deadline));
-    RETURN_IF_ERROR(Deliver(exchange.received, on_message));
+    RETURN_IF_ERROR(Deliver(call.received, on_message));
     flushed = Flush(deadline);
   }
-  usable_ = flushed && exchange.code;
-  return exchange.Verdict();
+  usable_ = flushed && call.code;
+  return call.FinalStatus();
 }
 
-Status Channel::Submit(std::string_view method, Exchange& exchange) {
+Status Channel::Submit(std::string_view method, CallState& call) {
   const std::string path = Cat("/resident.v1.", method.contains('/') ? "" : "Residency/", method);
   const std::array headers = {
       Header(":method", "POST"), Header(":scheme", "http"),
       Header(":path", path),     Header(":authority", "localhost"),
       Header("te", "trailers"),  Header("content-type", "application/grpc")};
-  const nghttp2_data_provider2 body{.source = {.ptr = &exchange},
-                                    .read_callback = Exchange::OnSend};
-  const int32_t stream = nghttp2_submit_request2(http_.get(), nullptr, headers.data(),
-                                                 headers.size(), &body, &exchange);
-  if (stream < 0) return Broken(nghttp2_strerror(stream));
+  const nghttp2_data_provider2 body{.source = {.ptr = &call}, .read_callback = CallState::OnSend};
+  const int32_t stream =
+      nghttp2_submit_request2(http_.get(), nullptr, headers.data(), headers.size(), &body, &call);
+  if (stream < 0) return ConnectionBroke(nghttp2_strerror(stream));
   return {};
 }
 
 Status Channel::Flush(Deadline deadline) {
-  std::string frames;  // Gathered, so that the server wakes once.
+  std::string frames;  // The frames are sent together, so that the server wakes only once.
   const uint8_t* data = nullptr;
   while (const nghttp2_ssize size = nghttp2_session_mem_send2(http_.get(), &data)) {
-    if (size < 0) return Broken(nghttp2_strerror(static_cast<int>(size)));
+    if (size < 0) return ConnectionBroke(nghttp2_strerror(static_cast<int>(size)));
     frames += Text(data, size);
   }
   for (std::string_view unsent = frames; !unsent.empty();) {
@@ -205,7 +204,7 @@ Status Channel::Flush(Deadline deadline) {
     } else if (errno == EAGAIN) {
       RETURN_IF_ERROR(Await(socket_.get(), POLLOUT, deadline));
     } else if (errno != EINTR) {
-      return Broken(ErrnoText());
+      return ConnectionBroke(ErrnoText());
     }
   }
   return {};
@@ -215,10 +214,10 @@ Status Channel::Receive(Deadline deadline) {
   RETURN_IF_ERROR(Ticker::AwaitReply(socket_.get(), deadline));
   std::array<uint8_t, 16 << 10> buffer;
   const ssize_t size = recv(socket_.get(), buffer.data(), buffer.size(), MSG_DONTWAIT);
-  if (size < 0) return errno == EAGAIN || errno == EINTR ? Status() : Broken(ErrnoText());
-  if (size == 0) return Broken("it closed the connection");
+  if (size < 0) return errno == EAGAIN || errno == EINTR ? Status() : ConnectionBroke(ErrnoText());
+  if (size == 0) return ConnectionBroke("it closed the connection");
   const nghttp2_ssize used = nghttp2_session_mem_recv2(http_.get(), buffer.data(), size);
-  if (used < 0) return Broken(nghttp2_strerror(static_cast<int>(used)));
+  if (used < 0) return ConnectionBroke(nghttp2_strerror(static_cast<int>(used)));
   return {};
 }
 

@@ -11,19 +11,20 @@ namespace {
 using std::chrono_literals::operator""ms;
 using std::chrono_literals::operator""s;
 
-// How long a call without a deadline waits for a server that it has known, and for one that has
-// only left its lock file.
+// How long a call without a deadline waits for a server that this process was connected to.
 constexpr auto kWaitForKnown = 60s;
+
+// How long a call without a deadline waits for a server that is known only from its lock file.
 constexpr auto kWaitForUnknown = 5s;
 
-// A server that is stopping or dying fails calls before it hangs up.
+// A server that is stopping or crashing may fail calls for this long before it disconnects.
 constexpr auto kTimeToHangUp = 2s;
 
 constexpr auto kRetryPause = 10ms;
 
 }  // namespace
 
-Status Client::Greet() {
+Status Client::CheckReachable() {
   const auto session = TryToConnect();
   return session || MayComeBack(session.error()) ? Status() : Failure(session.error());
 }
@@ -47,14 +48,15 @@ Result<std::string> Client::Call(std::string_view method, std::string_view reque
   });
 }
 
-Status Client::Setbacks::Bear(const Error& error, const Session& session, Deadline deadline) {
+Status Client::RetryPolicy::OnFailure(const Error& error, const Session& session,
+                                      Deadline deadline) {
   if (DeadlineIn({}) >= deadline || error.Is(kCancelled)) return Failure(error);
   if (!session.alive()) {
-    doubt_ends = kNoDeadline;
+    hang_up_deadline = kNoDeadline;
     return restarts_left-- > 0 ? Status() : Failure(error);
   }
-  doubt_ends = std::min(doubt_ends, DeadlineIn(kTimeToHangUp));
-  if (!error.Is(kServerUnavailable) || DeadlineIn({}) >= doubt_ends) return Failure(error);
+  hang_up_deadline = std::min(hang_up_deadline, DeadlineIn(kTimeToHangUp));
+  if (!error.Is(kServerUnavailable) || DeadlineIn({}) >= hang_up_deadline) return Failure(error);
   return Ticker::Pause(kRetryPause);
 }
 
@@ -68,7 +70,7 @@ Result<std::shared_ptr<Session>> Client::TryToConnect() {
   return session;
 }
 
-// Nobody else would start the default one.
+// The default server does not come back by itself, because only clients start it.
 bool Client::MayComeBack(const Error& error) const {
   if (!error.Is(kServerUnavailable) || socket_.is_default) return false;
   return Session::IsKnown(socket_) || access(socket_.lock().c_str(), F_OK) == 0;

@@ -17,7 +17,7 @@ std::vector<int64_t> RowMajorStrides(std::span<const int64_t> shape) {
 
 Status Contents::Read(Session& session, const resident_v1_AcquireResponse* response,
                       const std::byte* start, Deadline deadline) {
-  std::map<std::string, std::string> metadata;  // A long value comes in pieces.
+  std::map<std::string, std::string> metadata;  // A long value is split across pages.
   const auto add_page = [&](const auto* page, auto get_tensors, auto next_entry) {
     for (const resident_v1_Tensor* tensor : Repeated(get_tensors, page)) AddTensor(tensor, start);
     upb_StringView key;
@@ -61,7 +61,8 @@ void Contents::AddTensor(const resident_v1_Tensor* message, const std::byte* sta
   std::span<const int64_t> strides = Repeated(resident_v1_Tensor_strides, message);
   if (strides.empty()) strides = strides_.emplace_back(RowMajorStrides(shape));
   const uint64_t size = resident_v1_Tensor_size(message);
-  // An empty tensor's offset may be the mapping's end, where frameworks would find no device.
+  // An empty tensor's offset may be the end of the mapping, an address for which frameworks would
+  // find no device.
   const uint64_t offset = size ? resident_v1_Tensor_offset(message) : 0;
   tensors_.push_back({.struct_size = sizeof(resident_tensor),
                       .name = arena_.Copy(View(resident_v1_Tensor_name(message))).data,

@@ -13,8 +13,8 @@ namespace resident::client {
 // A dataset's tensors and metadata, as the C API's structs.
 class Contents {
  public:
-  // Adds those of `response`, and asks for its further pages. `start` is where the dataset is
-  // mapped, or null. The response must outlive this.
+  // Adds the tensors and metadata of `response`, and fetches its remaining pages. `start` is the
+  // address of the dataset's mapping, or null. `response` must outlive this object.
   Status Read(Session& session, const resident_v1_AcquireResponse* response, const std::byte* start,
               Deadline deadline);
 
@@ -23,7 +23,7 @@ class Contents {
   size_t tensor_count() const { return tensors_.size(); }
   size_t metadata_count() const { return metadata_.size(); }
 
-  // Null if there is none.
+  // Each lookup returns null if there is no such entry.
   const resident_tensor* tensor(size_t index) const;
   const resident_tensor* tensor(std::string_view name) const;
   const resident_metadata* metadata(size_t index) const;
@@ -31,7 +31,7 @@ class Contents {
  private:
   void AddTensor(const resident_v1_Tensor* message, const std::byte* start);
 
-  Arena arena_;  // What the structs below point to.
+  Arena arena_;  // Owns the strings that the structs below point to.
   std::vector<std::vector<int64_t>> strides_;
   std::vector<resident_tensor> tensors_;
   std::map<std::string_view, size_t> by_name_;

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "client/keeper.h"
+#include "client/reconnect_thread.h"
 #include "client/requests.h"
 #include "client/waiting.h"
 #include "common/digest.h"
@@ -11,10 +11,11 @@
 
 namespace resident::client {
 
-// With a stall timeout it waits in spells, and between them looks whether the load has moved.
+// With a stall timeout, this waits in intervals and checks between them that the load has
+// progressed.
 Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_view source,
                                                   const resident_acquire_options& options,
-                                                  Companion* companion) {
+                                                  StreamingHooks* hooks) {
   const auto progress = [&](Deadline limit) {
     return client.Retry(limit, [&](const auto& session) {
       return ProgressOf(*session, source, options.key ? options.key : "", limit);
@@ -27,13 +28,14 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
   const auto after = [&](uint64_t time) { return std::min(deadline, DeadlineAfter(time)); };
   Deadline stalled = after(stall);
   for (uint64_t seen = 0;;) {
-    auto dataset = Try(client, source, options, companion, after(stall - (stall / 2)));
+    auto dataset = TryAcquire(client, source, options, hooks, after(stall - (stall / 2)));
     if (dataset || !dataset.error().Is(kDeadlineExceeded)) return dataset;
     if (DeadlineIn({}) >= deadline) {
-      return Fail(
-          kDeadlineExceeded, Quote(WithoutSecrets(source)), " was not there after ",
-          options.timeout_ms, " ms. It is still being ", Offers(options) ? "built" : "loaded",
-          options.deadline_ms ? " or waits for room" : "", ", or the server does not answer.");
+      return Fail(kDeadlineExceeded, Quote(WithoutSecrets(source)), " was not ready after ",
+                  options.timeout_ms, " ms. It is still being ",
+                  OffersToLoad(options) ? "built" : "loaded",
+                  options.deadline_ms ? " or is waiting for memory" : "",
+                  ", or the server does not answer.");
     }
     ASSIGN_OR_RETURN(const LoadProgress now, progress(after(stall)));
     if (std::exchange(seen, now.loaded) != now.loaded) stalled = after(stall);
@@ -44,9 +46,9 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
 }
 
 Dataset::Dataset(const Client& client, const resident_acquire_options& options,
-                 Companion* companion)
+                 StreamingHooks* hooks)
     : server_program_(client.server_program()),
-      companion_(companion),
+      hooks_(hooks),
       unmapped_(options.flags & RESIDENT_ACQUIRE_UNMAPPED),
       call_timeout_ms_(options.timeout_ms ? options.timeout_ms : options.stall_timeout_ms) {}
 
@@ -60,7 +62,7 @@ Dataset::~Dataset() {
 }
 
 Status Dataset::Allocate(std::span<const resident_tensor> tensors) {
-  if (info_.handle_kind) return Fail(kInvalidArgument, "the dataset has its memory already.");
+  if (info_.handle_kind) return Fail(kInvalidArgument, "the dataset is already allocated.");
   Arena arena;
   ASSIGN_OR_RETURN(auto* request, NewAllocateRequest(arena, tensors));
   resident_v1_AllocateRequest_set_lease_id(request, lease_id_);
@@ -68,9 +70,9 @@ Status Dataset::Allocate(std::span<const resident_tensor> tensors) {
       const std::string reply,
       CallAsLoader("Allocate", arena.Serialize(resident_v1_AllocateRequest_serialize, request)));
   ASSIGN_OR_RETURN(const auto* response, arena_.Parse(resident_v1_AllocateResponse_parse, reply));
-  return Take(resident_v1_AllocateResponse_acquired(response), std::nullopt,
-              DeadlineAfter(call_timeout_ms_))
-      .transform_error([this](const Error& error) { return ForLoader(error); });
+  return UseResponse(resident_v1_AllocateResponse_acquired(response), std::nullopt,
+                     DeadlineAfter(call_timeout_ms_))
+      .transform_error([this](const Error& error) { return ToLoaderError(error); });
 }
 
 Status Dataset::Write(uint64_t offset, const void* bytes, uint64_t size) {
@@ -120,12 +122,12 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
   return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));
 }
 
-Result<std::unique_ptr<Dataset>> Dataset::Try(Client& client, std::string_view source,
-                                              const resident_acquire_options& options,
-                                              Companion* companion, Deadline deadline) {
+Result<std::unique_ptr<Dataset>> Dataset::TryAcquire(Client& client, std::string_view source,
+                                                     const resident_acquire_options& options,
+                                                     StreamingHooks* hooks, Deadline deadline) {
   return client.Retry(
       deadline, [&](const std::shared_ptr<Session>& session) -> Result<std::unique_ptr<Dataset>> {
-        std::unique_ptr<Dataset> dataset(new Dataset(client, options, companion));
+        std::unique_ptr<Dataset> dataset(new Dataset(client, options, hooks));
         const Status opened = dataset->Open(session, source, options, deadline);
         if (opened) return dataset;
         if (opened.error().Is(kDatasetNotFound)) {
@@ -149,34 +151,35 @@ Status Dataset::Open(const std::shared_ptr<Session>& session, std::string_view s
     resident_v1_AcquireRequest_set_handle_kind(request, RESIDENT_HANDLE_CUDA_VMM);
   }
 
-  lease_ = std::make_shared<Lease>(session);  // There may be one even if no reply says so.
+  // The server may grant the lease even if no reply arrives.
+  lease_ = std::make_shared<Lease>(session);
   resident_v1_AcquireRequest_set_request_id(request, arena_.Copy(lease_->request_id()));
-  if (companion_) {
-    ASSIGN_OR_RETURN(const auto* response, companion_->Acquire(session, arena_, request, deadline));
-    return Take(response, std::nullopt, deadline);
+  if (hooks_) {
+    ASSIGN_OR_RETURN(const auto* response, hooks_->Acquire(session, arena_, request, deadline));
+    return UseResponse(response, std::nullopt, deadline);
   }
   ASSIGN_OR_RETURN(Session::Reply reply, session->Acquire(request, deadline));
   ASSIGN_OR_RETURN(const auto* response,
                    arena_.Parse(resident_v1_AcquireResponse_parse, reply.message));
-  return Take(response, std::move(reply.descriptor), deadline);
+  return UseResponse(response, std::move(reply.descriptor), deadline);
 }
 
-Status Dataset::Take(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
-                     Deadline deadline) {
+Status Dataset::UseResponse(const resident_v1_AcquireResponse* response,
+                            std::optional<ProcessFd> first, Deadline deadline) {
   const resident_v1_Lease* lease = resident_v1_AcquireResponse_lease(response);
   Describe(lease);
   const auto segments = Repeated(resident_v1_AcquireResponse_segments, response);
-  if (segments.empty()) return {};  // A loader that has yet to allocate.
+  if (segments.empty()) return {};  // A loader has no segments until it allocates.
 
   const uint64_t size = resident_v1_AcquireResponse_size(response);
   RETURN_IF_ERROR(Redeem(segments, std::move(first), deadline));
   RETURN_IF_ERROR(Map(segments));
   if (is_loader() && target_.gpu && !unmapped_) {
-    ASSIGN_OR_RETURN(context_, LoadersContext(*target_.gpu));
+    ASSIGN_OR_RETURN(context_, LoaderContext(*target_.gpu));
     RETURN_IF_ERROR(Clear(*target_.gpu, context_.get(), mapping_, size));
   }
   contents_ = {};
-  info_.data = companion_ && companion_->is_paged() ? nullptr : mapping_.get();
+  info_.data = hooks_ && hooks_->is_paged() ? nullptr : mapping_.get();
   RETURN_IF_ERROR(contents_.Read(*lease_->session(), response,
                                  static_cast<const std::byte*>(info_.data), deadline));
 
@@ -229,12 +232,12 @@ Status Dataset::Map(std::span<const resident_v1_Segment* const> segments) {
 }
 
 Status Dataset::KeepAcrossRestarts(const resident_v1_Lease* lease) {
-  Lease::Receipt receipt = companion_ ? companion_->receipt() : nullptr;
+  Lease::Receipt receipt = hooks_ ? hooks_->receipt() : nullptr;
   if (std::string given(View(resident_v1_Lease_receipt(lease))); !given.empty()) {
     receipt = [given = std::move(given)] { return given; };
   }
   if (!lease_->Hold(std::move(receipt), std::exchange(descriptors_, {}))) return {};
-  return Keep(lease_, server_program_);
+  return HandBackAfterRestarts(lease_, server_program_);
 }
 
 void Dataset::Describe(const resident_v1_Lease* lease) {
@@ -255,10 +258,10 @@ Result<std::string> Dataset::CallAsLoader(std::string_view method, std::string_v
   lease_->timed_out = false;
   return lease_->session()
       ->Call(method, request, DeadlineAfter(call_timeout_ms_))
-      .transform_error([this](const Error& error) { return ForLoader(error); });
+      .transform_error([this](const Error& error) { return ToLoaderError(error); });
 }
 
-Error Dataset::ForLoader(const Error& error) {
+Error Dataset::ToLoaderError(const Error& error) {
   lease_->timed_out = error.Is(kDeadlineExceeded);
   if (lease_->session()->alive() || error.Is(kCancelled)) return error;
   return Fail(kServerUnavailable, "the server stopped before ", Quote(info_.name),

@@ -14,12 +14,12 @@
 
 namespace resident::client {
 
-// What an early or a paged dataset has besides. It must outlive the dataset.
-class Companion {
+// The extra behaviour of an early or paged dataset. The hooks must outlive the dataset.
+class StreamingHooks {
  public:
-  virtual ~Companion() = default;
+  virtual ~StreamingHooks() = default;
 
-  // In place of the Acquire call. After a failure it may be asked again.
+  // Replaces the Acquire call. It may be called again after a failure.
   virtual Result<const resident_v1_AcquireResponse*> Acquire(
       const std::shared_ptr<Session>& session, Arena& arena, resident_v1_AcquireRequest* request,
       Deadline deadline) = 0;
@@ -29,13 +29,13 @@ class Companion {
   virtual Lease::Receipt receipt() const = 0;
 };
 
-// A lease, its memory, and the description of what is in it. Only a loader's calls change it, so
-// for a reader it is thread-safe. Destroying it unmaps, and then releases.
+// A lease, its mapped memory, and the description of its contents. Only a loader's calls modify it,
+// so it is thread-safe for a reader. The destructor unmaps the memory and then releases the lease.
 class Dataset {
  public:
   static Result<std::unique_ptr<Dataset>> Acquire(Client& client, std::string_view source,
                                                   const resident_acquire_options& options,
-                                                  Companion* companion = nullptr);
+                                                  StreamingHooks* hooks = nullptr);
 
   ~Dataset();
 
@@ -44,36 +44,37 @@ class Dataset {
   const Target& target() const { return target_; }
   const std::byte* mapping() const { return mapping_.get(); }
 
-  // The loader role, as in resident.h.
+  // The methods of the loader role, which resident.h describes.
   Status Allocate(std::span<const resident_tensor> tensors);
   Status Write(uint64_t offset, const void* bytes, uint64_t size);
   Status ReportProgress(uint64_t bytes);
   Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
 
  private:
-  Dataset(const Client& client, const resident_acquire_options& options, Companion* companion);
+  Dataset(const Client& client, const resident_acquire_options& options, StreamingHooks* hooks);
 
-  static Result<std::unique_ptr<Dataset>> Try(Client& client, std::string_view source,
-                                              const resident_acquire_options& options,
-                                              Companion* companion, Deadline deadline);
+  static Result<std::unique_ptr<Dataset>> TryAcquire(Client& client, std::string_view source,
+                                                     const resident_acquire_options& options,
+                                                     StreamingHooks* hooks, Deadline deadline);
   Status Open(const std::shared_ptr<Session>& session, std::string_view source,
               const resident_acquire_options& options, Deadline deadline);
 
-  // `first` is the first segment's descriptor, if that needs no redeeming.
-  Status Take(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
-              Deadline deadline);
+  // Maps and describes the dataset in `response`. `first` is the first segment's descriptor if it
+  // came with the response, so that its ticket need not be redeemed.
+  Status UseResponse(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
+                     Deadline deadline);
   Status Redeem(std::span<const resident_v1_Segment* const> segments,
                 std::optional<ProcessFd> first, Deadline deadline);
   Status Map(std::span<const resident_v1_Segment* const> segments);
   Status KeepAcrossRestarts(const resident_v1_Lease* lease);
   void Describe(const resident_v1_Lease* lease);
   Result<std::string> CallAsLoader(std::string_view method, std::string_view request);
-  Error ForLoader(const Error& error);
+  Error ToLoaderError(const Error& error);
 
   bool is_loader() const { return info_.role == RESIDENT_ROLE_LOADER; }
 
   const std::string server_program_;
-  Companion* const companion_;
+  StreamingHooks* const hooks_;
   const bool unmapped_;
   const uint64_t call_timeout_ms_;
   const uint64_t generation_ = ProcessGeneration();
@@ -82,14 +83,14 @@ class Dataset {
   bool protected_ = false;
 
   Target target_;
-  std::vector<ProcessFd> descriptors_;  // These two are a loader's, until it seals.
-  std::vector<SegmentFd> redeemed_;
-  Owned<CUcontext> context_;  // That a loader writes in.
+  std::vector<ProcessFd> descriptors_;  // A loader keeps these open until it seals.
+  std::vector<SegmentFd> redeemed_;     // Each of `descriptors_` with its segment's size.
+  Owned<CUcontext> context_;            // The context in which a loader writes.
   Mapping mapping_;
-  std::unique_ptr<std::vector<Gpu::Segment>> imported_;  // These two are in place of a mapping.
-  std::vector<resident_segment> segments_;
+  std::unique_ptr<std::vector<Gpu::Segment>> imported_;  // Replaces `mapping_` if `unmapped_`.
+  std::vector<resident_segment> segments_;               // `imported_` in the C API's form.
 
-  Arena arena_;  // What info_ points to.
+  Arena arena_;  // Owns the data that `info_` points to.
   resident_dataset_info info_{.struct_size = sizeof info_};
   Contents contents_;
 };

@@ -1,2 +1,2 @@
-/* Not resident_v1_ or resident__, with which the generated messages begin. */
+/* The pattern excludes resident_v1_ and resident__, the prefixes of the generated messages. */
 { global: resident_[a-z][a-z]*; local: *; };

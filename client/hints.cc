@@ -31,7 +31,8 @@ Result<std::string> Prefetch(Client& client, std::string_view source,
                              const resident_acquire_options& options) {
   if (options.key || options.version || options.deadline_ms || options.private_bytes ||
       options.stall_timeout_ms || (options.flags & ~uint64_t{RESIDENT_ACQUIRE_NO_WAIT})) {
-    return Fail(kInvalidArgument, "an option is set that is for an acquire, and not a prefetch.");
+    return Fail(kInvalidArgument,
+                "an option is set that applies only to an acquire, not to a prefetch.");
   }
   const Ticker ticker(TickForLoad(client, source, options));
   const Deadline deadline = DeadlineAfter(options.timeout_ms);

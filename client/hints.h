@@ -1,4 +1,4 @@
-// The calls that only make room or load ahead, and take no lease.
+// The calls that free memory or load ahead of time, without taking a lease.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace resident::client {
 
-// Returns the bytes freed.
+// Returns the number of bytes freed.
 Result<uint64_t> Reclaim(Client& client, uint64_t bytes, const resident_reclaim_options& options);
 
 // Returns the serialized PrefetchResponse.

@@ -5,7 +5,8 @@
 namespace resident::client {
 namespace {
 
-// Under LockProcess. A forked child has none of its parent's.
+// The number of descriptors that leases hold, which is zero in a newly forked child. Requires
+// LockProcess.
 size_t& HeldDescriptors() {
   static uint64_t generation = 0;
   static size_t count = 0;
@@ -19,7 +20,7 @@ Lease::~Lease() {
   if (const auto lock = LockProcess(); generation_ == ProcessGeneration()) {
     HeldDescriptors() -= descriptors_.size();
   }
-  descriptors_.clear();  // First, so that the server's are the last.
+  descriptors_.clear();  // Closed first, so that the server holds the last references.
   (tried_ ? tried_ : session_)->Abandon(request_id_, /*wait=*/!timed_out);
 }
 

@@ -11,8 +11,8 @@
 
 namespace resident::client {
 
-// This process's end of a lease, from before it is asked for. Destroying it ends the lease, with
-// whichever server has it by then. Thread-safe, once it has been kept.
+// The client's side of a lease, created before the lease is requested. The destructor ends the
+// lease on whichever server has it by then. Thread-safe once passed to HandBackAfterRestarts.
 class Lease {
  public:
   explicit Lease(std::shared_ptr<Session> session) : session_(std::move(session)) {}
@@ -21,24 +21,25 @@ class Lease {
   const std::string& request_id() const { return request_id_; }
   std::shared_ptr<Session> session() const;
 
-  // An early reader's comes only when the load has succeeded.
+  // Returns the lease's receipt. An early reader has none until the load has succeeded.
   using Receipt = std::function<std::string()>;
 
-  // Takes what a later server needs. It declines if such descriptors would take more than a
-  // quarter of what the process may have.
+  // Stores the receipt and descriptors that a restarted server needs. Returns false if leases would
+  // then hold more than a quarter of the process's descriptor limit.
   bool Hold(Receipt receipt, std::vector<ProcessFd> descriptors);
 
-  // After a failure that a repeat cannot mend, the lease stays away from that server.
+  // Hands the lease back to the server of `session`. If that server rejects it permanently, this
+  // succeeds and does not offer the lease to that server again.
   Status HandBack(const std::shared_ptr<Session>& session);
 
-  // The server is stuck, so the lease's end is not waited for.
+  // Set when the server is unresponsive, so that the destructor does not wait for it.
   std::atomic<bool> timed_out = false;
 
  private:
   const std::string request_id_ = RandomToken();
   const uint64_t generation_ = ProcessGeneration();
-  std::shared_ptr<Session> session_;  // Under LockProcess.
-  std::shared_ptr<Session> tried_;    // A later one, which may or may not have taken it.
+  std::shared_ptr<Session> session_;  // Guarded by LockProcess.
+  std::shared_ptr<Session> tried_;    // A newer session, whose server may have accepted the lease.
   Receipt receipt_;
   std::vector<ProcessFd> descriptors_;
 };

@@ -8,7 +8,7 @@
 namespace resident::client {
 namespace {
 
-// Null if the current context, if any, is on another GPU.
+// Returns the current context if it is on `gpu`, and otherwise null.
 CUcontext CurrentContextOn(const Gpu& gpu) {
   CUcontext context = nullptr;
   CUdevice device = 0;
@@ -17,14 +17,14 @@ CUcontext CurrentContextOn(const Gpu& gpu) {
   return known && device == gpu.device ? context : nullptr;
 }
 
-// The current context if it is on `gpu`, and otherwise the primary one.
+// Returns the current context if it is on `gpu`, and otherwise the GPU's primary context.
 Result<Owned<CUcontext>> ContextOn(const Gpu& gpu) {
   CUcontext current = CurrentContextOn(gpu);
   return current ? Owned<CUcontext>(current, nullptr) : gpu.RetainContext();
 }
 
-// Waits for the current context and the primary one, and creates neither. An error here is one that
-// the program's own calls will report too, and means that its kernels have stopped.
+// Synchronizes the current and the primary context, and creates neither. An error means that the
+// program's kernels have stopped, and the program's own calls will report it too.
 Status AwaitDevice(const Gpu& gpu) {
   const Driver& driver = gpu.driver;
   CUcontext current = CurrentContextOn(gpu);
@@ -47,15 +47,15 @@ Failure CannotMap(const Gpu& gpu, const Error& error) {
                 "earlier kernel of its own has failed.");
 }
 
-Mapping Guard(const Gpu& gpu, Owned<CUdeviceptr> mapped) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is what a device pointer is.
+Mapping SynchronizeBeforeUnmap(const Gpu& gpu, Owned<CUdeviceptr> mapped) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device pointer is an integer.
   const auto* start = reinterpret_cast<const std::byte*>(mapped.get());
   return {start, [&gpu, owner = std::make_unique<Owned<CUdeviceptr>>(std::move(mapped)),
                   generation = ProcessGeneration()](const std::byte*) mutable {
             if (generation == ProcessGeneration()) {
               std::ignore = AwaitDevice(gpu);
             } else {
-              std::ignore = owner.release();  // The driver must not be called here.
+              std::ignore = owner.release();  // A forked child must not call the driver.
             }
           }};
 }
@@ -68,11 +68,12 @@ Result<Mapping> OpenInContext(const Gpu& gpu, std::string_view bytes) {
   CUdeviceptr start = 0;
   RETURN_IF_ERROR(CALL_DRIVER(gpu.driver, cuIpcOpenMemHandle, &start, handle,
                               CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
-  return Guard(gpu, {start, [&gpu, context = std::move(context)](CUdeviceptr opened) {
-                       if (const auto closing = gpu.Enter(context.get())) {
-                         gpu.driver.cuIpcCloseMemHandle(opened);
-                       }
-                     }});
+  return SynchronizeBeforeUnmap(gpu,
+                                {start, [&gpu, context = std::move(context)](CUdeviceptr opened) {
+                                   if (const auto closing = gpu.Enter(context.get())) {
+                                     gpu.driver.cuIpcCloseMemHandle(opened);
+                                   }
+                                 }});
 }
 
 }  // namespace
@@ -92,15 +93,16 @@ Result<Mapping> Map(const Target& target, std::span<const SegmentFd> segments, b
   ASSIGN_OR_RETURN(const std::vector<Gpu::Segment> imported, Import(*target.gpu, segments));
   Result<Owned<CUdeviceptr>> mapped = target.gpu->Map(imported, writable);
   if (!mapped) return CannotMap(*target.gpu, mapped.error());
-  return Guard(*target.gpu, *std::move(mapped));
+  return SynchronizeBeforeUnmap(*target.gpu, *std::move(mapped));
 }
 
-Result<Owned<CUcontext>> LoadersContext(const Gpu& gpu) {
+Result<Owned<CUcontext>> LoaderContext(const Gpu& gpu) {
   ASSIGN_OR_RETURN(Owned<CUcontext> context, ContextOn(gpu));
   CUcontext handle = context.get();
   return Owned<CUcontext>(handle, [owner = std::make_unique<Owned<CUcontext>>(std::move(context)),
                                    generation = ProcessGeneration()](CUcontext) mutable {
-    if (generation != ProcessGeneration()) std::ignore = owner.release();  // As in Guard.
+    // A forked child must not call the driver.
+    if (generation != ProcessGeneration()) std::ignore = owner.release();
   });
 }
 

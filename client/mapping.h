@@ -1,5 +1,5 @@
-// A replica in this process's address space. Destroying a GPU mapping first waits for the work
-// that may still be reading it. In a forked child, which has no GPU, it does nothing.
+// Maps a replica into this process. Destroying a GPU mapping first waits for the work that may
+// still be reading it. In a forked child, which cannot use the GPU, destroying one does nothing.
 #pragma once
 
 #include <span>
@@ -14,21 +14,21 @@ namespace resident::client {
 
 using Mapping = Owned<const std::byte*>;
 
-// Imports VMM segments, which keeps their memory alive whatever becomes of the descriptors.
+// Imports VMM segments. Their memory stays alive after the descriptors are closed.
 Result<std::vector<Gpu::Segment>> Import(const Gpu& gpu, std::span<const SegmentFd> segments);
 
-// Maps VMM or host segments. The memory stays valid for as long as the result lives, whatever
-// becomes of the descriptors and of the server.
+// Maps VMM or host segments. The memory stays valid while the result lives, even if the descriptors
+// are closed or the server stops.
 Result<Mapping> Map(const Target& target, std::span<const SegmentFd> segments, bool writable);
 
-// The caller's context if that is on `gpu`, and else its primary one, which would otherwise be made
-// anew for each write of a program that has none.
-Result<Owned<CUcontext>> LoadersContext(const Gpu& gpu);
+// Returns the caller's context if it is on `gpu`, and otherwise retains the primary context.
+// Without that, a program that has no context would create one for every write.
+Result<Owned<CUcontext>> LoaderContext(const Gpu& gpu);
 
-// From the host or any GPU. It has finished when it returns.
+// Copies from the host or from any GPU, and returns when the copy has finished.
 Status Copy(const Gpu& gpu, CUcontext context, void* to, const void* from, uint64_t size);
 
-// Makes fresh GPU memory all zeros, as fresh host memory is.
+// Zeroes newly allocated GPU memory. New host memory is zero already.
 Status Clear(const Gpu& gpu, CUcontext context, const Mapping& mapping, uint64_t size);
 
 // Waits for this process's writes to a mapping, and makes it read-only. With no `segments`, as for

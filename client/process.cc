@@ -15,15 +15,15 @@ struct Process {
   std::set<Fd*> descriptors;
 };
 
-// Made at first use and never destroyed, like all the library's state: inside the shim, it may be
-// called by any constructor at start-up and any destructor at exit.
+// Created on first use and never destroyed, like all of the library's state, because inside the
+// shim any constructor or destructor may call the library.
 Process& TheProcess() {
   static Process& process = *new Process;
   return process;
 }
 
 void BeginChild() {
-  std::construct_at(&TheProcess().mutex);  // Its owner was a thread of the parent.
+  std::construct_at(&TheProcess().mutex);  // A thread of the parent held the mutex.
   ++TheProcess().generation;
   for (Fd* fd : TheProcess().descriptors) *fd = Fd();
 }
@@ -31,7 +31,8 @@ void BeginChild() {
 [[gnu::constructor]] void PrepareForForks() {
   pthread_atfork([] { TheProcess().mutex.lock(); }, [] { TheProcess().mutex.unlock(); },
                  BeginChild);
-  // Growing the descriptor table is free now, and takes milliseconds once there are threads.
+  // Grows the descriptor table now, while that is cheap. It takes milliseconds once there are
+  // threads.
   ClosedFirstAtDeath(Fd(open("/", O_PATH | O_CLOEXEC)));
 }
 
@@ -44,7 +45,7 @@ std::unique_lock<std::recursive_mutex> LockProcess() {
 uint64_t ProcessGeneration() { return TheProcess().generation; }
 
 Fd ClosedFirstAtDeath(Fd fd) {
-  constexpr int kHigh = 1000;  // Just under the usual limit.
+  constexpr int kHigh = 1000;  // Just under the usual descriptor limit.
   Fd high(fcntl(fd.get(), F_DUPFD_CLOEXEC, kHigh));
   return high ? std::move(high) : std::move(fd);
 }

@@ -1,4 +1,4 @@
-// Surviving fork(). A child that kept its parent's descriptors would keep its leases and its GPU
+// Fork safety. A child that kept its parent's descriptors would keep the parent's leases and GPU
 // memory alive after the parent had died.
 #pragma once
 
@@ -12,26 +12,27 @@
 
 namespace resident::client {
 
-// Guards all state that a child may go on using. No fork happens while it is held, so nothing may
-// block under it.
+// Locks all state that a forked child may continue to use. A fork waits for this lock, so nothing
+// may block while holding it.
 std::unique_lock<std::recursive_mutex> LockProcess();
 
-// Differs between a process and its forked child, even where their ids are equal.
+// Returns a number that differs between a process and its forked child, even if their pids are
+// equal.
 uint64_t ProcessGeneration();
 
-// The same file under a high number, if one is free. The kernel closes a dead process's descriptors
-// from the top down, and the GPU driver takes tens of milliseconds over its own.
+// Moves `fd` to a high number if one is free. The kernel closes a dead process's descriptors from
+// the highest down, and closing the GPU driver's takes tens of milliseconds.
 Fd ClosedFirstAtDeath(Fd fd);
 
-// A descriptor that a forked child does not have: there it reads as -1.
+// A descriptor that is closed in a forked child, where get() returns -1.
 class ProcessFd {
  public:
   ProcessFd() = default;
 
-  // The caller has held LockProcess since before `fd` was opened.
+  // The caller must have held LockProcess since before `fd` was opened.
   explicit ProcessFd(Fd fd);
 
-  // Takes what `open` returns, with no fork in between. `open` must not block.
+  // Calls `open` and takes ownership of the result, with no fork in between. `open` must not block.
   static Result<ProcessFd> Open(const std::function<Result<Fd>()>& open);
 
   int get() const { return fd_ ? fd_->get() : -1; }

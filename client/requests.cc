@@ -34,9 +34,9 @@ resident_summary SummaryOf(const resident_v1_Dataset* dataset) {
           .tensor_count = resident_v1_Dataset_tensor_count(dataset)};
 }
 
-// The files that `source` stands for, or null if it is a name.
-Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std::string& source,
-                                       const Interpretation& how, Deadline deadline) {
+// Returns the files that `source` refers to, or null if `source` is a registered name.
+Result<resident_v1_Source*> ResolveSource(Arena& arena, Session& session, const std::string& source,
+                                          const Interpretation& how, Deadline deadline) {
   if (source.contains('/')) return NewSource(arena, source, how);
   struct stat local{};
   if (stat(source.c_str(), &local) != 0) return nullptr;
@@ -59,7 +59,7 @@ Result<resident_v1_Source*> FilesMeant(Arena& arena, Session& session, const std
   return how.is_given() ? NewSource(arena, source, how) : nullptr;
 }
 
-// The first of the server's devices, which is the host only if it has no GPU.
+// Returns the server's first device, which is the host only if the server has no GPU.
 Result<DeviceId> FirstDevice(Session& session, Deadline deadline) {
   Arena arena;
   ASSIGN_OR_RETURN(const auto* status, GetStatus(arena, session, deadline));
@@ -71,8 +71,8 @@ Result<DeviceId> FirstDevice(Session& session, Deadline deadline) {
 }  // namespace
 
 Deadline DeadlineAfter(uint64_t timeout_ms) {
-  constexpr uint64_t kDecades = uint64_t{1} << 40;
-  if (timeout_ms == 0 || timeout_ms > kDecades) return kNoDeadline;
+  constexpr uint64_t kMaxTimeoutMs = uint64_t{1} << 40;
+  if (timeout_ms == 0 || timeout_ms > kMaxTimeoutMs) return kNoDeadline;
   return DeadlineIn(std::chrono::milliseconds(timeout_ms));
 }
 
@@ -113,7 +113,7 @@ Status Unregister(Client& client, std::string_view name, Deadline deadline) {
   bool is_repeat = false;
   return client.Retry(deadline, [&](const std::shared_ptr<Session>& session) -> Status {
     const Result<std::string> reply = session->Call("Unregister", bytes, deadline);
-    // The try whose reply was lost may have worked.
+    // An earlier attempt whose reply was lost may have removed the name.
     if (reply || (std::exchange(is_repeat, true) && reply.error().Is(kDatasetNotFound))) return {};
     return Failure(reply.error());
   });
@@ -149,16 +149,17 @@ Result<resident_summary> Watch(Client& client, std::string_view name, uint64_t v
         auto* request = arena.New(resident_v1_WatchRequest_new);
         resident_v1_WatchRequest_set_name(request, arena.Copy(name));
         resident_summary current{};
-        const auto look = [&](std::string_view message) -> Status {
+        const auto on_message = [&](std::string_view message) -> Status {
           ASSIGN_OR_RETURN(const auto* response,
                            arena.Parse(resident_v1_WatchResponse_parse, message));
           if (const auto* dataset = resident_v1_WatchResponse_dataset(response))
             current = SummaryOf(dataset);
-          return current.version > version ? Status(Fail(kCancelled))
-                                           : Status();  // Only that ends it.
+          // Returning a failure is the only way to end the stream.
+          return current.version > version ? Status(Fail(kCancelled)) : Status();
         };
-        const Status ended = session->Stream(
-            "Watch", arena.Serialize(resident_v1_WatchRequest_serialize, request), deadline, look);
+        const Status ended =
+            session->Stream("Watch", arena.Serialize(resident_v1_WatchRequest_serialize, request),
+                            deadline, on_message);
         if (current.version > version) return current;
         if (!ended && ended.error().Is(kDeadlineExceeded)) {
           return Fail(kDeadlineExceeded, Quote(name), " has no version after ", version, " yet.");
@@ -173,7 +174,7 @@ Result<LoadProgress> ProgressOf(Session& session, std::string_view source, std::
                                 Deadline deadline) {
   Arena arena;
   ASSIGN_OR_RETURN(const auto* status, GetStatus(arena, session, deadline));
-  // The server names what is acquired by key or by path.
+  // The server chooses the name of a dataset that is acquired by key or by path.
   const bool any_name =
       !key.empty() || access(std::string(source).c_str(), F_OK) == 0 || source.contains('/');
   LoadProgress progress;
@@ -223,7 +224,7 @@ Result<Target> ChooseTarget(Session& session, const resident_acquire_options& op
   if (gpus) return Target::Named("cuda");
   if (!gpus.error().Is(kDeviceNotVisible)) return Failure(gpus.error());
 
-  // A process that was meant to have the server's GPU must not get host memory without a word.
+  // A process that was meant to use the server's GPU must not silently get host memory.
   if (session.is_host_only) return Target();
   ASSIGN_OR_RETURN(const DeviceId first, FirstDevice(session, deadline));
   session.is_host_only = first == HostId();
@@ -239,9 +240,10 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
   RETURN_IF_ERROR(CheckText("name or path", source));
   if (options.key) RETURN_IF_ERROR(CheckText("key", options.key));
   const auto how = Interpretation::Of(options);
-  ASSIGN_OR_RETURN(
-      auto* files,
-      Offers(options) ? nullptr : FilesMeant(arena, session, std::string(source), how, deadline));
+  ASSIGN_OR_RETURN(auto* files,
+                   OffersToLoad(options)
+                       ? nullptr
+                       : ResolveSource(arena, session, std::string(source), how, deadline));
   if (!files && how.is_given()) {
     return Fail(kInvalidArgument,
                 "a format, dtype, shape or offset is for a file, and there is none called ",

@@ -1,4 +1,4 @@
-// From the C API's arguments to the contract's requests.
+// Builds the protocol's requests from the C API's arguments.
 #pragma once
 
 #include <string>
@@ -12,10 +12,10 @@
 
 namespace resident::client {
 
-// No deadline for zero.
+// Returns kNoDeadline if `timeout_ms` is zero.
 Deadline DeadlineAfter(uint64_t timeout_ms);
 
-// Returns the version.
+// Returns the registered version.
 Result<uint64_t> Register(Client& client, std::string_view name, std::string_view path,
                           const resident_register_options& options);
 
@@ -32,15 +32,15 @@ struct LoadProgress {
   uint64_t size = 0;
 };
 
-// Of the loads that an Acquire of `source` and `key` may be waiting for.
+// Returns the total progress of the loads that an Acquire of `source` and `key` may be waiting for.
 Result<LoadProgress> ProgressOf(Session& session, std::string_view source, std::string_view key,
                                 Deadline deadline);
 
-// A Ticker's function for the caller's callback, or none without one.
+// Returns a Ticker function that calls `on_wait`, or an empty function if `on_wait` is null.
 std::function<Status()> TickFor(resident_wait_callback on_wait, void* context,
                                 std::function<LoadProgress()> progress = {});
 
-// The same with the progress of the load that these arguments of an acquire wait for.
+// Returns a Ticker function that passes `options.on_wait` the progress of the load of `source`.
 std::function<Status()> TickForLoad(Client& client, std::string_view source,
                                     const resident_acquire_options& options);
 
@@ -48,23 +48,25 @@ resident_v1_Hints* NewHints(Arena& arena, int32_t priority, uint32_t deadline_ms
                             uint64_t private_bytes = 0);
 
 // Whether the caller offers to load the data.
-inline bool Offers(const resident_acquire_options& options) {
+inline bool OffersToLoad(const resident_acquire_options& options) {
   return options.key || options.flags & RESIDENT_ACQUIRE_PUBLISH;
 }
 
-// The device that `options` name or, if they do not, the one that goes without saying.
+// Returns the device that `options` names, or else the default device.
 Result<Target> ChooseTarget(Session& session, const resident_acquire_options& options,
                             Deadline deadline);
 
-// An Acquire of `source`, a name or a path, whose lease will be tied to `session`.
+// Builds an Acquire request for `source`, a name or a path. Its lease will be tied to `session`.
 Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& session,
                                                       std::string_view source, const Target& target,
                                                       const resident_acquire_options& options,
                                                       Deadline deadline);
 
-// These two lack only the lease's id.
+// Builds an Allocate request. The caller sets the lease id.
 Result<resident_v1_AllocateRequest*> NewAllocateRequest(Arena& arena,
                                                         std::span<const resident_tensor> tensors);
+
+// Builds a Seal request. The caller sets the lease id.
 Result<resident_v1_SealRequest*> NewSealRequest(Arena& arena,
                                                 std::span<const resident_metadata> metadata,
                                                 std::string_view digest);

@@ -16,8 +16,8 @@
 namespace resident::client {
 namespace {
 
-// The server outlives its starter and serves other programs too, so it gets only what it needs to
-// find the driver: no LD_PRELOAD, no CUDA_VISIBLE_DEVICES and no credentials.
+// The server outlives the process that starts it and serves other programs too. It inherits only
+// what it needs to find the driver: no LD_PRELOAD, no CUDA_VISIBLE_DEVICES and no credentials.
 constexpr std::array kInheritedVariables = {"LD_LIBRARY_PATH", "CUDA_MPS_PIPE_DIRECTORY"};
 
 Result<ProcessFd> LockStarting(const SocketPath& socket) {
@@ -57,7 +57,7 @@ Result<pid_t> Spawn(std::vector<std::string> arguments, int standard_error) {
               " cannot be started: ", ErrnoText(), ". Put Resident's bin directory on the PATH.");
 }
 
-// Returns what the server printed before it was ready, or before it died.
+// Starts the server, and returns what it printed before it became ready or died.
 Result<std::string> RunDetached(const SocketPath& socket, const std::string& program) {
   std::array<int, 2> ends{};
   auto no_fork = LockProcess();
@@ -79,7 +79,7 @@ Result<std::string> RunDetached(const SocketPath& socket, const std::string& pro
     if (size <= 0) break;
     printed.append(buffer.data(), size);
   }
-  // The program's own SIGCHLD handling may take the status, so it is not relied on.
+  // The exit status is ignored, because the program's own SIGCHLD handler may collect it.
   TEMP_FAILURE_RETRY(waitpid(starter, nullptr, 0));
   while (printed.ends_with('\n')) printed.pop_back();
   return printed;
@@ -90,7 +90,7 @@ Result<std::string> RunDetached(const SocketPath& socket, const std::string& pro
 Result<std::shared_ptr<Session>> StartServer(const SocketPath& socket, const std::string& program) {
   ASSIGN_OR_RETURN(const ProcessFd lock, LockStarting(socket));
   auto session = Session::Get(socket);
-  // One that is gone without a word was killed.
+  // A server that exits without printing anything was killed, so it is started again.
   for (int tries = 0; tries < 3 && !session && session.error().Is(kServerUnavailable); ++tries) {
     ASSIGN_OR_RETURN(const std::string printed, RunDetached(socket, program));
     session = Session::Get(socket);

@@ -15,7 +15,7 @@ constexpr std::chrono::seconds kGreetingTimeout{10};
 constexpr std::chrono::seconds kReleaseTimeout{10};
 constexpr size_t kMaxIdleChannels = 4;
 
-// Under LockProcess.
+// Requires LockProcess.
 std::map<std::string, std::weak_ptr<Session>>& Sessions() {
   static auto& sessions = *new std::map<std::string, std::weak_ptr<Session>>;
   return sessions;
@@ -34,19 +34,19 @@ Failure FailureOf(const resident_v1_HandleError* error) {
                        std::string(View(resident_v1_HandleError_message(error)))});
 }
 
-struct Answer {
+struct HandleReply {
   const resident_v1_HandleResponse* response = nullptr;
   std::optional<ProcessFd> passed;
 };
 
-Result<Answer> Receive(Arena& arena, int handles, Deadline deadline) {
+Result<HandleReply> Receive(Arena& arena, int handles, Deadline deadline) {
   RETURN_IF_ERROR(Await(handles, POLLIN, deadline));
   const auto no_fork = LockProcess();
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(handles));
-  Answer answer;
-  if (packet.passed || packet.dropped) answer.passed.emplace(std::move(packet.passed));
-  ASSIGN_OR_RETURN(answer.response, arena.Parse(resident_v1_HandleResponse_parse, packet.bytes));
-  return answer;
+  HandleReply reply;
+  if (packet.passed || packet.dropped) reply.passed.emplace(std::move(packet.passed));
+  ASSIGN_OR_RETURN(reply.response, arena.Parse(resident_v1_HandleResponse_parse, packet.bytes));
+  return reply;
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ Result<std::shared_ptr<Session>> Session::Get(const SocketPath& socket) {
   if (std::shared_ptr<Session> existing = FindAlive(socket)) return existing;
   ASSIGN_OR_RETURN(std::shared_ptr<Session> opened, Open(socket));
   const auto lock = LockProcess();
-  if (std::shared_ptr<Session> faster = FindAlive(socket)) return faster;
+  if (std::shared_ptr<Session> concurrent = FindAlive(socket)) return concurrent;
   Sessions()[socket.grpc] = opened;
   return opened;
 }
@@ -75,7 +75,8 @@ Result<std::shared_ptr<Session>> Session::Open(const SocketPath& socket) {
   }
   const Error& error = greeting.error();
   if (error.Is(kTooManyRequests)) {
-    return Reword(error, "the server at ", Quote(socket.grpc), " refuses: ", error.message);
+    return Reword(error, "the server at ", Quote(socket.grpc),
+                  " refused the connection: ", error.message);
   }
   if (error.Is(kNotPermitted)) {
     return Reword(error, "uid ", geteuid(), " may not use the socket ", Quote(socket.grpc), ": ",
@@ -165,50 +166,50 @@ void Session::Abandon(std::string_view request_id, bool wait) noexcept try {
   resident_v1_Abandon_set_request_id(abandon, arena.Copy(request_id));
   auto* request = arena.New(resident_v1_HandleRequest_new);
   resident_v1_HandleRequest_set_abandon(request, abandon);
-  // Tries twice, so that one failed send does not leave the lease for a later Evict to find.
+  // Tries twice, so that one failed send does not leave a lease that would block a later Evict.
   const Deadline deadline = DeadlineIn(kReleaseTimeout);
   if (wait && (Exchange(arena, request, deadline) || Exchange(arena, request, deadline))) return;
   resident_v1_Abandon_set_silent(abandon, true);
-  SendOrKeep(std::string(arena.Serialize(resident_v1_HandleRequest_serialize, request)));
+  SendOrQueue(std::string(arena.Serialize(resident_v1_HandleRequest_serialize, request)));
 } catch (const std::bad_alloc&) {
   return;  // The lease ends with the session.
 }
 
-void Session::SendOrKeep(std::string packet) {
+void Session::SendOrQueue(std::string packet) {
   if (SendPacket(handles_.get(), packet)) return;
   const auto lock = LockProcess();
   unsent_.push_back(std::move(packet));
 }
 
-void Session::SendUnsent() {
+void Session::SendQueued() {
   auto lock = LockProcess();
   std::vector<std::string> packets = std::exchange(unsent_, {});
   lock.unlock();
-  for (std::string& packet : packets) SendOrKeep(std::move(packet));
+  for (std::string& packet : packets) SendOrQueue(std::move(packet));
 }
 
 Result<Session::Reply> Session::Exchange(Arena& arena, resident_v1_HandleRequest* request,
                                          Deadline deadline, int passed) {
-  std::unique_lock one_at_a_time(exchange_mutex_, std::defer_lock);
+  std::unique_lock lock(exchange_mutex_, std::defer_lock);
   if (deadline == kNoDeadline) {
-    one_at_a_time.lock();
-  } else if (!one_at_a_time.try_lock_until(deadline)) {
+    lock.lock();
+  } else if (!lock.try_lock_until(deadline)) {
     return TimedOut();
   }
-  SendUnsent();
+  SendQueued();
   resident_v1_HandleRequest_set_id(request, ++exchanges_);
   RETURN_IF_ERROR(SendPacket(
       handles_.get(), arena.Serialize(resident_v1_HandleRequest_serialize, request), passed));
-  Answer answer;
-  do {  // Those with other ids answer calls that timed out.
-    ASSIGN_OR_RETURN(answer, Receive(arena, handles_.get(), deadline));
-  } while (resident_v1_HandleResponse_id(answer.response) != exchanges_);
+  HandleReply reply;
+  do {  // Responses with other ids belong to calls that timed out.
+    ASSIGN_OR_RETURN(reply, Receive(arena, handles_.get(), deadline));
+  } while (resident_v1_HandleResponse_id(reply.response) != exchanges_);
 
-  if (const auto* error = resident_v1_HandleResponse_error(answer.response)) {
+  if (const auto* error = resident_v1_HandleResponse_error(reply.response)) {
     return FailureOf(error);
   }
-  return Reply{std::string(View(resident_v1_HandleResponse_acquired(answer.response))),
-               std::move(answer.passed)};
+  return Reply{std::string(View(resident_v1_HandleResponse_acquired(reply.response))),
+               std::move(reply.passed)};
 }
 
 Result<std::unique_ptr<Channel>> Session::TakeChannel(Deadline deadline) {

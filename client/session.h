@@ -16,51 +16,51 @@
 
 namespace resident::client {
 
-// A process's connections to one run of one server: the lifeline of its leases, and as many gRPC
-// channels as it makes calls at once. Thread-safe.
+// A process's connections to one run of one server: the lifeline of its leases, and one gRPC
+// channel for each concurrent call. Thread-safe.
 class Session {
  public:
-  // The session that this process already has with that server, or a new one.
+  // Returns this process's existing session with the server at `socket`, or opens one.
   static Result<std::shared_ptr<Session>> Get(const SocketPath& socket);
 
-  // Whether it has ever had one there.
+  // Returns whether this process has ever had a session at `socket`.
   static bool IsKnown(const SocketPath& socket);
 
-  // False once the server has gone, and in a forked child.
+  // False once the server has disconnected, and in a forked child.
   bool alive() const;
 
   const SocketPath& socket() const { return socket_; }
   const std::string& lifeline() const { return greeting_.lifeline; }
   bool is_self_started() const { return greeting_.self_started; }
 
-  // The lifeline's, to watch for its hang-up.
+  // The lifeline's descriptor, which can be polled for a hang-up.
   int descriptor() const { return handles_.get(); }
 
-  // Set once the server is known to have no GPU, which holds for as long as it runs.
+  // Set once the server is known to have no GPU, which cannot change while it runs.
   std::atomic<bool> is_host_only = false;
 
   Status Stream(std::string_view method, std::string_view request, Deadline deadline,
                 const OnMessage& on_message);
 
-  // A unary call, from serialized request to serialized response.
+  // Makes a unary call with a serialized request, and returns the serialized response.
   Result<std::string> Call(std::string_view method, std::string_view request, Deadline deadline);
 
   struct Reply {
-    std::string message;  // Serialized.
-    // None unless the server passed one, and -1 if this process had no room for it.
+    std::string message;  // The serialized response.
+    // Empty unless the server passed a descriptor. It is -1 if this process could not accept it.
     std::optional<ProcessFd> descriptor;
   };
 
-  // Takes the handle socket's shortcut, and makes the call if that will not do. A descriptor is the
-  // first segment's, whose ticket is then spent.
+  // Tries the fast path over the handle socket, and falls back to the gRPC call. A descriptor in
+  // the reply is the first segment's, and that segment's ticket is then used up.
   Result<Reply> Acquire(const resident_v1_AcquireRequest* request, Deadline deadline);
 
   Result<Reply> Redeem(std::string_view ticket, Deadline deadline);
 
   Status HandBack(std::string_view receipt, std::span<const ProcessFd> segments);
 
-  // Ends the lease that an Acquire took or may yet take. With `wait` it has ended on return, unless
-  // the server is stuck or gone.
+  // Ends the lease that an Acquire took or may still take. With `wait`, the lease has ended when
+  // this returns, unless the server is unresponsive or gone.
   void Abandon(std::string_view request_id, bool wait) noexcept;
 
  private:
@@ -77,16 +77,17 @@ class Session {
   Result<std::unique_ptr<Channel>> TakeChannel(Deadline deadline);
   Result<Reply> Exchange(Arena& arena, resident_v1_HandleRequest* request, Deadline deadline,
                          int passed = -1);
-  void SendOrKeep(std::string packet);
-  void SendUnsent();
+  void SendOrQueue(std::string packet);
+  void SendQueued();
 
   const SocketPath socket_;
   const ProcessFd handles_;
   const Greeting greeting_;
   std::timed_mutex exchange_mutex_;
   uint64_t exchanges_ = 0;
-  std::vector<std::unique_ptr<Channel>> idle_;  // Under LockProcess.
-  std::vector<std::string> unsent_;  // Ends of leases, which go with the next exchange. Likewise.
+  std::vector<std::unique_ptr<Channel>> idle_;  // Guarded by LockProcess.
+  // Abandon packets that could not be sent, and go with the next exchange. Guarded by LockProcess.
+  std::vector<std::string> unsent_;
 };
 
 }  // namespace resident::client

@@ -7,9 +7,9 @@
 
 namespace resident::client {
 
-// How a caller wants files read.
+// How a caller wants a source's files to be interpreted.
 struct Interpretation {
-  // From resident_register_options or resident_acquire_options.
+  // `options` is a resident_register_options or a resident_acquire_options.
   static Interpretation Of(const auto& options) {
     return {options.format,
             options.dtype ? options.dtype : "",
@@ -26,10 +26,11 @@ struct Interpretation {
   uint64_t offset = 0;
 };
 
-// Fails for text that a request cannot carry. `what` says what it is, for the message.
+// Fails if `text` is empty or not UTF-8. `what` names the argument in the error message.
 Status CheckText(std::string_view what, std::string_view text);
 
-// For a path or URL as the user typed it. A URL gets the Access of this process's environment.
+// Builds the Source for a path or URL as the user typed it. A URL gets its Access from this
+// process's environment.
 Result<resident_v1_Source*> NewSource(Arena& arena, std::string_view location,
                                       const Interpretation& how);
 

@@ -15,7 +15,8 @@ struct Enumeration {
   std::vector<Gpu> gpus;
 };
 
-// Under LockProcess. A forked child must ask the driver again, and never frees its parent's entry.
+// Requires LockProcess. A forked child must enumerate the GPUs again, and never frees its parent's
+// entry.
 std::list<Enumeration>& Enumerations() {
   static auto& enumerations = *new std::list<Enumeration>;
   return enumerations;
@@ -28,7 +29,8 @@ const Enumeration* Known() {
   return known ? &enumerations.back() : nullptr;
 }
 
-// Without a current context it is the first, as for the CUDA runtime.
+// Returns the current context's GPU. Without a context, returns the first, as the CUDA runtime
+// does.
 const Gpu& Current(std::span<const Gpu> gpus) {
   CUdevice device = 0;
   if (gpus[0].driver.cuCtxGetDevice(&device) != CUDA_SUCCESS) return gpus[0];
@@ -58,7 +60,7 @@ Result<Target> Target::Named(std::string_view device) {
   const std::optional<int> ordinal = OrdinalIn(device);
   if (device != "cuda" && !ordinal && !device.starts_with("GPU-")) {
     return Fail(kInvalidArgument, Quote(device),
-                R"( is no device. Use "cuda", "cuda:N", a GPU's UUID, or "cpu".)");
+                R"( is not a device. Use "cuda", "cuda:N", a GPU's UUID, or "cpu".)");
   }
   const Result<std::span<const Gpu>> gpus = VisibleGpus();
   if (!gpus) {

@@ -7,13 +7,14 @@
 
 namespace resident::client {
 
-// The GPUs of this process, by ordinal. They stay valid for its life. Fails with DEVICE_NOT_VISIBLE
-// if there is none.
+// Returns the GPUs that this process can see, in ordinal order. They stay valid for the life of the
+// process. Fails with DEVICE_NOT_VISIBLE if there are none.
 Result<std::span<const Gpu>> VisibleGpus();
 
-// Where a dataset is to be mapped.
+// The device on which a dataset is to be mapped.
 struct Target {
-  // `device` is as resident.h describes it, and not empty. Only a GPU opens the driver.
+  // Parses `device`, which has a form that resident.h describes and is not empty. Opens the driver
+  // only if `device` names a GPU.
   static Result<Target> Named(std::string_view device);
 
   DeviceId id() const { return gpu ? gpu->id : HostId(); }

@@ -35,7 +35,7 @@ Status Ticker::Pause(std::chrono::milliseconds time) {
 
 Status Ticker::Tick() {
   due_ = DeadlineIn(kInterval);
-  const Ticker silence(nullptr);
+  const Ticker no_nested_ticks(nullptr);
   return tick_();
 }
 

@@ -1,4 +1,4 @@
-// Lets a caller hear, and give up, while the library waits for the server.
+// Lets a caller receive progress, and cancel, while the library waits for the server.
 #pragma once
 
 #include <functional>
@@ -7,18 +7,18 @@
 
 namespace resident::client {
 
-// While one lives, this thread's waits for the server call `tick` ten times a second, and end with
-// its failure. Waits inside `tick` do not call it again.
+// While a Ticker exists, this thread's waits for the server call `tick` ten times a second, and
+// fail if `tick` fails. Waits inside `tick` do not call it again.
 class Ticker {
  public:
   explicit Ticker(std::function<Status()> tick);
   Ticker(const Ticker&) = delete;
   ~Ticker();
 
-  // Await, for a reply.
+  // Waits until `socket` is readable, and calls the current Ticker meanwhile.
   static Status AwaitReply(int socket, Deadline deadline);
 
-  // Sleeps for a short time, and ticks if that is due.
+  // Sleeps for a short time, and then calls the current Ticker if a tick is due.
   static Status Pause(std::chrono::milliseconds time);
 
  private:

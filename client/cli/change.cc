@@ -25,7 +25,7 @@ std::string Summary(const v1::Dataset& dataset) {
   }
   if (places.empty() && dataset.cache_bytes())
     places = "paged through " + ByteSize(dataset.cache_bytes());
-  return Cat(dataset.name(), " version ", dataset.version(), ": ",
+  return Cat(Printable(dataset.name(), SIZE_MAX), " version ", dataset.version(), ": ",
              Count(dataset.tensor_count(), "tensor"), ", ", ByteSize(dataset.size()), ", ",
              places.empty() ? "not loaded yet" : places, dataset.pinned() ? ", pinned" : "");
 }
@@ -86,14 +86,14 @@ Status Remove(Server& server, const std::string& name) {
 
 Status Stop(Server& server) {
   const SocketPath& socket = server.client().socket();
-  const auto session = client::Session::Get(socket);  // Connect would start one.
+  const auto session = client::Session::Get(socket);  // Client::Connect would start a server.
   if (!session) {
     if (!NobodyListens(socket.handles())) return Failure(session.error());
     std::cout << "No server is running at " << Printable(socket.grpc) << ".\n";
     return {};
   }
   RETURN_IF_ERROR((*session)->Call("Stop", "", kNoDeadline));
-  // The server lets go of this lock last, after its memory.
+  // The server releases this lock last, after it has freed its memory.
   const Fd lock(open(socket.lock().c_str(), O_RDONLY | O_CLOEXEC));
   if (lock) flock(lock.get(), LOCK_SH);
   return {};

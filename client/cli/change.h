@@ -1,4 +1,4 @@
-// The commands that change something. Their requests hold devices as they were typed.
+// The commands that modify the server's state. Their requests hold devices as the user typed them.
 #pragma once
 
 #include "client/cli/server.h"
@@ -8,7 +8,7 @@ namespace resident::cli {
 
 Status Register(Server& server, v1::RegisterRequest request, bool json);
 
-// With `json` a failure's code, reason and message are printed too.
+// With `json`, also prints a failure's code, reason and message.
 Status Prefetch(Server& server, const std::string& source, resident_acquire_options options,
                 bool json);
 
@@ -16,7 +16,7 @@ Status Reclaim(Server& server, uint64_t bytes, const resident_reclaim_options& o
 Status Evict(Server& server, v1::EvictRequest request);
 Status Remove(Server& server, const std::string& name);
 
-// Returns when the server has let go of its socket. It succeeds if there is none.
+// Returns once the server has released its socket. Succeeds if no server is running.
 Status Stop(Server& server);
 
 }  // namespace resident::cli

@@ -12,7 +12,8 @@
 namespace resident::cli {
 namespace {
 
-// All but job control, which must stop this process too for the shell to see it.
+// All signals except those of job control, which must also stop this process for the shell to
+// notice.
 sigset_t RelayedSignals() {
   sigset_t signals;
   sigfillset(&signals);
@@ -20,7 +21,7 @@ sigset_t RelayedSignals() {
   return signals;
 }
 
-[[noreturn]] void Become(std::vector<std::string>& command, pid_t parent) {
+[[noreturn]] void ExecChild(std::vector<std::string>& command, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   std::vector<char*> arguments(command.size() + 1);
@@ -38,7 +39,8 @@ Result<int> RunChild(std::vector<std::string> command) {
   const sigset_t relayed = RelayedSignals();
   sigset_t before;
   sigprocmask(SIG_BLOCK, &relayed, &before);
-  const auto on_child = std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, no status would come.
+  // If SIGCHLD were ignored, waitpid would get no status.
+  const auto on_child = std::signal(SIGCHLD, SIG_DFL);
 
   const pid_t parent = getpid();
   const pid_t child = fork();
@@ -46,23 +48,24 @@ Result<int> RunChild(std::vector<std::string> command) {
   if (child == 0) {
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &before, nullptr);
-    Become(command, parent);
+    ExecChild(command, parent);
   }
   for (int status = 0;;) {
     siginfo_t received{};
     if (sigwaitinfo(&relayed, &received) < 0) continue;
     if (waitpid(child, &status, WNOHANG) == child) return status;
-    // A terminal sends its signals to the child too, except for a hang-up to a session's leader.
+    // A terminal also sends its signals to the child, except the hang-up that it sends to a session
+    // leader.
     const bool is_sent = received.si_code <= SI_USER && received.si_pid != child;
     const bool is_hangup = received.si_signo == SIGHUP && getsid(0) == parent;
     if (is_sent || is_hangup) kill(child, received.si_signo);
   }
 }
 
-void EndLike(int wait_status) {
+void ExitWithStatus(int wait_status) {
   if (WIFEXITED(wait_status)) _exit(WEXITSTATUS(wait_status));
   const int fatal = WTERMSIG(wait_status);
-  const rlimit no_core{};  // It would replace the child's.
+  const rlimit no_core{};  // A core dump here would replace the child's.
   setrlimit(RLIMIT_CORE, &no_core);
   std::signal(fatal, SIG_DFL);
   sigset_t only;
@@ -70,7 +73,7 @@ void EndLike(int wait_status) {
   sigaddset(&only, fatal);
   sigprocmask(SIG_UNBLOCK, &only, nullptr);
   std::raise(fatal);
-  _exit(128 + fatal);  // A container's first process ignores even its own signals.
+  _exit(128 + fatal);  // A container's first process ignores even the signals that it sends itself.
 }
 
 }  // namespace resident::cli

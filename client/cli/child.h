@@ -1,4 +1,4 @@
-// Running a program so that whoever started this one notices no difference.
+// Runs a child program transparently, so that this process's parent notices no difference.
 #pragma once
 
 #include <string>
@@ -8,11 +8,12 @@
 
 namespace resident::cli {
 
-// Runs a command, passes it the signals that this process is sent, and returns its wait status. It
-// is killed if this process is. If it cannot start, it says why and exits as in a shell.
+// Runs a command, relays this process's signals to it, and returns its wait status. The child is
+// killed if this process is. If the command cannot start, the child prints why and exits with the
+// status that a shell would use.
 Result<int> RunChild(std::vector<std::string> command);
 
-// Ends this process in the same way: by that exit code, or by that signal.
-[[noreturn]] void EndLike(int wait_status);
+// Ends this process with the exit code or the signal in `wait_status`.
+[[noreturn]] void ExitWithStatus(int wait_status);
 
 }  // namespace resident::cli

@@ -23,17 +23,17 @@ struct Finding {
   std::string detail;
 };
 
-constexpr const char* kGiveBothTheGpu =
+constexpr const char* kSharedGpuAdvice =
     "In Kubernetes, name one ResourceClaim in both containers: the device plugin gives each "
     "container a GPU of its own.";
 
-// Where the image, the chart and the systemd unit put it.
+// The socket path that the image, the chart and the systemd unit use.
 constexpr const char* kUsualSocket = "/run/resident/resident.sock";
 
 bool Exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
 
-// What the file system shows of why nobody answers, if anything.
-std::optional<std::string> ExplainSilence(const SocketPath& socket) {
+// Returns why no server answers, if the file system shows the cause.
+std::optional<std::string> ExplainUnreachable(const SocketPath& socket) {
   const std::string directory = std::filesystem::path(socket.grpc).parent_path();
   struct stat status{};
   if (stat(socket.grpc.c_str(), &status) != 0) {
@@ -57,11 +57,11 @@ std::optional<std::string> ExplainSilence(const SocketPath& socket) {
                "'s. Run as that user, or give the server a --socket-mode such as 660 or 666.");
   }
   if (!Exists(socket.handles())) {
-    return Cat(Quote(socket.grpc), " is here without the handle socket that lies beside it. ",
+    return Cat(Quote(socket.grpc), " exists, but the handle socket next to it does not. ",
                "Mount their whole directory, not the one file.");
   }
   if (!NobodyListens(socket.handles())) return std::nullopt;
-  return Cat("the server that made ", Quote(socket.grpc), " has gone. See its log.");
+  return Cat("the server that made ", Quote(socket.grpc), " has stopped. See its log.");
 }
 
 Finding CheckServer(const SocketPath& socket, const Result<v1::GetStatusResponse>& status) {
@@ -78,7 +78,7 @@ Finding CheckServer(const SocketPath& socket, const Result<v1::GetStatusResponse
             Exists(kUsualSocket) ? Cat(" To use the shared one, set RESIDENT_SOCKET=", kUsualSocket)
                                  : "")};
   }
-  return {false, "server", ExplainSilence(socket).value_or(status.error().message)};
+  return {false, "server", ExplainUnreachable(socket).value_or(status.error().message)};
 }
 
 Finding CheckDriver(const Result<std::span<const Gpu>>& gpus, bool server_has_gpu) {
@@ -88,7 +88,7 @@ Finding CheckDriver(const Result<std::span<const Gpu>>& gpus, bool server_has_gp
   }
   return {false, "driver",
           Cat(gpus.error().message, ". Check nvidia-smi and CUDA_VISIBLE_DEVICES here. ",
-              "A container has the driver only if it was given a GPU. ", kGiveBothTheGpu)};
+              "A container has the driver only if it was given a GPU. ", kSharedGpuAdvice)};
 }
 
 void CheckDevices(std::span<const Gpu> gpus, const v1::GetStatusResponse& status,
@@ -103,10 +103,10 @@ void CheckDevices(std::span<const Gpu> gpus, const v1::GetStatusResponse& status
   }
   for (const Gpu& gpu : gpus) {
     if (std::ranges::contains(status.devices(), gpu.id.text, &v1::Device::id)) continue;
-    findings.push_back(
-        {false, gpu.id.text,
-         Cat("this is cuda:", gpu.ordinal,
-             " here, but the server does not have it. Give both the same GPU. ", kGiveBothTheGpu)});
+    findings.push_back({false, gpu.id.text,
+                        Cat("this is cuda:", gpu.ordinal,
+                            " here, but the server does not have it. Give both the same GPU. ",
+                            kSharedGpuAdvice)});
   }
 }
 
@@ -116,7 +116,9 @@ void CheckConfiguration(const v1::GetStatusResponse& status, std::vector<Finding
   if (configuration.error().empty()) {
     findings.push_back({true, "config", Cat(configuration.path(), " is in effect")});
   } else {
-    findings.push_back({false, "config", Cat(configuration.error(), " The earlier one stays.")});
+    findings.push_back(
+        {false, "config",
+         Cat(configuration.error(), " The previous configuration stays in effect.")});
   }
   for (const v1::PendingDataset& pending : configuration.pending()) {
     findings.push_back(
@@ -126,7 +128,7 @@ void CheckConfiguration(const v1::GetStatusResponse& status, std::vector<Finding
 
 void CheckCluster(Server& server, std::vector<Finding>& findings) {
   const auto cluster =
-      server.AskRunning<v1::ListNodesResponse>("ListNodes", v1::ListNodesRequest());
+      server.CallIfRunning<v1::ListNodesResponse>("ListNodes", v1::ListNodesRequest());
   if (!cluster || cluster->nodes_size() <= 1) return;
   int answering = 0;
   for (const v1::Node& node : cluster->nodes()) {
@@ -136,7 +138,8 @@ void CheckCluster(Server& server, std::vector<Finding>& findings) {
       findings.push_back({false, "node", Cat(node.address(), " does not answer: ", node.error())});
     }
   }
-  findings.push_back({true, "cluster", Cat(Count(answering, "node"), " in reach, with this one")});
+  findings.push_back(
+      {true, "cluster", Cat(Count(answering, "node"), " reachable, including this one")});
 }
 
 Status Validate(Server& server, const std::string& path) {
@@ -144,7 +147,7 @@ Status Validate(Server& server, const std::string& path) {
   request.set_name(RandomToken());
   request.set_validate_only(true);
   ASSIGN_OR_RETURN(*request.mutable_source(), SourceAt(path));
-  RETURN_IF_ERROR(server.AskRunning<v1::RegisterResponse>("Register", request));
+  RETURN_IF_ERROR(server.CallIfRunning<v1::RegisterResponse>("Register", request));
   return {};
 }
 
@@ -178,7 +181,8 @@ void Print(const std::vector<Finding>& findings, bool json) {
 
 Status Doctor(Server& server, const std::vector<std::string>& paths, bool json) {
   const SocketPath& socket = server.client().socket();
-  const auto status = server.AskRunning<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest());
+  const auto status =
+      server.CallIfRunning<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest());
   const Result<std::span<const Gpu>> gpus = client::VisibleGpus();
   std::vector<Finding> findings = {CheckServer(socket, status),
                                    CheckDriver(gpus, status && status->devices_size() > 1)};

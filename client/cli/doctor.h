@@ -4,8 +4,8 @@
 
 namespace resident::cli {
 
-// Checks that this process could acquire from the server, and prints what it finds. It starts no
-// server, and fails if it found a problem.
+// Checks that this process could acquire datasets from the server, and prints the findings. Fails
+// if it found a problem. Never starts a server.
 Status Doctor(Server& server, const std::vector<std::string>& paths, bool json);
 
 }  // namespace resident::cli

@@ -23,7 +23,7 @@ void Join(v1::ListTensorsResponse& all, const v1::ListTensorsResponse& page) {
   for (const auto& [key, piece] : page.metadata()) (*all.mutable_metadata())[key] += piece;
 }
 
-// Asks for every page, and joins them into one.
+// Requests every page, and merges the pages into one response.
 template <typename Response>
 Result<Response> CallPaged(Server& server, std::string_view method, auto request) {
   Response all;
@@ -137,7 +137,7 @@ Status List(Server& server, bool json) {
   return {};
 }
 
-// A node that does not answer is named, and is no failure.
+// A node that does not answer is listed, but does not fail the command.
 Status ListCluster(Server& server, bool json) {
   ASSIGN_OR_RETURN(auto cluster,
                    server.Call<v1::ListNodesResponse>("ListNodes", v1::ListNodesRequest()));

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A running program may have the old file mapped, so that is replaced and never written.
+// Replaces the file instead of overwriting it, because a running program may have it mapped.
 void Replace(const fs::path& from, const fs::path& to) {
   const fs::path partial = to.string() + ".partial";
   fs::create_directories(to.parent_path());

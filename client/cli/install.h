@@ -6,8 +6,8 @@
 
 namespace resident::cli {
 
-// Copies what clients need from this program's bundle into `directory`. That is how they get into
-// another image, through a volume: Resident's own has no cp.
+// Copies the files that clients need from this program's bundle into `directory`. This delivers
+// them to another container through a volume, because Resident's own image has no cp.
 Status Install(const std::string& directory);
 
 }  // namespace resident::cli

@@ -1,4 +1,6 @@
-// resident: the command line.
+// The `resident` command-line tool.
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <functional>
 #include <iostream>
@@ -21,7 +23,7 @@
 namespace resident::cli {
 namespace {
 
-// Whatever any command takes.
+// The arguments of all commands.
 struct Arguments {
   std::string socket;
   std::string name;
@@ -66,19 +68,19 @@ Result<uint32_t> DeadlineOf(const Arguments& given) {
   return time.count();
 }
 
-// "1000,128", "1000x128", or as Python prints one.
+// Parses "1000,128", "1000x128", or a shape as Python prints it.
 Result<std::vector<int64_t>> ParseShape(const std::string& text) {
   std::vector<int64_t> shape;
   for (const std::string_view length :
        absl::StrSplit(text, absl::ByAnyChar(",x ()[]"), absl::SkipEmpty())) {
     if (absl::SimpleAtoi(length, &shape.emplace_back())) continue;
     return Fail(kInvalidArgument, Quote(text),
-                " is no shape. Write one such as 1000,128 or -1,128.");
+                " is not a shape. Write one such as 1000,128 or -1,128.");
   }
   return shape;
 }
 
-// The result refers to `given` and to `shape`.
+// The result points into `given` and `shape`.
 Result<client::Interpretation> InterpretationOf(const Arguments& given,
                                                 std::vector<int64_t>& shape) {
   ASSIGN_OR_RETURN(shape, ParseShape(given.shape));
@@ -159,7 +161,9 @@ Status RunVerify(Server& server, const Arguments& given) {
 }
 
 Status RunSocket(Server& server, const Arguments& /*given*/) {
-  std::cout << server.client().socket().grpc << '\n';
+  // A script needs the exact path, so it is escaped only for a terminal.
+  const std::string& path = server.client().socket().grpc;
+  std::cout << (isatty(STDOUT_FILENO) ? Printable(path) : path) << '\n';
   return {};
 }
 
@@ -217,7 +221,7 @@ class CommandLine {
                     "Load nothing, and page it through a cache of this size")
         ->type_name("SIZE");
     add->add_flag("--lazy", given_.lazy, "Load it only when it is first acquired");
-    add->add_flag("--pin", given_.pin, "Keep it resident when it is idle, even if room is short");
+    add->add_flag("--pin", given_.pin, "Keep it resident when it is idle, even if memory is short");
     WithPriority(add);
     WithDeadline(add);
     WithFormat(add);
@@ -228,7 +232,7 @@ class CommandLine {
                          [](Server& server, const Arguments& given) {
                            return (given.cluster ? ListCluster : List)(server, given.json);
                          });
-    list->add_flag("--cluster", given_.cluster, "List those of every node");
+    list->add_flag("--cluster", given_.cluster, "List the datasets of every node");
     WithJson(list);
     WithJson(AddNamed("show", "Describe a dataset, its readers and its tensors",
                       [](Server& server, const Arguments& given) {
@@ -245,7 +249,7 @@ class CommandLine {
     evict->add_flag("--force", given_.force, "Also end cuda-ipc leases that have lapsed");
 
     CLI::App* verify =
-        AddNamed("verify", "Check resident bytes, and load damaged ones afresh", RunVerify);
+        AddNamed("verify", "Check resident bytes, and reload damaged replicas", RunVerify);
     WithDevice(verify, ". Default: all");
     WithJson(verify);
 
@@ -256,20 +260,22 @@ class CommandLine {
   void AddHintCommands() {
     CLI::App* prefetch =
         Add("prefetch", "Load a name, a file or a URL, for readers that come later", RunPrefetch);
-    prefetch->add_option("SOURCE", given_.source, "As a reader would give it")->required();
+    prefetch->add_option("SOURCE", given_.source, "A name, path or URL, as a reader would pass it")
+        ->required();
     WithDevice(prefetch, ". Default: as for a reader");
     WithFormat(prefetch);
     WithHandle(prefetch, "Default: the dataset's");
     WithPriority(prefetch);
-    prefetch->add_flag("--no-wait", given_.no_wait, "Return at once, and let it load meanwhile");
-    prefetch->add_flag("--source-on-stdin", given_.source_on_stdin)->group("");  // For Python.
+    prefetch->add_flag("--no-wait", given_.no_wait, "Return without waiting for the load");
+    // A hidden flag for the Python package.
+    prefetch->add_flag("--source-on-stdin", given_.source_on_stdin)->group("");
     WithJson(prefetch);
 
     CLI::App* reclaim = Add("reclaim", "Evict idle datasets until SIZE is free", RunReclaim);
     reclaim->add_option("SIZE", given_.size, "Such as 40GiB")->required();
     WithDevice(reclaim, ". Default: as for a reader");
     reclaim->add_flag("--promise", given_.promise,
-                      "Keep the room from other requests until it is used, for up to two minutes");
+                      "Reserve the memory until it is used, for up to two minutes");
     WithPriority(reclaim);
     WithDeadline(reclaim);
   }
@@ -287,7 +293,8 @@ class CommandLine {
                "Share uploads that equal this registered dataset of one tensor");
     repeatable("--size", "SIZE", given.sizes,
                "Share allocations of exactly this size that uploads fill");
-    run->add_option("--min-size", given.min_size, "The same for this size or more, such as 64MiB")
+    run->add_option("--min-size", given.min_size,
+                    "Like --size, for this size or more, such as 64MiB")
         ->type_name("SIZE");
     repeatable(
         "--trust", "NAME", given.trust,
@@ -297,9 +304,9 @@ class CommandLine {
                   "Share nothing, and print the flags that would be safe");
     run->add_option(
            "--stall-timeout", given.stall_timeout,
-           "Use private memory when a load that it waits for stands still this long. Default: 5s")
+           "Use private memory when another process's load stalls for this long. Default: 5s")
         ->type_name("TIME");
-    run->add_option("PROGRAM", given.command, "And its arguments")->required();
+    run->add_option("PROGRAM", given.command, "The program and its arguments")->required();
     run->positionals_at_end();
     run->footer(
         "Without flags, it shares the models that a Python program loads through transformers,\n"
@@ -312,19 +319,20 @@ class CommandLine {
                            [](Server& server, const Arguments& given) {
                              return Doctor(server, given.paths, given.json);
                            });
-    doctor->add_option("PATH", given_.paths, "Also check that the server can load these");
+    doctor->add_option("PATH", given_.paths, "Also check that the server can load these paths");
     WithJson(doctor);
 
     CLI::App* ready = Add("ready", "Succeed if the server's preloaded datasets are resident",
                           [](Server& server, const Arguments& given) {
                             return Ready(server, given.names, given.wait);
                           });
-    ready->add_option("NAME", given_.names, "Ask only about these");
-    ready->add_flag("--wait", given_.wait, "Wait until they are, and for the server too");
+    ready->add_option("NAME", given_.names, "Check only these datasets");
+    ready->add_flag("--wait", given_.wait, "Wait until the server and the datasets are ready");
 
     Add("install", "Copy Resident into a directory, such as a volume that another container mounts",
         [](Server&, const Arguments& given) { return Install(given.directory); })
-        ->add_option("DIRECTORY", given_.directory, "It is created if need be")
+        ->add_option("DIRECTORY", given_.directory,
+                     "The destination, which is created if necessary")
         ->required();
     Add("socket", "Print the path of the server's socket", RunSocket);
     Add("stop", "Stop the server", [](Server& server, const Arguments&) { return Stop(server); });
@@ -349,8 +357,9 @@ class CommandLine {
         ->transform(CLI::IsMember(
             std::vector<std::string>(kFormatNames.begin(), kFormatNames.end()), CLI::ignore_case));
     command->add_option("--dtype", given_.dtype,
-                        "Of raw bytes, such as F32 or float32. Default: U8");
-    command->add_option("--shape", given_.shape, "Of raw bytes, such as 1000,128 or -1,128")
+                        "The element type of raw bytes, such as F32 or float32. Default: U8");
+    command
+        ->add_option("--shape", given_.shape, "The shape of raw bytes, such as 1000,128 or -1,128")
         ->type_name("N,...");
     command->add_option("--offset", given_.offset, "Where in the file raw bytes begin")
         ->type_name("SIZE");
@@ -368,7 +377,7 @@ class CommandLine {
   void WithDeadline(CLI::App* command) {
     command
         ->add_option("--deadline", given_.deadline,
-                     "Wait this long for room, such as 30s. Default: fail at once")
+                     "Wait this long for memory, such as 30s. Default: fail at once")
         ->type_name("TIME");
   }
 

@@ -48,7 +48,9 @@ nlohmann::ordered_json ToJson(const google::protobuf::Message& message) {
   return nlohmann::ordered_json::parse(text);
 }
 
-void PrintJson(const nlohmann::ordered_json& json) { std::cout << json.dump(2) << '\n'; }
+void PrintJson(const nlohmann::ordered_json& json) {
+  std::cout << PrintableJson(json.dump(2)) << '\n';
+}
 
 void PrintJson(const google::protobuf::Message& message) { PrintJson(ToJson(message)); }
 

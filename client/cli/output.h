@@ -1,4 +1,4 @@
-// What the commands print on standard output.
+// Prints tables and JSON on standard output, with users' text escaped.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -11,16 +11,17 @@ namespace resident::cli {
 
 using Row = std::vector<std::string>;
 
-// Prints aligned columns. The cells may be users' text.
+// Prints aligned columns. The cells may contain users' text.
 void PrintTable(const std::vector<Row>& rows);
 
-// With the field names of the proto, every field present, and numbers as numbers.
+// Converts a message to JSON with the proto's field names, every field present, and 64-bit integers
+// as numbers.
 nlohmann::ordered_json ToJson(const google::protobuf::Message& message);
 
 void PrintJson(const nlohmann::ordered_json& json);
 void PrintJson(const google::protobuf::Message& message);
 
-// The start of a GPU's UUID, which is enough for a person and for --device.
+// Returns the start of a GPU's UUID, which is enough for a person to read and for --device.
 std::string ShortDevice(const std::string& id);
 
 }  // namespace resident::cli

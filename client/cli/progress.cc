@@ -37,7 +37,7 @@ std::jthread ShowProgress(Server& server, const std::string& name) {
     const auto stopped = [&] { return stop.stop_requested(); };
     while (!sleeper.wait_for(lock, stop, std::chrono::milliseconds(100), stopped)) {
       const v1::GetStatusResponse status =
-          server.AskRunning<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest())
+          server.CallIfRunning<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest())
               .value_or(v1::GetStatusResponse());
       const auto load = std::ranges::find(status.loads(), name, &v1::Load::name);
       if (load != status.loads().end()) DrawProgress(nullptr, load->loaded_bytes(), load->size());

@@ -11,8 +11,8 @@ namespace resident::cli {
 int DrawProgress(void* context, uint64_t loaded, uint64_t size);
 void ClearProgress();
 
-// Draws the load of dataset `name` on standard error, if that is a terminal, for as long as the
-// result lives.
+// Draws the progress of loading dataset `name` until the result is destroyed. Does nothing unless
+// standard error is a terminal.
 std::jthread ShowProgress(Server& server, const std::string& name);
 
 }  // namespace resident::cli

@@ -11,13 +11,13 @@ namespace {
 Result<v1::GetDatasetResponse> Find(Server& server, const std::string& name) {
   v1::GetDatasetRequest request;
   request.set_name(name);
-  return server.AskRunning<v1::GetDatasetResponse>("GetDataset", request);
+  return server.CallIfRunning<v1::GetDatasetResponse>("GetDataset", request);
 }
 
-// The message is what the kubelet puts into the pod's events, so it names the worst cause.
+// The kubelet puts the error message into the pod's events, so it names the most serious cause.
 Status Check(Server& server, const std::vector<std::string>& names) {
-  ASSIGN_OR_RETURN(const auto status,
-                   server.AskRunning<v1::GetStatusResponse>("GetStatus", v1::GetStatusRequest()));
+  ASSIGN_OR_RETURN(const auto status, server.CallIfRunning<v1::GetStatusResponse>(
+                                          "GetStatus", v1::GetStatusRequest()));
   std::vector<v1::PendingDataset> awaited;
   for (const v1::PendingDataset& pending : status.configuration().pending()) {
     const bool matters = names.empty()
@@ -40,10 +40,11 @@ Status Check(Server& server, const std::vector<std::string>& names) {
 }  // namespace
 
 Status Ready(Server& server, const std::vector<std::string>& names, bool wait) {
-  for (std::set<std::string> told;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+  for (std::set<std::string> printed_reasons;;
+       std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
     Status status = Check(server, names);
     if (status || !wait) return status;
-    if (!told.insert(status.error().reason).second) continue;
+    if (!printed_reasons.insert(status.error().reason).second) continue;
     std::cerr << "Waiting: " << Printable(status.error().message, 4096) << '\n';
   }
 }

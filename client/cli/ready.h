@@ -7,11 +7,12 @@
 
 namespace resident::cli {
 
-// Succeeds if a server answers and is ready or, given `names`, has those as it was told to. With
-// `wait` it asks until then, and prints each new cause of the delay. It starts no server.
+// Succeeds if a server answers and is ready or, given `names`, has those datasets in their declared
+// state. With `wait`, polls until then and prints each new cause of the delay. Never starts a
+// server.
 Status Ready(Server& server, const std::vector<std::string>& names, bool wait);
 
-// Why the dataset is not as declared: an error, or how far its load has come.
+// Returns why the dataset is not in its declared state: an error, or the progress of its load.
 std::string Describe(const v1::PendingDataset& pending, const v1::GetStatusResponse& status);
 
 }  // namespace resident::cli

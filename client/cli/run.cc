@@ -15,7 +15,7 @@
 namespace resident::cli {
 namespace {
 
-// A flag that is not given leaves its variable as it was inherited.
+// Sets `variable` to the list of `values`. With no values, the variable keeps its inherited value.
 Status Export(const char* variable, const std::vector<std::string>& values) {
   std::string list;
   for (const std::string& value : values) {
@@ -29,7 +29,8 @@ Status Export(const char* variable, const std::vector<std::string>& values) {
 Result<shim::Settings> Export(const RunOptions& options) {
   RETURN_IF_ERROR(Export(shim::kShareVariable, options.share));
   RETURN_IF_ERROR(Export(shim::kTrustVariable, options.trust));
-  for (const std::string& size : options.sizes) {  // Here, or "1,048,576" would be three sizes.
+  // Each size is checked before joining, or "1,048,576" would become three sizes.
+  for (const std::string& size : options.sizes) {
     if (const auto parsed = ParseSize(size); !parsed) {
       return Reword(parsed.error(), "--size: ", parsed.error().message);
     }
@@ -42,15 +43,17 @@ Result<shim::Settings> Export(const RunOptions& options) {
   return shim::Settings::FromEnvironment();
 }
 
-// A mistyped name is worth stopping for. A missing server is not: the program runs without it.
+// Fails for a mistyped name. A missing server is not an error, because the program can run without
+// it.
 Status CheckNames(Server& server, const shim::Settings& settings) {
   for (const auto& [name, trusted] : settings.names) {
     const auto summary =
         client::Summarize(server.client(), name, DeadlineIn(settings.stall_timeout));
     if (!summary) return summary.error().Is(kDatasetNotFound) ? Failure(summary.error()) : Status();
     if (summary->tensor_count == 1) continue;
-    return Fail(kInvalidArgument, Quote(name), " has ", Count(summary->tensor_count, "tensor"),
-                ", and only a dataset of one can stand for an upload. Use --size or --min-size.");
+    return Fail(
+        kInvalidArgument, Quote(name), " has ", Count(summary->tensor_count, "tensor"),
+        ", and only a dataset with one tensor can replace an upload. Use --size or --min-size.");
   }
   return {};
 }
@@ -62,13 +65,14 @@ Status Preload() {
     return Fail(kInvalidArgument, "LD_PRELOAD cannot name ", Quote(shim),
                 ". Move Resident to a path with no space or colon.");
   }
-  // Last, because a sanitizer's runtime must be first.
+  // The shim goes last, because a sanitizer's runtime must be first.
   const char* others = std::getenv("LD_PRELOAD");
   setenv("LD_PRELOAD", (others && *others ? Cat(others, ":", shim) : shim).c_str(), 1);
   return {};
 }
 
-// Python runs the sitecustomize.py there as it starts. In a wheel the bundle is the package.
+// Puts the directory of Resident's sitecustomize.py on PYTHONPATH, so that Python runs it at
+// start-up. In a wheel, the bundle's root is the package itself.
 Status HookPython() {
   std::string directory = InBundle("python/resident/autoload");
   if (access(directory.c_str(), R_OK) != 0) directory = InBundle("autoload");
@@ -105,7 +109,7 @@ Status RunProgram(Server& server, const RunOptions& options) {
   shim::Report report;
   report.Merge(entries.view());
   shim::Print(uses_shim ? report.Line(settings.suggest) : report.LineOfModels());
-  EndLike(*status);
+  ExitWithStatus(*status);
 }
 
 }  // namespace resident::cli

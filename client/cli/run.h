@@ -19,9 +19,9 @@ struct RunOptions {
   std::vector<std::string> command;
 };
 
-// Runs the program, prints the report, and ends as the program did. With flags that select uploads
-// the program runs under the shim, and without any its Python models are shared. It returns only if
-// that cannot begin.
+// Runs the program, prints the report, and exits as the program did. With flags that select
+// uploads, the program runs under the shim. Without them, its Python models are shared. Returns
+// only if the program cannot be started.
 Status RunProgram(Server& server, const RunOptions& options);
 
 }  // namespace resident::cli

@@ -30,7 +30,7 @@ Result<std::string> Server::DeviceFor(const std::string& typed) {
     ASSIGN_OR_RETURN(const client::Target target, client::Target::Named(typed));
     return target.id().text;
   }
-  // A UUID, or the start of one, needs no GPU in this process.
+  // Resolving a UUID or a UUID prefix needs no GPU in this process.
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, GetStatus());
   std::vector<std::string> matches;
   for (const v1::Device& device : status.devices()) {

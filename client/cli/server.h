@@ -10,13 +10,13 @@
 
 namespace resident::cli {
 
-// A file of the bundle that this program is in.
+// Returns the path of a file in the bundle that contains this program.
 std::filesystem::path InBundle(const std::string& path);
 
-// As client::NewSource.
+// Returns the result of client::NewSource as a C++ message.
 Result<v1::Source> SourceAt(const std::string& location, const client::Interpretation& how = {});
 
-// The server, called with the contract's C++ messages. Thread-safe.
+// Calls the server with the protocol's C++ messages. Thread-safe.
 class Server {
  public:
   explicit Server(SocketPath socket);
@@ -32,20 +32,21 @@ class Server {
   static Result<Response> Parse(std::string_view bytes) {
     Response response;
     if (response.ParseFromString(bytes)) return response;
-    return Fail(kSystemFailed, "the reply is not one that a Resident server gives");
+    return Fail(kSystemFailed, "the reply is not a valid Resident message");
   }
 
   Result<v1::GetStatusResponse> GetStatus();
 
-  // Like Call, but it starts no server, and gives up on one that does not answer soon.
+  // Like Call, but never starts a server, and gives up on one that does not answer in ten seconds.
   template <typename Response>
-  Result<Response> AskRunning(std::string_view method, const google::protobuf::Message& request) {
+  Result<Response> CallIfRunning(std::string_view method,
+                                 const google::protobuf::Message& request) {
     ASSIGN_OR_RETURN(const auto session, client::Session::Get(client_.socket()));
     return session->Call(method, request.SerializeAsString(), DeadlineIn(std::chrono::seconds(10)))
         .and_then(Parse<Response>);
   }
 
-  // The device of a request, for the value of --device.
+  // Converts the value of --device to the device field of a request.
   Result<std::string> DeviceFor(const std::string& typed);
 
  private:

@@ -18,7 +18,7 @@ std::string FindingOf(const v1::Verdict& verdict) {
                verdict.first_damaged_offset(), ". ",
                verdict.reload_reason().empty()
                    ? "New readers get a fresh copy."
-                   : "It cannot be loaded afresh: " + Printable(verdict.reload_error(), 4096));
+                   : "It cannot be reloaded: " + Printable(verdict.reload_error(), 4096));
   }
   if (verdict.unchecked_bytes() == 0) return "intact.";
   return Cat("no damage found, but ", ByteSize(verdict.unchecked_bytes()),
@@ -31,13 +31,14 @@ Status Verify(Server& server, v1::VerifyRequest request, bool json) {
   ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
   if (request.device() == "all") request.clear_device();
   ASSIGN_OR_RETURN(const auto response, server.Call<v1::VerifyResponse>("Verify", request));
+  const std::string name = Printable(request.name(), SIZE_MAX);
   if (json) {
     PrintJson(response);
   } else if (response.verdicts().empty()) {
-    std::cout << request.name() << " is not resident, so there is nothing to check.\n";
+    std::cout << name << " is not resident, so there is nothing to check.\n";
   } else {
     for (const v1::Verdict& verdict : response.verdicts()) {
-      std::cout << request.name() << " version " << verdict.replica().version() << " on "
+      std::cout << name << " version " << verdict.replica().version() << " on "
                 << ShortDevice(verdict.replica().device()) << ": " << FindingOf(verdict) << '\n';
     }
   }

@@ -4,7 +4,7 @@
 
 namespace resident::cli {
 
-// Fails if a replica was damaged. The request holds the device as it was typed.
+// Fails if a replica was damaged. `request` holds the device as the user typed it.
 Status Verify(Server& server, v1::VerifyRequest request, bool json);
 
 }  // namespace resident::cli

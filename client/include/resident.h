@@ -4,13 +4,13 @@
  * thread-safe. It never prints, aborts or installs a signal handler, and it leaves the caller's
  * current CUDA context as it was.
  *
- * From the first acquire on it has one thread, with all signals blocked, that sleeps until a server
- * goes and then hands this process's leases to the next one. For that it keeps a descriptor for
- * each segment, up to a quarter of RLIMIT_NOFILE. Further datasets stay valid across a restart too,
- * but the next server does not know of them.
+ * The first acquire starts one thread, with all signals blocked. It sleeps until a server stops,
+ * and then hands this process's leases back to the next server. For that the library keeps a
+ * descriptor for each segment, up to a quarter of RLIMIT_NOFILE. Datasets beyond that limit also
+ * stay valid across a restart, but the next server does not know about them.
  *
- * A forked child has none of its parent's leases or connections. It may go on reading host
- * datasets, releases nothing of the parent's, and connects anew if it acquires.
+ * A forked child has none of its parent's leases or connections. It may keep reading host
+ * datasets, releases nothing of the parent's, and connects again if it acquires.
  *
  * Structs start with their size and only ever grow at the end. Zero an options struct and set
  * `struct_size`: zero is the default of every other field, and NULL stands for all the defaults.
@@ -25,28 +25,27 @@
 extern "C" {
 #endif
 
-/* The library's release, such as "0.1.0". */
+/* Returns the library's release, such as "0.1.0". */
 const char* resident_library_release(void);
 
 /* ---- Errors ----
  *
- * A call that can fail returns NULL on success, and otherwise an error that the caller frees. It
- * has then written to none of its outputs. */
+ * A call that can fail returns NULL on success. On failure it returns an error that the caller
+ * frees, and writes to none of its outputs. */
 
 typedef struct resident_error resident_error;
 
-/* The canonical gRPC status code. */
+/* Returns the canonical gRPC status code. */
 int resident_error_code(const resident_error* error);
 
-/* A stable name for the cause: one of those in residency.proto, or NAME_AMBIGUOUS,
- * DEVICE_NOT_VISIBLE, INDEX_OUT_OF_RANGE or DEADLINE_EXCEEDED. It lives as long as the error, as
- * does the message. */
+/* Returns a stable name for the cause: one of the reasons in residency.proto, or NAME_AMBIGUOUS,
+ * DEVICE_NOT_VISIBLE, INDEX_OUT_OF_RANGE or DEADLINE_EXCEEDED. It lives as long as the error. */
 const char* resident_error_reason(const resident_error* error);
 
-/* One line of UTF-8 with the cause and the remedy. */
+/* Returns one line of UTF-8 with the cause and the remedy. It lives as long as the error. */
 const char* resident_error_message(const resident_error* error);
 
-/* Does nothing with NULL. */
+/* Frees an error. Does nothing if `error` is NULL. */
 void resident_error_free(resident_error* error);
 
 /* ---- Clients ---- */
@@ -55,31 +54,33 @@ typedef struct resident_client resident_client;
 
 /* Connects to the server at `socket`. NULL means $RESIDENT_SOCKET or, if that is unset, the user's
  * default server, which is started if it is not running. A server gets ten seconds to accept a
- * connection, whatever a call's own timeout.
+ * connection, regardless of a call's own timeout.
  *
- * It also succeeds where a server has been and is down. Calls then wait for the next one, and are
- * repeated if one goes meanwhile. They fail with SERVER_UNAVAILABLE at their timeout or, without
- * one, after a minute, or five seconds if this process has never been connected. */
+ * Connecting also succeeds if a server has run at `socket` and is now down. Calls then wait for the
+ * next server, and are retried if a server stops during the call. They fail with SERVER_UNAVAILABLE
+ * at their timeout. Without a timeout they fail after a minute, or after five seconds if this
+ * process has never been connected. */
 resident_error* resident_connect(const char* socket, resident_client** client);
 
 /* Frees the client and sets it to NULL. Datasets that it acquired stay valid. */
 void resident_disconnect(resident_client** client);
 
-/* Called about ten times a second, on the caller's thread, while a call waits for the server's
- * work. `loaded` and `size` are bytes of the load that an acquire is waiting for, or else zero. A
- * result other than zero makes the call fail with CANCELLED, as at a timeout. It must not throw. */
+/* Called about ten times a second, on the caller's thread, while a call waits for the server.
+ * `loaded` and `size` are the bytes loaded and the total bytes of the load that an acquire is
+ * waiting for, or else zero. A nonzero result ends the call as a timeout would, with CANCELLED. The
+ * callback must not throw. */
 typedef int (*resident_wait_callback)(void* context, uint64_t loaded, uint64_t size);
 
-/* For the calls that have no options of their own. */
+/* Options for the calls that have no options struct of their own. */
 typedef struct resident_call_options {
   size_t struct_size;
   uint64_t timeout_ms; /* Zero: no limit. */
   resident_wait_callback on_wait;
-  void* context; /* For `on_wait`. */
+  void* context; /* Passed to `on_wait`. */
 } resident_call_options;
 
 typedef enum resident_format {
-  RESIDENT_FORMAT_AUTO = 0, /* By the extension, or else the first bytes. Otherwise raw. */
+  RESIDENT_FORMAT_AUTO = 0, /* Detected from the extension, then the first bytes. Otherwise raw. */
   RESIDENT_FORMAT_RAW = 1,
   RESIDENT_FORMAT_NPY = 2,
   RESIDENT_FORMAT_SAFETENSORS = 3,
@@ -98,7 +99,7 @@ typedef enum resident_format {
 typedef enum resident_handle_kind {
   RESIDENT_HANDLE_DEFAULT = 0,  /* The dataset's default. Else CUDA_VMM, or HOST on the host. */
   RESIDENT_HANDLE_CUDA_VMM = 1, /* Read-only, and outlives the server. */
-  RESIDENT_HANDLE_CUDA_IPC = 2, /* Nothing stops a write, and it needs the server to stay. */
+  RESIDENT_HANDLE_CUDA_IPC = 2, /* Not write-protected, and needs the server to keep running. */
   RESIDENT_HANDLE_HOST = 3      /* Read-only host memory, and outlives the server. */
 } resident_handle_kind;
 
@@ -108,28 +109,30 @@ typedef enum resident_handle_kind {
 
 typedef struct resident_register_options {
   size_t struct_size;
-  const char* device;  /* Also "all". NULL leaves it to a server that has only one GPU or none. */
-  int32_t format;      /* A resident_format. */
-  int32_t handle_kind; /* A resident_handle_kind. It becomes the dataset's default. */
-  int32_t lazy;        /* Nonzero: check the header and load nothing. */
-  int32_t pinned;      /* Nonzero: free it only on request. */
-  uint64_t timeout_ms; /* Zero: no limit. The load goes on after a timeout. */
-  int32_t priority; /* As in resident_acquire_options, like the next. It becomes the dataset's. */
-  uint32_t deadline_ms;
-  const char* dtype; /* These four are as in resident_acquire_options. */
+  const char* device;   /* May be "all". NULL lets a server with at most one GPU choose. */
+  int32_t format;       /* A resident_format. */
+  int32_t handle_kind;  /* A resident_handle_kind. It becomes the dataset's default. */
+  int32_t lazy;         /* Nonzero: check the header and load nothing. */
+  int32_t pinned;       /* Nonzero: the dataset is freed only on request. */
+  uint64_t timeout_ms;  /* Zero: no limit. The load continues after a timeout. */
+  int32_t priority;     /* As in resident_acquire_options. It becomes the dataset's priority. */
+  uint32_t deadline_ms; /* As in resident_acquire_options. */
+  /* `dtype`, `shape`, `rank` and `offset` describe raw bytes, as in resident_acquire_options. */
+  const char* dtype;
   const int64_t* shape;
   size_t rank;
   uint64_t offset;
   uint64_t cache_bytes; /* Nonzero: paged, as in resident_streaming.h. It implies `lazy`. */
 } resident_register_options;
 
-/* Names a file, a model's directory or a URL, and loads it. Repeating the call changes nothing, and
- * a changed file becomes a new version. The options replace the earlier ones. A URL goes to the
- * server with the credentials in this process's environment. `version` may be NULL. */
+/* Registers a file, a model's directory or a URL under `name`, and loads it. Repeating the call
+ * changes nothing, except that a changed file becomes a new version. The options replace the
+ * earlier ones. A URL is sent to the server with the credentials in this process's environment.
+ * `version` may be NULL. */
 resident_error* resident_register(resident_client* client, const char* name, const char* path,
                                   const resident_register_options* options, uint64_t* version);
 
-/* Removes a name. Its readers go on. */
+/* Removes a name. Its current readers are not affected. */
 resident_error* resident_unregister(resident_client* client, const char* name,
                                     const resident_call_options* options);
 
@@ -140,17 +143,19 @@ resident_error* resident_evict(resident_client* client, const char* name,
 typedef struct resident_reclaim_options {
   size_t struct_size;
   const char* device;
-  int32_t priority; /* As in resident_acquire_options, like the next. */
-  uint32_t deadline_ms;
-  int32_t promise;     /* Nonzero: keep the room for this process, as for `private_bytes` there. */
+  int32_t priority;     /* As in resident_acquire_options. */
+  uint32_t deadline_ms; /* As in resident_acquire_options. */
+  /* Nonzero: reserve the memory for this process, as resident_acquire_options.private_bytes
+   * does. */
+  int32_t promise;
   uint64_t timeout_ms; /* Zero: no limit. */
   resident_wait_callback on_wait;
-  void* context; /* For `on_wait`. */
+  void* context; /* Passed to `on_wait`. */
 } resident_reclaim_options;
 
-/* Makes room for this process's own allocations: evicts idle datasets until the device has `bytes`
- * free. If that would not be enough it evicts none, and fails with OUT_OF_MEMORY. `freed_bytes` may
- * be NULL. */
+/* Frees memory for this process's own allocations, by evicting idle datasets until the device has
+ * `bytes` free. If evicting them all would not be enough, evicts none and fails with OUT_OF_MEMORY.
+ * `freed_bytes` may be NULL. */
 resident_error* resident_reclaim(resident_client* client, uint64_t bytes,
                                  const resident_reclaim_options* options, uint64_t* freed_bytes);
 
@@ -165,7 +170,8 @@ typedef struct resident_summary {
 resident_error* resident_summarize(resident_client* client, const char* name,
                                    const resident_call_options* options, resident_summary* summary);
 
-/* The same, once the name has a version after `version`. It need not exist yet. */
+/* Waits until the name has a version after `version`, and describes it. The name need not exist
+ * yet. */
 resident_error* resident_watch(resident_client* client, const char* name, uint64_t version,
                                const resident_call_options* options, resident_summary* summary);
 
@@ -178,12 +184,13 @@ typedef enum resident_acquire_flag {
   RESIDENT_ACQUIRE_NO_WAIT = 1,
   /* Fetch resident_dataset_info.digest. */
   RESIDENT_ACQUIRE_DIGEST = 2,
-  /* For allocators, which have addresses of their own: leave it to the caller to cuMemMap
-   * resident_dataset_info.segments. The library then never waits for the GPU, and a loader zeros
-   * the padding and gives up write access itself. It needs CUDA_VMM. */
+  /* For allocators that manage their own addresses: the caller maps resident_dataset_info.segments
+   * with cuMemMap. The library then never waits for the GPU, and a loader must zero the padding and
+   * give up write access itself. Requires CUDA_VMM. */
   RESIDENT_ACQUIRE_UNMAPPED = 4,
-  /* These two are for "The loader role". */
+  /* Become the loader of the name's next version. See "The loader role". */
   RESIDENT_ACQUIRE_PUBLISH = 8,
+  /* Store the sealed dataset on the server's disk. See "The loader role". */
   RESIDENT_ACQUIRE_DURABLE = 16,
   /* Do not look for the name or the key on the cluster's other nodes. NO_WAIT implies it. */
   RESIDENT_ACQUIRE_LOCAL = 32
@@ -195,43 +202,46 @@ typedef struct resident_acquire_options {
   int32_t format;            /* A resident_format, for a path. */
   int32_t handle_kind;       /* A resident_handle_kind. */
   uint64_t version;          /* Zero: the current one. */
-  uint64_t timeout_ms;       /* Zero: no limit. The load goes on after a timeout. */
-  uint64_t stall_timeout_ms; /* The same, but it starts again whenever the load makes progress. */
+  uint64_t timeout_ms;       /* Zero: no limit. The load continues after a timeout. */
+  uint64_t stall_timeout_ms; /* A timeout that restarts whenever the load makes progress. */
   uint64_t flags;            /* Any of resident_acquire_flag. */
   const char* key;           /* Offers to load the data: see "The loader role". */
   resident_wait_callback on_wait;
-  void* context; /* For `on_wait`. */
-  /* These three are the Hints of residency.proto. */
+  void* context; /* Passed to `on_wait`. */
+  /* `priority`, `deadline_ms` and `private_bytes` are the Hints of residency.proto. */
   int32_t priority;       /* Higher is loaded sooner and evicted later. Zero: the dataset's. */
-  uint32_t deadline_ms;   /* How long to wait for room. Zero: fail with OUT_OF_MEMORY at once. */
-  uint64_t private_bytes; /* To be freed and kept for this process's own allocations. */
-  /* These four describe raw bytes, as RawArray in residency.proto does. */
+  uint32_t deadline_ms;   /* How long to wait for memory. Zero: fail with OUT_OF_MEMORY at once. */
+  uint64_t private_bytes; /* Bytes to free and reserve for this process's own allocations. */
+  /* `dtype`, `shape`, `rank` and `offset` describe raw bytes, as RawArray in residency.proto
+   * does. */
   const char* dtype;    /* NULL: "U8". */
-  const int64_t* shape; /* One length may be -1, for as many as there are. */
+  const int64_t* shape; /* One length may be -1, which is inferred from the file's size. */
   size_t rank;          /* Zero: one axis, to the end of the file. */
   uint64_t offset;
 } resident_acquire_options;
 
-/* Maps a dataset, after the server has loaded it if it had to. A `source` with a "/" is a path or a
- * URL. Any other is a registered name or a file in the working directory, and an error if those are
- * two different things. The lease lasts until the release, or until the process dies. */
+/* Maps a dataset, which the server loads first if necessary. A `source` that contains a "/" is a
+ * path or a URL. Any other `source` is a registered name or a file in the working directory. It is
+ * an error if it is both and they are different data. The lease lasts until the dataset is released
+ * or the process dies. */
 resident_error* resident_acquire(resident_client* client, const char* source,
                                  const resident_acquire_options* options,
                                  resident_dataset** dataset);
 
-/* Has the server load what that acquire would map, as a hint that gives way to other loads. It
- * takes `device`, `format`, the description of raw bytes, `handle_kind`, `timeout_ms`, `on_wait`
- * and `priority`. With RESIDENT_ACQUIRE_NO_WAIT it returns before the load. */
+/* Asks the server to load what resident_acquire would map. It is a hint, and other loads take
+ * precedence. It uses the options `device`, `format`, `dtype`, `shape`, `rank`, `offset`,
+ * `handle_kind`, `timeout_ms`, `on_wait` and `priority`. With RESIDENT_ACQUIRE_NO_WAIT it returns
+ * without waiting for the load. */
 resident_error* resident_prefetch(resident_client* client, const char* source,
                                   const resident_acquire_options* options);
 
 /* Waits for the work that this process has queued on the dataset's GPU, unmaps the dataset, ends
- * its lease and sets it to NULL. A second release therefore does nothing. Like cudaFree, it must
- * not be called during a stream capture or from a CUDA callback. It gives a server that does not
- * answer ten seconds. */
+ * its lease and sets `*dataset` to NULL. A second release therefore does nothing. Like cudaFree, it
+ * must not be called during a stream capture or from a CUDA callback. It waits at most ten seconds
+ * for an unresponsive server. */
 void resident_release(resident_dataset** dataset);
 
-/* All that the functions below return lives until the release. */
+/* Everything that the functions below return stays valid until the dataset is released. */
 
 typedef enum resident_role { RESIDENT_ROLE_READER = 1, RESIDENT_ROLE_LOADER = 2 } resident_role;
 
@@ -272,48 +282,53 @@ typedef struct resident_tensor {
 
 typedef struct resident_metadata {
   size_t struct_size;
-  const char* key; /* UTF-8, like the value. Both end in a NUL, and may contain more. */
-  size_t key_size; /* When you give one, a size of zero stands for all up to the first NUL. */
+  const char* key; /* Keys and values are NUL-terminated UTF-8, and may contain NULs. */
+  size_t key_size; /* On input, a size of zero means up to the first NUL, as for `value_size`. */
   const char* value;
   size_t value_size;
 } resident_metadata;
 
 const resident_dataset_info* resident_get_info(const resident_dataset* dataset);
 
-/* These return NULL if there is no such entry. */
+/* Returns the tensor at `index`, or NULL if there is none. */
 const resident_tensor* resident_get_tensor(const resident_dataset* dataset, size_t index);
+/* Returns the tensor called `name`, or NULL if there is none. */
 const resident_tensor* resident_find_tensor(const resident_dataset* dataset, const char* name);
+/* Returns the metadata entry at `index`, or NULL if there is none. */
 const resident_metadata* resident_get_metadata(const resident_dataset* dataset, size_t index);
 
 /* ---- The loader role ----
  *
  * With a `key`, resident_acquire's `source` is any name, and the callers supply the data. The key
- * must change whenever the data would. One caller gets an empty dataset with RESIDENT_ROLE_LOADER:
- * it allocates, writes and seals. The others wait, and then read. If the loader releases or dies
- * first, one of them takes over. The result is a cache entry, which may be evicted once it has no
- * reader.
+ * must change whenever the data would. One caller gets an empty dataset with RESIDENT_ROLE_LOADER,
+ * which it allocates, writes and seals. The other callers wait, and then read. If the loader
+ * releases the dataset or dies before sealing, one of them takes over. The result is a cache entry,
+ * which may be evicted once it has no reader.
  *
  * With RESIDENT_ACQUIRE_PUBLISH and no key, the caller becomes the loader of the name's next
- * version. Readers of the one before go on with it.
+ * version. Readers of the previous version keep reading that version.
  *
- * With RESIDENT_ACQUIRE_DURABLE either kind is on the server's disk when the seal returns, and then
- * outlasts evictions and restarts. A server that cannot promise that fails the acquire.
+ * With RESIDENT_ACQUIRE_DURABLE, a keyed or published dataset is on the server's disk when the seal
+ * returns, and then survives evictions and restarts. A server that cannot guarantee that fails the
+ * acquire.
  *
- * If the server goes before the seal returns, these calls fail with SERVER_UNAVAILABLE: release,
- * and acquire again. They have the time limit of the acquire. Unlike the others they change the
- * dataset, so no other thread may use it meanwhile. */
+ * If the server stops before the seal returns, the calls below fail with SERVER_UNAVAILABLE.
+ * Release the dataset and acquire it again. These calls have the same timeout as the acquire.
+ * Unlike other calls they modify the dataset, so no other thread may use it meanwhile. */
 
-/* Gives the dataset these tensors, of which it reads `name`, `dtype`, `rank`, `shape`, and
- * `strides` unless NULL. They are all zeros, and until the seal their `data` may be written. */
+/* Allocates the dataset's tensors. It reads each tensor's `name`, `dtype`, `rank` and `shape`, and
+ * its `strides` unless NULL. The tensors start as zeros, and their `data` may be written until the
+ * seal. */
 resident_error* resident_allocate(resident_dataset* dataset, const resident_tensor* tensors,
                                   size_t count);
 
-/* Copies `size` bytes to `offset` from the dataset's start, and has done so when it returns. They
- * may be in host memory or, for a dataset on a GPU, on any GPU, where they must be complete. */
+/* Copies `size` bytes to `offset` from the dataset's start, and returns when the copy has finished.
+ * The bytes may be in host memory or, for a dataset on a GPU, on any GPU. Work that writes them
+ * must have finished. */
 resident_error* resident_write(resident_dataset* dataset, uint64_t offset, const void* bytes,
                                uint64_t size);
 
-/* Tells those who wait how many bytes are written. */
+/* Tells the waiting readers how many bytes have been written. */
 resident_error* resident_report_progress(resident_dataset* dataset, uint64_t bytes);
 
 typedef struct resident_seal_options {
@@ -323,12 +338,12 @@ typedef struct resident_seal_options {
   const void* digest; /* As in resident_dataset_info. */
   size_t digest_size;
   resident_wait_callback on_wait;
-  void* context; /* For `on_wait`. */
+  void* context; /* Passed to `on_wait`. */
 } resident_seal_options;
 
 /* Waits for the work that this process has queued on the GPU, makes the memory read-only at the
- * same address, and publishes it. The caller is then a reader. After a failure the memory may be
- * read-only, and published too. */
+ * same address, and publishes it. The caller is then a reader. Even after a failure, the memory may
+ * be read-only and published. */
 resident_error* resident_seal(resident_dataset* dataset, const resident_seal_options* options);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-// Move-only owners over resident.h, which has the contracts. It needs C++17.
+// Move-only wrappers for resident.h, which documents the behaviour. Requires C++17.
 //
 //   resident::Dataset table = resident::Client().Acquire("/data/table.npy");
 //   Lookup<<<blocks, threads>>>(static_cast<const float*>(table["data"].data), ...);
@@ -29,7 +29,7 @@ class Exception : public std::runtime_error {
 
  private:
   int code_;
-  std::runtime_error reason_;  // Text that can be copied without throwing.
+  std::runtime_error reason_;  // A runtime_error holds text that can be copied without throwing.
 };
 
 namespace internal {
@@ -42,7 +42,7 @@ inline void Check(resident_error* error) {
                   resident_error_message(error));
 }
 
-// The C API would take what comes before a NUL for the whole.
+// Rejects text that contains a NUL, which the C API would silently truncate.
 inline const char* Text(const std::string& text) {
   if (text.find('\0') == std::string::npos) return text.c_str();
   throw Exception(/*INVALID_ARGUMENT*/ 3, "INVALID_ARGUMENT",
@@ -56,7 +56,7 @@ class Dataset {
  public:
   const resident_dataset_info& info() const { return *resident_get_info(dataset_.get()); }
 
-  // These throw TENSOR_NOT_FOUND.
+  // Both lookups throw TENSOR_NOT_FOUND if there is no such tensor.
   const resident_tensor& operator[](const std::string& name) const {
     return Found(resident_find_tensor(dataset_.get(), internal::Text(name)), '"' + name + '"');
   }
@@ -93,7 +93,7 @@ class Dataset {
   std::unique_ptr<resident_dataset, Release> dataset_;
 };
 
-// A dataset that this process is writing, and that nobody else sees yet.
+// A dataset that this process is writing, and that other processes cannot see yet.
 class Draft {
  public:
   struct Tensor {
@@ -102,7 +102,7 @@ class Draft {
     std::vector<int64_t> shape;
   };
 
-  // Call it once. The tensors are row-major, and all zeros.
+  // Allocates the tensors, which are row-major and start as zeros. Call it only once.
   void Allocate(const std::vector<Tensor>& tensors) {
     std::vector<resident_tensor> described(tensors.size());
     for (size_t index = 0; index < tensors.size(); ++index) {
@@ -115,7 +115,7 @@ class Draft {
     internal::Check(resident_allocate(handle(), described.data(), described.size()));
   }
 
-  // Where a tensor lies, for kernels to write to.
+  // Returns a tensor's address, for kernels to write to.
   void* operator[](const std::string& name) const { return const_cast<void*>(dataset_[name].data); }
 
   // Fills a whole tensor, as resident_write does.
@@ -154,7 +154,7 @@ class Draft {
   Dataset dataset_;
 };
 
-// The methods set their options' `struct_size` themselves.
+// A connection to the server. The methods set their options' `struct_size` themselves.
 class Client {
  public:
   explicit Client(const std::string& socket = "") {
@@ -163,7 +163,7 @@ class Client {
     client_.reset(client);
   }
 
-  // Returns the version.
+  // Returns the registered version.
   uint64_t Register(const std::string& name, const std::string& path,
                     resident_register_options options = {}) const {
     options.struct_size = sizeof options;
@@ -195,8 +195,8 @@ class Client {
     internal::Check(resident_reclaim(client_.get(), bytes, &options, nullptr));
   }
 
-  // Calls build(Draft&) unless another process has, or is doing so, for this name and key. If it
-  // throws, the next caller takes over.
+  // Returns the dataset for this name and key. Calls build(Draft&) to create it, unless another
+  // process has built it or is building it. If `build` throws, the next caller takes over.
   template <typename Build>
   [[nodiscard]] Dataset GetOrCreate(const std::string& name, const std::string& key, Build&& build,
                                     resident_acquire_options options = {}) const {
@@ -204,7 +204,7 @@ class Client {
     return Complete(Acquire(name, options), build);
   }
 
-  // Makes what build(Draft&) writes the name's next version.
+  // Publishes what build(Draft&) writes as the name's next version.
   template <typename Build>
   Dataset Publish(const std::string& name, Build&& build,
                   resident_acquire_options options = {}) const {
@@ -212,7 +212,7 @@ class Client {
     return Complete(Acquire(name, options), build);
   }
 
-  // Waits until the name has a version after `version`, and returns that.
+  // Waits until the name has a version after `version`, and returns the new version.
   uint64_t Watch(const std::string& name, uint64_t version,
                  resident_call_options options = {}) const {
     options.struct_size = sizeof options;

@@ -1,5 +1,5 @@
-// Reading early and paged datasets from a kernel. It is header-only, needs C++17 and sm_70, and for
-// a dataset on the host works the same from any thread. See resident_streaming.h for the feed.
+// Reads early and paged datasets from a kernel. It is header-only and requires C++17 and sm_70. For
+// a dataset on the host, the same functions work on any thread. resident_streaming.h has the feed.
 //
 //   __global__ void Score(resident_feed feed, uint64_t offset, ...) {
 //     float row[32];
@@ -8,8 +8,8 @@
 //     if (read.Wait() == resident::device::Status::kOk) Use(row);
 //   }
 //
-// Each thread acts alone, so these may be called in divergent code. Every failure is also kept for
-// resident_check.
+// Threads do not cooperate, so the functions may be called in divergent code. Every failure is also
+// recorded for resident_check.
 #ifndef RESIDENT_DEVICE_HPP_
 #define RESIDENT_DEVICE_HPP_
 
@@ -24,16 +24,16 @@ enum class Status : uint32_t {
   kOk = 0,
   kPending = 1,
   kOutOfRange = 2,
-  // After one of these, whatever would have to wait fails at once.
+  // After any of the failures below, every later operation that would have to wait fails at once.
   kFailed = 3,      // The server could not supply the bytes, and resident_check says why.
-  kServerGone = 4,  // It has given no sign of life for a second and a half.
-  kTimedOut = 5,    // Nothing came for `wait_timeout_ms`.
-  kRingFull = 6,    // For that long, there was no room even to ask.
+  kServerGone = 4,  // The server has sent no heartbeat for a second and a half.
+  kTimedOut = 5,    // No data arrived for `wait_timeout_ms`.
+  kRingFull = 6,    // The request ring stayed full for `wait_timeout_ms`.
 };
 
 namespace internal {
 
-constexpr uint32_t kSilenceMilliseconds = 1500;
+constexpr uint32_t kHeartbeatTimeoutMilliseconds = 1500;
 constexpr uint64_t kNanosecondsBetweenLooks = 10'000;
 
 RESIDENT_ANYWHERE Board& BoardOf(const resident_feed& feed) {
@@ -43,7 +43,7 @@ RESIDENT_ANYWHERE Ledger& LedgerOf(const resident_feed& feed) {
   return *static_cast<Ledger*>(feed.ledger);
 }
 
-RESIDENT_ANYWHERE Status GiveUp(const resident_feed& feed, Status why) {
+RESIDENT_ANYWHERE Status RecordFault(const resident_feed& feed, Status why) {
   uint64_t* fault = &LedgerOf(feed).fault;
   if (Load(fault) == 0 && Exchange(fault, static_cast<uint64_t>(why)) == 0) {
     Store(&BoardOf(feed).fault, static_cast<uint64_t>(why));
@@ -56,15 +56,17 @@ RESIDENT_ANYWHERE Status OutOfRange(const resident_feed& feed) {
   return Status::kOutOfRange;
 }
 
-// The board is across the bus, where many reads at once starve the server's copies. So the time of
-// the next look only ever rises, however late a thread comes with its `now`.
+// Returns whether this thread should poll the board now. The board is across the bus, where many
+// concurrent reads starve the server's copies. So the time of the next poll only increases, even if
+// a thread's `now` is stale.
 RESIDENT_ANYWHERE bool TakeTurn(Ledger& ledger, uint64_t now) {
   const uint64_t due = Load(&ledger.next_look);
   return now >= due && TryReplace(&ledger.next_look, due, now + kNanosecondsBetweenLooks);
 }
 
-// One thread copies the board's news into the ledger for all. kPending unless waiting is in vain.
-RESIDENT_ANYWHERE Status Look(const resident_feed& feed, uint64_t now) {
+// Lets one thread copy the board's state into the ledger for all threads. Returns kPending unless a
+// failure makes further waiting pointless.
+RESIDENT_ANYWHERE Status PollBoard(const resident_feed& feed, uint64_t now) {
   Ledger& ledger = LedgerOf(feed);
   if (const uint64_t fault = Load(&ledger.fault)) return static_cast<Status>(fault);
   if (!TakeTurn(ledger, now)) return Status::kPending;
@@ -74,15 +76,16 @@ RESIDENT_ANYWHERE Status Look(const resident_feed& feed, uint64_t now) {
   const uint64_t failure = Load(&board.failure);
   Raise(&ledger.arrived, Load(&board.arrived));
   Raise(&ledger.taken, Load(&board.taken));
-  if (failure) return GiveUp(feed, Status::kFailed);
-  if (Load(&ledger.arrived) == feed.size) return Status::kPending;  // The beat ends with the load.
+  if (failure) return RecordFault(feed, Status::kFailed);
+  // The heartbeat stops when the load is complete.
+  if (Load(&ledger.arrived) == feed.size) return Status::kPending;
   if (heard == 0 || beat != static_cast<uint32_t>(heard)) {
     Store(&ledger.heard, Nanoseconds() / 1'000'000 << 32 | beat);
     return Status::kPending;
   }
   const auto silence = static_cast<int32_t>((now / 1'000'000) - (heard >> 32));
-  return silence > int32_t{kSilenceMilliseconds} ? GiveUp(feed, Status::kServerGone)
-                                                 : Status::kPending;
+  return silence > int32_t{kHeartbeatTimeoutMilliseconds} ? RecordFault(feed, Status::kServerGone)
+                                                          : Status::kPending;
 }
 
 RESIDENT_ANYWHERE uint64_t EntryAt(const resident_feed& feed, uint64_t offset) {
@@ -94,8 +97,9 @@ RESIDENT_ANYWHERE const char* AddressOf(const resident_feed& feed, uint64_t entr
   return static_cast<const char*>(feed.slots) + (SlotOf(entry) << kPageBits | offset % kPageSize);
 }
 
-// Asks for the page at `offset`, once for each time that it is absent. False if the ring is full.
-RESIDENT_ANYWHERE bool Ask(const resident_feed& feed, uint64_t offset) {
+// Requests the page at `offset`, at most once each time that it is absent. Returns false if the
+// request ring is full.
+RESIDENT_ANYWHERE bool RequestPage(const resident_feed& feed, uint64_t offset) {
   Ledger& ledger = LedgerOf(feed);
   const uint64_t page = offset >> kPageBits;
   uint64_t* asked = reinterpret_cast<uint64_t*>(&ledger + 1) + page;
@@ -126,7 +130,8 @@ RESIDENT_ANYWHERE bool CopyAs(const char* from, uint64_t size, char* to) {
   return true;
 }
 
-// Copies from within one page. False if that is absent, or went meanwhile.
+// Copies a range within one page. Returns false if the page is absent or was evicted during the
+// copy.
 RESIDENT_ANYWHERE bool TryCopy(const resident_feed& feed, uint64_t offset, uint64_t size,
                                char* to) {
   const uint64_t entry = EntryAt(feed, offset);
@@ -147,16 +152,17 @@ RESIDENT_ANYWHERE bool IsPagedRange(const resident_feed& feed, uint64_t offset, 
 
 // ---- Early datasets ----
 
-// As resident_get_arrived, a few microseconds ago. What it counts may be read.
+// Returns what resident_get_arrived returned a few microseconds ago. The bytes that it counts may
+// be read.
 RESIDENT_ANYWHERE uint64_t Arrived(const resident_feed& feed) {
   uint64_t* known = &internal::LedgerOf(feed).arrived;
-  if (internal::Load(known) < feed.size) internal::Look(feed, internal::Nanoseconds());
+  if (internal::Load(known) < feed.size) internal::PollBoard(feed, internal::Nanoseconds());
   const uint64_t arrived = internal::Load(known);
   internal::Fence();
   return arrived;
 }
 
-// Waits for what resident_get_milestone gave.
+// Waits for a milestone from resident_get_milestone.
 RESIDENT_ANYWHERE Status WaitFor(const resident_feed& feed, uint64_t milestone) {
   if (feed.table || milestone > feed.size) return internal::OutOfRange(feed);
   for (uint64_t seen = 0, since = internal::Nanoseconds();; internal::Pause()) {
@@ -166,51 +172,53 @@ RESIDENT_ANYWHERE Status WaitFor(const resident_feed& feed, uint64_t milestone) 
     if (fault) return static_cast<Status>(fault);
     const uint64_t now = internal::Nanoseconds();
     if (arrived != seen) since = now;
-    if (now - since > feed.timeout_ns) return internal::GiveUp(feed, Status::kTimedOut);
+    if (now - since > feed.timeout_ns) return internal::RecordFault(feed, Status::kTimedOut);
     seen = arrived;
   }
 }
 
 // ---- Paged datasets. An offset counts from the dataset's start, as a tensor's does. ----
 
-// Asks for a range's pages. It is a hint, so kOutOfRange and kRingFull here only mean that pages
-// were left out, and are not kept for resident_check.
+// Requests a range's pages. It is a hint, so kOutOfRange and kRingFull here only mean that pages
+// were skipped, and are not recorded for resident_check.
 RESIDENT_ANYWHERE Status Prefetch(const resident_feed& feed, uint64_t offset, uint64_t size) {
   using namespace internal;
   if (!IsPagedRange(feed, offset, size)) return Status::kOutOfRange;
   uint64_t since = 0;
   for (uint64_t at = offset; at < offset + size; at = (at | (kPageSize - 1)) + 1) {
-    for (; !Ask(feed, at); Pause()) {  // The next look may show that there is room after all.
+    for (; !RequestPage(feed, at);
+         Pause()) {  // The next poll may show that the ring has space again.
       const uint64_t now = Nanoseconds();
       if (since == 0) since = now;
       if (now - since > 2 * kNanosecondsBetweenLooks) return Status::kRingFull;
-      if (const Status seen = Look(feed, now); seen != Status::kPending) return seen;
+      if (const Status seen = PollBoard(feed, now); seen != Status::kPending) return seen;
     }
   }
   return Status::kOk;
 }
 
-// One thread's copy of a range into memory of its own, which holds any bytes until the status is
-// kOk. It pins nothing, so it may be dropped at any time. The feed must outlive it.
+// One thread's asynchronous copy of a range into its own buffer. The buffer's contents are
+// undefined until the status is kOk. A Read pins nothing, so it may be dropped at any time. The
+// feed must outlive it.
 class Read {
  public:
   Read() = default;
 
-  // Asks for the pages that are absent.
+  // Starts the read by requesting the pages that are absent.
   RESIDENT_ANYWHERE Read(const resident_feed& feed, uint64_t offset, uint64_t size, void* to)
-      : feed_(&feed), offset_(offset), left_(size), to_(static_cast<char*>(to)), unseen_(true) {
+      : feed_(&feed), offset_(offset), left_(size), to_(static_cast<char*>(to)), unreported_(true) {
     using namespace internal;
     status_ = IsPagedRange(feed, offset, size) ? Status::kPending : OutOfRange(feed);
-    if (status_ == Status::kPending) AskAhead();
+    if (status_ == Status::kPending) RequestAhead();
   }
 
-  // Copies what has come, and never waits.
+  // Copies the pages that have arrived, without waiting.
   RESIDENT_ANYWHERE Status Poll() {
     using namespace internal;
     if (status_ != Status::kPending) return status_;
     while (left_ > 0) {
-      const uint64_t room = kPageSize - (offset_ % kPageSize);
-      const uint64_t part = left_ < room ? left_ : room;
+      const uint64_t left_in_page = kPageSize - (offset_ % kPageSize);
+      const uint64_t part = left_ < left_in_page ? left_ : left_in_page;
       if (!TryCopy(*feed_, offset_, part, to_)) return status_ = Miss();
       offset_ += part;
       to_ += part;
@@ -225,36 +233,37 @@ class Read {
     return status_;
   }
 
-  // As of the last Poll.
+  // Returns the status as of the last Poll.
   RESIDENT_ANYWHERE Status status() const { return status_; }
 
  private:
   friend RESIDENT_ANYWHERE int WaitAny(Read* reads, int count);
 
-  // Few enough that a long read does not push its own pages out of the smallest cache.
+  // Small enough that a long read does not evict its own pages from the smallest cache.
   static constexpr uint64_t kPagesAhead = 16;
 
-  RESIDENT_ANYWHERE bool AskAhead() const {
+  RESIDENT_ANYWHERE bool RequestAhead() const {
     using namespace internal;
     const uint64_t end =
         offset_ + (left_ / kPageSize < kPagesAhead ? left_ : kPagesAhead * kPageSize);
     for (uint64_t at = offset_; at < end; at = (at | (kPageSize - 1)) + 1) {
-      if (!Ask(*feed_, at)) return at > offset_;
+      if (!RequestPage(*feed_, at)) return at > offset_;
     }
     return true;
   }
 
   RESIDENT_ANYWHERE Status Miss() {
     using namespace internal;
-    const bool asked = AskAhead();
+    const bool asked = RequestAhead();
     const uint64_t now = Nanoseconds();
-    // Time does not count in which the page came and went, or the ring got room, unseen.
+    // An interval does not count as waiting if, between two polls, the page arrived and was evicted
+    // again or the ring gained space.
     const uint64_t state = (EntryAt(*feed_, offset_) & ~kPresent) | (asked ? kPresent : 0);
     if (last_miss_ != 0 && state == last_state_) waited_ += now - last_miss_;
     last_miss_ = now;
     last_state_ = state;
-    if (waited_ <= feed_->timeout_ns) return Look(*feed_, now);
-    return GiveUp(*feed_, asked ? Status::kTimedOut : Status::kRingFull);
+    if (waited_ <= feed_->timeout_ns) return PollBoard(*feed_, now);
+    return RecordFault(*feed_, asked ? Status::kTimedOut : Status::kRingFull);
   }
 
   const resident_feed* feed_ = nullptr;
@@ -265,18 +274,18 @@ class Read {
   uint64_t last_miss_ = 0;
   uint64_t last_state_ = 0;
   Status status_ = Status::kOk;
-  bool unseen_ = false;
+  bool unreported_ = false;
 };
 
-// The index of a read that has ended, well or badly, and that this has not returned before. It is
-// -1 when there is none to wait for.
+// Waits for a read to succeed or fail, and returns its index. Each read is returned only once.
+// Returns -1 when no read is left to wait for.
 RESIDENT_ANYWHERE int WaitAny(Read* reads, int count) {
   for (;; internal::Pause()) {
     bool pending = false;
     for (int index = 0; index < count; ++index) {
       Read& read = reads[index];
-      if (!read.unseen_) continue;
-      pending = read.unseen_ = read.Poll() == Status::kPending;
+      if (!read.unreported_) continue;
+      pending = read.unreported_ = read.Poll() == Status::kPending;
       if (!pending) return index;
     }
     if (!pending) return -1;

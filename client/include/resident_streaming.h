@@ -1,15 +1,14 @@
-/* Datasets that are used while their bytes are on the way. It adds to resident.h, whose rules hold.
+/* Datasets that are used while they are still loading. The rules of resident.h also apply here.
  *
  *   early  The whole dataset is mapped while it loads. Wait for each tensor before reading it.
- *   paged  It stays at its source, and a cache that all readers share holds the pages they ask for.
+ *   paged  The dataset stays at its source. A cache shared by all readers holds requested pages.
  *
- * Work on a stream cannot return an error, so a result counts only once the stream has been waited
- * for and resident_check has succeeded. No wait lasts for ever, on the host or on a GPU.
+ * Work on a stream cannot return an error, so a result is valid only after the stream has been
+ * synchronized and resident_check has succeeded. No wait lasts forever, on the host or on a GPU.
  *
  * A `stream` is a CUstream or cudaStream_t of the context that was current at the acquire, or else
- * of the GPU's primary one. For a dataset on the host it is ignored, and the call itself waits.
- * Such datasets are of no use in a forked child.
- */
+ * of the GPU's primary context. For a dataset on the host, the stream is ignored and the call
+ * itself waits. Early and paged datasets cannot be used in a forked child. */
 #ifndef RESIDENT_STREAMING_H_
 #define RESIDENT_STREAMING_H_
 
@@ -22,35 +21,37 @@ extern "C" {
 typedef struct resident_streaming_options {
   size_t struct_size;
   /* Early: the tensors to load before the others, in this order. It is a hint: a load that has
-   * begun keeps its order, and unknown names are passed over. */
+   * already begun keeps its order, and unknown names are ignored. */
   const char* const* first;
   size_t first_count;
   /* Paged: the size of the cache, unless the dataset was registered with one. */
   uint64_t cache_bytes;
-  /* How long a kernel waits while the server lives and nothing comes. Zero: 30 seconds. */
+  /* How long a kernel waits while the server is alive but no data arrives. Zero: 30 seconds. */
   uint64_t wait_timeout_ms;
 } resident_streaming_options;
 
-/* As resident_acquire, but it returns once the memory is there. `options` may have no key, no
- * CUDA_IPC and no flag but LOCAL. */
+/* Like resident_acquire, but returns as soon as the memory is mapped. `options` must not have a
+ * key, CUDA_IPC, or any flag other than LOCAL. */
 resident_error* resident_acquire_early(resident_client* client, const char* source,
                                        const resident_acquire_options* options,
                                        const resident_streaming_options* streaming,
                                        resident_dataset** dataset);
 
-/* The same for a paged dataset. It has no `data`, nor have its tensors: read them by `offset`. */
+/* Acquires a paged dataset, with the same limits on `options` as resident_acquire_early. The
+ * dataset and its tensors have no `data`: read them by `offset`. */
 resident_error* resident_acquire_paged(resident_client* client, const char* source,
                                        const resident_acquire_options* options,
                                        const resident_streaming_options* streaming,
                                        resident_dataset** dataset);
 
 /* Fails if the server could not supply bytes, or if a wait or a read of this dataset has failed.
- * INDEX_OUT_OF_RANGE is reported once, to whichever thread asks first, so threads that check for
- * themselves acquire one each. Any other failure lasts: release, and acquire again. */
+ * INDEX_OUT_OF_RANGE is reported once, to whichever thread asks first, so threads that need their
+ * own results should each acquire the dataset. Any other failure is permanent: release the dataset
+ * and acquire it again. */
 resident_error* resident_check(resident_dataset* dataset);
 
-/* What the functions of resident_device.hpp need. Pass it to a kernel by value. Its layout never
- * changes, and all but `size` is private. */
+/* The handle that the functions of resident_device.hpp take. Pass it to a kernel by value. Its
+ * layout never changes, and every field except `size` is private. */
 typedef struct resident_feed {
   uint64_t size; /* As in resident_dataset_info. */
   uint64_t timeout_ns;
@@ -60,23 +61,25 @@ typedef struct resident_feed {
   const void* table;
 } resident_feed;
 
-/* NULL unless the dataset is early or paged. */
+/* Returns the dataset's feed, or NULL unless the dataset is early or paged. */
 const resident_feed* resident_get_feed(const resident_dataset* dataset);
 
 /* ---- Early datasets ---- */
 
-/* How many bytes have arrived, in the load's order. It reaches the dataset's size only when the
- * load has succeeded. */
+/* Returns how many bytes have arrived, in the load's order. The count reaches the dataset's size
+ * only when the load has succeeded. */
 uint64_t resident_get_arrived(const resident_dataset* dataset);
 
-/* What that count is when this tensor, or with NULL the whole dataset, is there. */
+/* Returns the value of resident_get_arrived at which `tensor` has arrived. NULL means the whole
+ * dataset. */
 uint64_t resident_get_milestone(const resident_dataset* dataset, const resident_tensor* tensor);
 
-/* Waits for a milestone. */
+/* Blocks until resident_get_arrived reaches `milestone`. */
 resident_error* resident_await(resident_dataset* dataset, uint64_t milestone,
                                const resident_call_options* options);
 
-/* Makes a stream wait for it instead. If the load fails the stream goes on, with any bytes. */
+/* Makes `stream` wait for `milestone`. If the load fails, the stream continues and the bytes are
+ * undefined. */
 resident_error* resident_await_on_stream(resident_dataset* dataset, uint64_t milestone,
                                          void* stream);
 
@@ -91,18 +94,18 @@ typedef struct resident_rows {
   uint64_t count;
 } resident_rows;
 
-/* Copies the rows to `to`, one after another. What cannot be read is filled with 0xFF, which is NaN
- * or -1. */
+/* Copies the rows to `to`, one after another. Bytes that cannot be read are filled with 0xFF, which
+ * reads as NaN or -1. */
 resident_error* resident_gather(resident_dataset* dataset, const resident_rows* rows, void* to,
                                 void* stream);
 
-/* The same, but it waits for the stream, and fails if one of these rows could not be read. It needs
- * no resident_check, and no other work's failure fails it. */
+/* Like resident_gather, but waits for the stream, and fails if one of these rows could not be read.
+ * It needs no resident_check, and failures of other work do not affect it. */
 resident_error* resident_gather_checked(resident_dataset* dataset, const resident_rows* rows,
                                         void* to, void* stream);
 
-/* Asks for their pages, and does not wait for those. It is a hint, and drops ids that are out of
- * range or find no room in the request ring. */
+/* Requests the pages of the rows without waiting for them. It is a hint, and drops ids that are out
+ * of range or do not fit in the request ring. */
 resident_error* resident_prefetch_rows(resident_dataset* dataset, const resident_rows* rows,
                                        void* stream);
 

@@ -1,4 +1,4 @@
-// Move-only owners over resident_streaming.h, which has the contracts. It needs C++17.
+// Move-only wrappers for resident_streaming.h, which documents the behaviour. Requires C++17.
 //
 //   resident::EarlyDataset model(resident::Client(), "/data/model.safetensors");
 //   FirstLayer<<<blocks, threads, 0, stream>>>(model.Await("layer.0", stream).data, ...);
@@ -15,7 +15,7 @@
 
 namespace resident {
 
-// What the two kinds have in common.
+// The base class of EarlyDataset and PagedDataset.
 class StreamingDataset : public Dataset {
  public:
   const resident_feed& feed() const { return *resident_get_feed(handle()); }
@@ -49,14 +49,16 @@ class EarlyDataset : public StreamingDataset {
     return resident_get_milestone(handle(), &(*this)[name]);
   }
 
-  // The caller waits, for the whole dataset or for one tensor.
+  // Blocks until the whole dataset has arrived.
   void Await() const { internal::Check(resident_await(handle(), info().size, nullptr)); }
+
+  // Blocks until the tensor has arrived.
   const resident_tensor& Await(const std::string& name) const {
     internal::Check(resident_await(handle(), MilestoneOf(name), nullptr));
     return (*this)[name];
   }
 
-  // The stream waits.
+  // Makes `stream` wait until the tensor has arrived.
   const resident_tensor& Await(const std::string& name, void* stream) const {
     internal::Check(resident_await_on_stream(handle(), MilestoneOf(name), stream));
     return (*this)[name];

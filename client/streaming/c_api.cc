@@ -1,20 +1,20 @@
-// resident_streaming.h, over Feed. No exception gets past this file.
+// Implements resident_streaming.h with Feed. No exception escapes from this file.
 #include "client/c_glue.h"
 #include "client/streaming/feed.h"
 
 namespace resident::client {
 namespace {
 
-// Null unless it has one that this process can use.
+// Returns the dataset's feed, or null if it has none that this process can use.
 Feed* FeedOf(const resident_dataset* dataset) {
-  auto* feed = dataset ? static_cast<Feed*>(dataset->companion.get()) : nullptr;
+  auto* feed = dataset ? static_cast<Feed*>(dataset->hooks.get()) : nullptr;
   return feed && !feed->is_inherited() ? feed : nullptr;
 }
 
 resident_error* WithFeed(resident_dataset* dataset, const std::function<Status(Feed&)>& call) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     if (Feed* feed = FeedOf(dataset)) return call(*feed);
-    if (dataset && dataset->companion) {
+    if (dataset && dataset->hooks) {
       return Fail(kInvalidArgument, "a forked child cannot use its parent's early or paged ",
                   "dataset. Acquire it in the child.");
     }
@@ -26,7 +26,7 @@ resident_error* AcquireWithFeed(bool paged, resident_client* client, const char*
                                 const resident_acquire_options* options,
                                 const resident_streaming_options* streaming,
                                 resident_dataset** dataset) {
-  return Guarded([&]() -> Status {
+  return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, source, dataset));
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
     ASSIGN_OR_RETURN(const resident_streaming_options own, Read(streaming));

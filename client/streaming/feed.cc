@@ -16,7 +16,7 @@ using device::internal::Load;
 constexpr uint64_t kDefaultWaitMilliseconds = 30'000;
 constexpr uint64_t kLongestWaitMilliseconds = uint64_t{1} << 40;
 
-// A kernel counts a row's units, and its blocks, in 32 bits.
+// A kernel counts its blocks, and the units in a row, in 32 bits.
 constexpr uint64_t kMaxRowSize = uint64_t{1} << 30;
 constexpr uint64_t kMaxGatherSize = uint64_t{1} << 40;
 
@@ -52,7 +52,7 @@ Result<const resident_v1_AcquireResponse*> Feed::Acquire(const std::shared_ptr<S
     ASSIGN_OR_RETURN(const auto* response,
                      arena.Parse(resident_v1_AcquirePagedResponse_parse, reply));
     table_offset_ = resident_v1_AcquirePagedResponse_table_offset(response);
-    RETURN_IF_ERROR(TakeBoard(View(resident_v1_AcquirePagedResponse_board(response)), deadline));
+    RETURN_IF_ERROR(MapBoard(View(resident_v1_AcquirePagedResponse_board(response)), deadline));
     return resident_v1_AcquirePagedResponse_acquired(response);
   }
   auto* early = arena.New(resident_v1_AcquireEarlyRequest_new);
@@ -67,9 +67,10 @@ Result<const resident_v1_AcquireResponse*> Feed::Acquire(const std::shared_ptr<S
   ASSIGN_OR_RETURN(const auto* response,
                    arena.Parse(resident_v1_AcquireEarlyResponse_parse, reply));
   const std::span order = Repeated(resident_v1_AcquireEarlyResponse_order, response);
-  places_.resize(order.size());
-  for (uint32_t place = 0; place < order.size(); ++place) places_.at(order[place]) = place;
-  RETURN_IF_ERROR(TakeBoard(View(resident_v1_AcquireEarlyResponse_board(response)), deadline));
+  positions_.resize(order.size());
+  for (uint32_t position = 0; position < order.size(); ++position)
+    positions_.at(order[position]) = position;
+  RETURN_IF_ERROR(MapBoard(View(resident_v1_AcquireEarlyResponse_board(response)), deadline));
   return resident_v1_AcquireEarlyResponse_acquired(response);
 }
 
@@ -107,34 +108,35 @@ Status Feed::Open(const Dataset& dataset) {
 Status Feed::Check() {
   RETURN_IF_ERROR(CheckServer());
   if (const uint64_t fault = Load(&board().fault))
-    return Explain(static_cast<device::Status>(fault));
+    return FaultToError(static_cast<device::Status>(fault));
   if (!Load(&board().out_of_range) || !device::internal::Exchange(&board().out_of_range, 0))
     return {};
-  return Explain(device::Status::kOutOfRange);
+  return FaultToError(device::Status::kOutOfRange);
 }
 
 uint64_t Feed::arrived() const { return Load(&board().arrived); }
 
 uint64_t Feed::MilestoneOf(const resident_tensor* tensor) const {
   if (!tensor) return feed_.size;
-  uint64_t places = 0;
+  uint64_t blocks = 0;
   for (uint64_t block = tensor->offset / kBlockSize;
        tensor->size > 0 && block < BlocksIn(tensor->offset + tensor->size); ++block) {
-    places = std::max(places, (block < places_.size() ? places_[block] : block) + 1);
+    blocks = std::max(blocks, (block < positions_.size() ? positions_[block] : block) + 1);
   }
-  return std::min(places * kBlockSize, feed_.size);
+  return std::min(blocks * kBlockSize, feed_.size);
 }
 
-// If it `stalls`, it gives up when a kernel would.
-Status Feed::Await(uint64_t milestone, Deadline deadline, bool stalls) const {
+// With `use_stall_timeout`, gives up after the same time without progress as a kernel would.
+Status Feed::Await(uint64_t milestone, Deadline deadline, bool use_stall_timeout) const {
   RETURN_IF_ERROR(CheckMilestone(milestone));
   for (uint64_t seen = UINT64_MAX;;) {
-    const bool alive = session_->alive();  // Before the board, where its last words are.
+    // Checked before the board is read, so that a stopping server's final update is not missed.
+    const bool alive = session_->alive();
     const uint64_t now = arrived();
     if (now >= milestone) return {};
     RETURN_IF_ERROR(CheckServer());
-    if (!alive) return Explain(device::Status::kServerGone);
-    if (stalls && std::exchange(seen, now) != now) {
+    if (!alive) return FaultToError(device::Status::kServerGone);
+    if (use_stall_timeout && std::exchange(seen, now) != now) {
       deadline = DeadlineIn(std::chrono::nanoseconds(feed_.timeout_ns));
     }
     if (DeadlineIn({}) >= deadline) {
@@ -146,7 +148,7 @@ Status Feed::Await(uint64_t milestone, Deadline deadline, bool stalls) const {
 }
 
 Status Feed::AwaitOn(void* stream, uint64_t milestone) const {
-  if (!gpu_) return Await(milestone, kNoDeadline, /*stalls=*/true);
+  if (!gpu_) return Await(milestone, kNoDeadline, /*use_stall_timeout=*/true);
   RETURN_IF_ERROR(CheckMilestone(milestone));
   if (arrived() >= milestone) return {};
   RETURN_IF_ERROR(CheckServer());
@@ -160,15 +162,16 @@ Status Feed::Gather(const resident_rows& rows, void* to, void* stream) const {
 
 Status Feed::GatherChecked(const resident_rows& rows, void* to, void* stream) {
   ASSIGN_OR_RETURN(Job job, JobFor(rows));
-  size_t place = 0;
-  while (outcomes_in_use_[place].test_and_set()) {
-    place = (place + 1) % outcomes_in_use_.size();
-    if (place == 0) std::this_thread::yield();
+  size_t slot = 0;
+  while (outcomes_in_use_[slot].test_and_set()) {
+    slot = (slot + 1) % outcomes_in_use_.size();
+    if (slot == 0) std::this_thread::yield();
   }
-  const Owned<std::atomic_flag*> held(&outcomes_in_use_[place],
+  const Owned<std::atomic_flag*> held(&outcomes_in_use_[slot],
                                       [](std::atomic_flag* flag) { flag->clear(); });
-  device::internal::Outcome& outcome = board().outcomes[place] = {};
-  job.outcome = &static_cast<Board*>(feed_.board)->outcomes[place];  // As the device sees it.
+  device::internal::Outcome& outcome = board().outcomes[slot] = {};
+  // This is the outcome's address on the device.
+  job.outcome = &static_cast<Board*>(feed_.board)->outcomes[slot];
   RETURN_IF_ERROR(Gather(job, to, stream));
   if (gpu_) RETURN_IF_ERROR(gpu_->Synchronize(stream));
 
@@ -179,7 +182,7 @@ Status Feed::GatherChecked(const resident_rows& rows, void* to, void* stream) {
                 " is outside ", name_, ", which has ", job.rows, " rows.");
   }
   RETURN_IF_ERROR(CheckServer());
-  return Explain(status);
+  return FaultToError(status);
 }
 
 Status Feed::Gather(Job job, void* to, void* stream) const {
@@ -201,7 +204,7 @@ Status Feed::Prefetch(const resident_rows& rows, void* stream) const {
 
 Board& Feed::board() const { return *reinterpret_cast<Board*>(board_->get()); }
 
-Status Feed::TakeBoard(std::string_view ticket, Deadline deadline) {
+Status Feed::MapBoard(std::string_view ticket, Deadline deadline) {
   ASSIGN_OR_RETURN(const Session::Reply reply, session_->Redeem(ticket, deadline));
   if (!reply.descriptor || reply.descriptor->get() < 0) {
     return Fail(kSystemFailed, "the board's descriptor did not arrive. Raise `ulimit -n`.");
@@ -225,19 +228,19 @@ Status Feed::CheckMilestone(uint64_t milestone) const {
   return Fail(kIndexOutOfRange, name_, " has ", feed_.size, " bytes, not ", milestone, ".");
 }
 
-Failure Feed::Explain(device::Status fault) const {
+Failure Feed::FaultToError(device::Status fault) const {
   if (fault == device::Status::kOutOfRange) {
     return Fail(kIndexOutOfRange, "an index or an offset was outside ", name_, ".");
   }
   if (fault == device::Status::kTimedOut || fault == device::Status::kRingFull) {
-    return Fail(
-        fault == device::Status::kTimedOut ? kDeadlineExceeded : kTooManyRequests,
-        fault == device::Status::kTimedOut ? "nothing came of " : "the request ring was full for ",
-        name_, " for ", feed_.timeout_ns / 1'000'000,
-        " ms. Check its source, and acquire it again, perhaps with a longer wait timeout.");
+    return Fail(fault == device::Status::kTimedOut ? kDeadlineExceeded : kTooManyRequests,
+                fault == device::Status::kTimedOut ? "no data arrived from "
+                                                   : "the request ring was full for ",
+                name_, " for ", feed_.timeout_ns / 1'000'000,
+                " ms. Check its source, and acquire it again, perhaps with a longer wait timeout.");
   }
-  return Fail(kServerUnavailable, "the server stopped while bytes of ", name_,
-              " were awaited. Acquire it again.");
+  return Fail(kServerUnavailable, "the server stopped while a reader was waiting for ", name_,
+              ". Acquire it again.");
 }
 
 Result<Job> Feed::JobFor(const resident_rows& rows) const {
@@ -247,17 +250,16 @@ Result<Job> Feed::JobFor(const resident_rows& rows) const {
   }
   const resident_tensor& tensor = *rows.tensor;
   if (!HasWholeRows(tensor)) {
-    return Fail(
-        kInvalidArgument, Quote(tensor.name),
-        " has no rows that each lie together. Save it with at least one axis, and in C order",
-        " rather than Fortran's.");
+    return Fail(kInvalidArgument, Quote(tensor.name),
+                " has no contiguous rows. Save it with at least one axis, and in C order",
+                " rather than Fortran's.");
   }
   const uint64_t length = tensor.shape[0];
   const uint64_t row_size = length ? tensor.size / length : 0;
   if (length == 0 && rows.count > 0) return Fail(kIndexOutOfRange, name_, " has no rows.");
   if (row_size > kMaxRowSize || rows.count > kMaxGatherSize / std::max<uint64_t>(row_size, 4)) {
     return Fail(kInvalidArgument, "a row may have at most ", ByteSize(kMaxRowSize),
-                ", and all of one call ", ByteSize(kMaxGatherSize), ".");
+                ", and one call may gather at most ", ByteSize(kMaxGatherSize), ".");
   }
   return Job{feed_, 0, rows.ids, rows.id_size, rows.count, tensor.offset, length, row_size};
 }

@@ -10,10 +10,11 @@
 
 namespace resident::client {
 
-// The reader's end of a board. resident_streaming.h gives the contracts. Thread-safe once open.
-class Feed final : public Companion {
+// The reader's side of a board. resident_streaming.h documents the behaviour. Thread-safe after
+// Open.
+class Feed final : public StreamingHooks {
  public:
-  // `options` must last until the dataset has been acquired.
+  // `options` must stay valid until the dataset has been acquired.
   Feed(bool paged, const resident_streaming_options& options) : paged_(paged), options_(options) {}
 
   Result<const resident_v1_AcquireResponse*> Acquire(const std::shared_ptr<Session>& session,
@@ -23,10 +24,10 @@ class Feed final : public Companion {
   bool is_paged() const override { return paged_; }
   Lease::Receipt receipt() const override;
 
-  // After that.
+  // Completes the set-up, once `dataset` has been acquired with these hooks.
   Status Open(const Dataset& dataset);
 
-  // In a forked child nothing else may be called, not even the destructor.
+  // True in a forked child, where no other method may be called, not even the destructor.
   bool is_inherited() const override { return generation_ != ProcessGeneration(); }
 
   const resident_feed& feed() const { return feed_; }
@@ -34,7 +35,7 @@ class Feed final : public Companion {
 
   uint64_t arrived() const;
   uint64_t MilestoneOf(const resident_tensor* tensor) const;
-  Status Await(uint64_t milestone, Deadline deadline, bool stalls = false) const;
+  Status Await(uint64_t milestone, Deadline deadline, bool use_stall_timeout = false) const;
   Status AwaitOn(void* stream, uint64_t milestone) const;
 
   Status Gather(const resident_rows& rows, void* to, void* stream) const;
@@ -43,10 +44,10 @@ class Feed final : public Companion {
 
  private:
   device::internal::Board& board() const;
-  Status TakeBoard(std::string_view ticket, Deadline deadline);
+  Status MapBoard(std::string_view ticket, Deadline deadline);
   Status CheckServer() const;
   Status CheckMilestone(uint64_t milestone) const;
-  Failure Explain(device::Status fault) const;
+  Failure FaultToError(device::Status fault) const;
   Result<Job> JobFor(const resident_rows& rows) const;
   Status Gather(Job job, void* to, void* stream) const;
 
@@ -55,7 +56,8 @@ class Feed final : public Companion {
   const uint64_t generation_ = ProcessGeneration();
   std::shared_ptr<Session> session_;
   std::string name_;
-  std::vector<uint32_t> places_;  // Of each block in the load's order, unless that is their own.
+  // Each block's position in the load order. Empty if the blocks load in their natural order.
+  std::vector<uint32_t> positions_;
   uint64_t table_offset_ = 0;
 
   std::shared_ptr<const Owned<std::byte*>> board_;

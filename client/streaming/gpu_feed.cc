@@ -25,7 +25,7 @@ GpuFeed::~GpuFeed() {
 
 Status GpuFeed::Prepare(uint64_t ledger_size, resident_feed& feed) {
   const Driver& driver = gpu_.driver;
-  ASSIGN_OR_RETURN(context_, LoadersContext(gpu_));
+  ASSIGN_OR_RETURN(context_, LoaderContext(gpu_));
   ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostRegister, feed.board,
                               sizeof(device::internal::Board), CU_MEMHOSTREGISTER_DEVICEMAP));
@@ -52,12 +52,12 @@ Status GpuFeed::Launch(Kernel kernel, Job job, void* stream) const {
   const uint64_t threads = kernel == kWait ? 1
                            : kernel == kPrefetch
                                ? job.count
-                               : parts(job.count * job.row_size / UnitOf(job), kUnitsAThread);
+                               : parts(job.count * job.row_size / UnitOf(job), kUnitsPerThread);
   ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
   void* argument = &job;
-  return CALL_DRIVER(gpu_.driver, cuLaunchKernel, kernels_[kernel], parts(threads, kThreadsABlock),
-                     1, 1, kernel == kWait ? 1 : kThreadsABlock, 1, 1, 0,
-                     static_cast<CUstream>(stream), &argument, nullptr);
+  return CALL_DRIVER(gpu_.driver, cuLaunchKernel, kernels_[kernel],
+                     parts(threads, kThreadsPerBlock), 1, 1, kernel == kWait ? 1 : kThreadsPerBlock,
+                     1, 1, 0, static_cast<CUstream>(stream), &argument, nullptr);
 }
 
 Status GpuFeed::Synchronize(void* stream) const {

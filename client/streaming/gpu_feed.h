@@ -8,13 +8,13 @@
 
 namespace resident::client {
 
-// What a feed needs in a CUDA context: the board's address, a ledger, and the library's kernels.
-// None of its work may be left when it is destroyed. Thread-safe.
+// A feed's resources in a CUDA context: the board's device address, a ledger, and the library's
+// kernels. All of its work must have finished before it is destroyed. Thread-safe.
 class GpuFeed {
  public:
   enum Kernel : uint8_t { kWait, kPrefetch, kGather };
 
-  // Gives `feed` its ledger, and turns its board's address into the GPU's.
+  // Allocates the ledger of `feed`, and replaces its board address with the device address.
   static Result<std::unique_ptr<GpuFeed>> Open(const Gpu& gpu, uint64_t ledger_size,
                                                resident_feed& feed);
 

@@ -1,11 +1,11 @@
-// What the library's kernels do, in code that a dataset on the host runs too.
+// The logic of the library's kernels, which also runs on the CPU for a dataset on the host.
 #pragma once
 
 #include "resident_device.hpp"
 
 namespace resident::client {
 
-// The one argument of each kernel. Waiting needs only the first two fields.
+// The single argument of each kernel. The wait kernel uses only `feed` and `milestone`.
 struct Job {
   resident_feed feed;
   uint64_t milestone;
@@ -19,16 +19,17 @@ struct Job {
   device::internal::Outcome* outcome;  // Null unless the gather is checked.
 };
 
-// A gather on a GPU is flat: each thread moves a few units, the widest that rows are made of.
-inline constexpr unsigned kThreadsABlock = 256;
-inline constexpr unsigned kUnitsAThread = 4;
+// On a GPU a gather treats its output as a flat array. Each thread copies a few units, of the
+// widest size that divides a row.
+inline constexpr unsigned kThreadsPerBlock = 256;
+inline constexpr unsigned kUnitsPerThread = 4;
 
 RESIDENT_ANYWHERE uint64_t UnitOf(const Job& job) {
   const uint64_t bits = job.row_size | reinterpret_cast<uintptr_t>(job.to);
   return bits % 16 == 0 ? 16 : bits % 4 == 0 ? 4 : 1;
 }
 
-// Past the end of any dataset, even with a place in a row added.
+// An offset past the end of any dataset, even after an offset within a row is added.
 inline constexpr uint64_t kNoRow = uint64_t{1} << 62;
 
 RESIDENT_ANYWHERE uint64_t IdAt(const Job& job, uint64_t index) {
@@ -47,22 +48,22 @@ RESIDENT_ANYWHERE device::Status PrefetchRow(const Job& job, uint64_t index) {
 
 RESIDENT_ANYWHERE void MarkUnread(const Job& job, uint64_t at, uint64_t size, device::Status why) {
   memset(job.to + at, 0xFF, size);
-  const bool is_stray = why == device::Status::kOutOfRange;
+  const bool is_out_of_range = why == device::Status::kOutOfRange;
   if (job.outcome) {
-    if (is_stray) device::internal::Store(&job.outcome->id, IdAt(job, at / job.row_size));
+    if (is_out_of_range) device::internal::Store(&job.outcome->id, IdAt(job, at / job.row_size));
     device::internal::Store(&job.outcome->status, static_cast<uint64_t>(why));
-  } else if (is_stray) {
+  } else if (is_out_of_range) {
     device::internal::OutOfRange(job.feed);
   }
 }
 
-// Fills pieces of the output, each `size` bytes of one row, in whichever order they come. They are
-// `stride` bytes apart from `start`, and `wanted` has a bit for each.
-template <int kMost>
+// Fills pieces of the output in whichever order they arrive. Each piece is `size` bytes of one row.
+// The pieces begin at `start` and are `stride` bytes apart, and `wanted` has a bit for each.
+template <int kMaxPieces>
 RESIDENT_ANYWHERE void GatherPieces(const Job& job, uint64_t start, uint64_t stride, uint64_t size,
                                     uint64_t wanted) {
-  device::Read reads[kMost];  // NOLINT(*-c-arrays)
-  for (int piece = 0; piece < kMost; ++piece) {
+  device::Read reads[kMaxPieces];  // NOLINT(*-c-arrays)
+  for (int piece = 0; piece < kMaxPieces; ++piece) {
     if (!(wanted >> piece & 1)) continue;
     const uint64_t at = start + (piece * stride);
     const uint64_t row = OffsetOfRow(job, at / job.row_size);
@@ -72,7 +73,7 @@ RESIDENT_ANYWHERE void GatherPieces(const Job& job, uint64_t start, uint64_t str
       reads[piece] = {job.feed, row + (at % job.row_size), size, job.to + at};
     }
   }
-  for (int piece = 0; (piece = device::WaitAny(reads, kMost)) >= 0;) {
+  for (int piece = 0; (piece = device::WaitAny(reads, kMaxPieces)) >= 0;) {
     const device::Status status = reads[piece].status();
     if (status != device::Status::kOk) MarkUnread(job, start + (piece * stride), size, status);
   }

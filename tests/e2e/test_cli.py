@@ -42,6 +42,27 @@ def test_a_datasets_life(machine, server, resident, reader):
     assert json.loads(resident("ls", "--json").stdout)["datasets"] == []
 
 
+def test_invisible_characters_never_reach_the_terminal(machine, resident):
+    hidden = "\u202e\u2028\u2066\u200b\x9b\U000e0041"
+    persian = "\u0645\u06cc\u200c\u0631\u0648\u0645"
+    tensors = {f"w{hidden}": numpy.ones(1, "f4"), persian: numpy.ones(1, "f4")}
+    machine.write(f"m{hidden}.safetensors", save(tensors, {"note": hidden}))
+    outputs = [
+        resident("prefetch", f"./m{hidden}.safetensors").stdout,
+        resident("register", "m", f"m{hidden}.safetensors", "--json").stdout,
+        resident("ls").stdout,
+        resident("verify", f"m{hidden}", check=False).stderr,
+        shown := resident("show", "m").stdout,
+        as_json := resident("show", "m", "--json").stdout,
+    ]
+    assert all(output and set(output).isdisjoint(hidden) for output in outputs)
+    assert r"note = \xe2\x80\xae\xe2\x80\xa8" in shown
+    assert persian in shown
+    assert persian in as_json
+    assert json.loads(as_json)["metadata"] == {"note": hidden}
+    assert {tensor["name"] for tensor in json.loads(as_json)["tensors"]} == set(tensors)
+
+
 def test_json_has_the_protos_names_and_plain_numbers(machine, resident):
     machine.write("a.npy", b"not npy")
     reply = resident("register", "a", "./a.npy", "--format", "raw", "--lazy", "--json").stdout
@@ -113,7 +134,7 @@ def test_doctor_says_why_a_socket_is_out_of_reach(machine, server):
     assert "is a directory" in doctor(machine.directory)
     assert "there is no socket at" in doctor("misspelled")
     server.kill()
-    assert "has gone" in doctor(machine.socket)
+    assert "has stopped" in doctor(machine.socket)
 
 
 @pytest.mark.backends("host")

@@ -69,5 +69,5 @@ def test_without_a_gpu_the_cuda_backend_and_devices_are_refused(machine, server,
     assert "--backend host" in refused.stderr
     with pytest.raises(RemoteError, match="DEVICE_NOT_VISIBLE"):
         reader("resident.open('blob', device='cuda:0')")
-    with pytest.raises(RemoteError, match=r"ValueError.*is no device"):
+    with pytest.raises(RemoteError, match=r"ValueError.*is not a device"):
         reader("resident.open('blob', device='gpu0')")

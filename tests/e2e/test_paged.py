@@ -284,7 +284,7 @@ def test_what_cannot_be_paged_is_refused_with_the_cause(machine, server, reader,
         with pytest.raises(RemoteError, match=error):
             opened(reader, str(source), cache_bytes=cache_bytes)
     assert server.status().lease_count == 0
-    with pytest.raises(RemoteError, match=r"ValueError.*no rows that each lie together"):
+    with pytest.raises(RemoteError, match=r"ValueError.*no contiguous rows"):
         opened(reader, str(files / "columns.npy"), cache_bytes=CACHE)(GATHER, ids=[0])
     refused = machine.run(
         "resident", "register", "t", files / "table.npz", "--cache=4MiB", check=False

@@ -215,7 +215,7 @@ def test_doctor_and_the_metrics_show_a_node_that_does_not_answer(nodes):
     result = a.machine.run("resident", "doctor", check=False)
     assert result.returncode == 1
     assert f"{nodes.addresses['c']} does not answer" in result.stdout
-    assert "2 nodes in reach" in result.stdout
+    assert "2 nodes reachable" in result.stdout
 
     def page():
         connection = http.client.HTTPConnection("127.0.0.1", a.events("started")[0]["metrics_port"])

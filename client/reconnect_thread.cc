@@ -1,4 +1,4 @@
-#include "client/keeper.h"
+#include "client/reconnect_thread.h"
 
 #include <pthread.h>
 #include <sys/epoll.h>
@@ -16,36 +16,36 @@ namespace {
 
 using std::chrono_literals::operator""ms;
 
-// A server waits a second for its readers.
+// The pauses are short because a restarted server waits only a second for its readers.
 constexpr auto kFirstPause = 2ms;
 constexpr auto kLongestPause = 100ms;
 
 constexpr auto kPauseAfterRefusal = 500ms;
 constexpr std::chrono::seconds kPauseAfterFailedStart{10};
 
-// Each process has its own, which is never destroyed.
-class Keeper {
+// Each process has one instance, which is never destroyed.
+class ReconnectThread {
  public:
-  // Under LockProcess.
-  static Result<Keeper*> Get() {
-    static Keeper* current = nullptr;
+  // Returns this process's instance, and starts it if necessary. Requires LockProcess.
+  static Result<ReconnectThread*> Get() {
+    static ReconnectThread* current = nullptr;
     if (current && current->epoll_.get() >= 0) return current;
-    auto keeper = std::make_unique<Keeper>();
-    keeper->epoll_ = ProcessFd(Fd(epoll_create1(EPOLL_CLOEXEC)));
-    if (keeper->epoll_.get() < 0) return SystemFailure("epoll_create1");
-    RETURN_IF_ERROR(keeper->Start());
-    return current = keeper.release();
+    auto instance = std::make_unique<ReconnectThread>();
+    instance->epoll_ = ProcessFd(Fd(epoll_create1(EPOLL_CLOEXEC)));
+    if (instance->epoll_.get() < 0) return SystemFailure("epoll_create1");
+    RETURN_IF_ERROR(instance->Start());
+    return current = instance.release();
   }
 
-  // Under LockProcess.
+  // Requires LockProcess.
   Status Add(const std::shared_ptr<Lease>& lease, const std::string& server_program) {
     const std::shared_ptr<Session> session = lease->session();
     RETURN_IF_ERROR(Watch(*session));
     Server& server = servers_[session->socket().grpc];
     server.program = server_program;
-    // Those that have ended are dropped whenever the list would have to grow.
+    // Ended leases are dropped whenever the vector would otherwise grow.
     if (server.leases.size() == server.leases.capacity()) {
-      std::erase_if(server.leases, [](const auto& kept) { return kept.expired(); });
+      std::erase_if(server.leases, [](const auto& entry) { return entry.expired(); });
       server.leases.reserve(2 * server.leases.size());
     }
     server.leases.push_back(lease);
@@ -58,15 +58,15 @@ class Keeper {
     std::vector<std::weak_ptr<Lease>> leases;
   };
 
-  // The thread takes none of the program's signals.
+  // Starts the thread with all signals blocked, so that it receives none of the program's.
   Status Start() {
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread{};
-    const auto run = [](void* keeper) -> void* {
-      static_cast<Keeper*>(keeper)->Run();
+    const auto run = [](void* instance) -> void* {
+      static_cast<ReconnectThread*>(instance)->Run();
       return nullptr;
     };
     const int error = pthread_create(&thread, nullptr, run, this);
@@ -78,7 +78,7 @@ class Keeper {
     return {};
   }
 
-  // For one hang-up, which may already have come. Closing the session ends the watch.
+  // Watches for one hang-up, which may already have happened. Closing the session ends the watch.
   Status Watch(const Session& session) const {
     epoll_event event{.events = EPOLLONESHOT};
     for (const int operation : {EPOLL_CTL_MOD, EPOLL_CTL_ADD}) {
@@ -91,52 +91,53 @@ class Keeper {
     auto pause = kFirstPause;
     for (int timeout = -1;;) {
       epoll_event event{};
-      // It fails only if the program has closed a descriptor that is not its own.
+      // epoll_wait fails only if the program has closed the library's descriptor.
       if (epoll_wait(epoll_.get(), &event, 1, timeout) < 0 && errno != EINTR) return;
-      const Status returned = ReturnAll();
-      pause = returned ? kFirstPause : std::min(2 * pause, kLongestPause);
-      const bool is_down = !returned && returned.error().Is(kServerUnavailable);
-      timeout = returned ? -1 : static_cast<int>((is_down ? pause : kPauseAfterRefusal).count());
+      const Status status = HandBackAll();
+      pause = status ? kFirstPause : std::min(2 * pause, kLongestPause);
+      const bool is_down = !status && status.error().Is(kServerUnavailable);
+      timeout = status ? -1 : static_cast<int>((is_down ? pause : kPauseAfterRefusal).count());
     }
   }
 
-  Status ReturnAll() try {
+  Status HandBackAll() try {
     auto lock = LockProcess();
     const std::map<std::string, Server> servers = servers_;
     lock.unlock();
     Status all;
     for (const auto& [path, server] : servers) {
-      if (Status returned = ReturnTo(server); !returned) all = std::move(returned);
+      if (Status status = HandBackTo(server); !status) all = std::move(status);
     }
     return all;
   } catch (const std::exception&) {
     return Failure(Error());
   }
 
-  // It holds a lease only while it hands that back, so that a release takes effect at once.
-  Status ReturnTo(const Server& server) {
+  // Holds each lease only while handing it back, so that a release takes effect at once.
+  Status HandBackTo(const Server& server) {
     std::shared_ptr<Session> next;
     Status all;
-    for (const std::weak_ptr<Lease>& kept : server.leases) {
-      const std::shared_ptr<Session> last = SessionOf(kept);
+    for (const std::weak_ptr<Lease>& entry : server.leases) {
+      const std::shared_ptr<Session> last = SessionOf(entry);
       if (!last || last == next || last->alive()) continue;
       if (!next) {
         ASSIGN_OR_RETURN(next, Reconnect(*last, server.program));
         RETURN_IF_ERROR(Watch(*next));
       }
-      const std::shared_ptr<Lease> lease = kept.lock();
-      if (Status returned = lease ? lease->HandBack(next) : Status(); !returned)
-        all = std::move(returned);
+      const std::shared_ptr<Lease> lease = entry.lock();
+      if (Status status = lease ? lease->HandBack(next) : Status(); !status)
+        all = std::move(status);
     }
     return all;
   }
 
-  static std::shared_ptr<Session> SessionOf(const std::weak_ptr<Lease>& kept) {
-    const std::shared_ptr<Lease> lease = kept.lock();
+  static std::shared_ptr<Session> SessionOf(const std::weak_ptr<Lease>& entry) {
+    const std::shared_ptr<Lease> lease = entry.lock();
     return lease ? lease->session() : nullptr;
   }
 
-  // A server that was told to stop removes its socket, and stays stopped.
+  // Connects, and restarts a self-started server that died. A server that was told to stop has
+  // removed its socket, and is not restarted.
   Result<std::shared_ptr<Session>> Reconnect(const Session& last, const std::string& program) {
     const SocketPath& socket = last.socket();
     Result<std::shared_ptr<Session>> session = Session::Get(socket);
@@ -150,16 +151,17 @@ class Keeper {
   }
 
   ProcessFd epoll_;
-  std::map<std::string, Server> servers_;  // By socket. Under LockProcess.
+  std::map<std::string, Server> servers_;  // Keyed by socket path. Guarded by LockProcess.
   Deadline next_start_;
 };
 
 }  // namespace
 
-Status Keep(const std::shared_ptr<Lease>& lease, const std::string& server_program) {
+Status HandBackAfterRestarts(const std::shared_ptr<Lease>& lease,
+                             const std::string& server_program) {
   const auto lock = LockProcess();
-  ASSIGN_OR_RETURN(Keeper* const keeper, Keeper::Get());
-  return keeper->Add(lease, server_program);
+  ASSIGN_OR_RETURN(ReconnectThread* const instance, ReconnectThread::Get());
+  return instance->Add(lease, server_program);
 }
 
 }  // namespace resident::client
