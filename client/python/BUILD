@@ -9,10 +9,15 @@ cc_embeddable_library(
         "native.cc",
         "native.h",
         "streaming.cc",
+        "values.cc",
+        "values.h",
     ],
     linkopts = ["-ldl"],
     exports = "exports.lds",
-    deps = ["//client:resident"],
+    deps = [
+        "//client:resident",
+        "//common:text",
+    ],
 )
 
 filegroup(

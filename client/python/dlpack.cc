@@ -1,7 +1,6 @@
-// DLPack tensors that hold a reference to their lease, which is a Lease of _lease.py.
+// Exports DLPack tensors. Each holds a reference to its Lease object from _lease.py.
 #include <dlpack/dlpack.h>
 
-#include <new>
 #include <span>
 #include <type_traits>
 #include <vector>
@@ -27,7 +26,7 @@ struct Export {
     PyGILState_Release(gil);
   }
 
-  // A consumer renames the capsule, and calls the deleter itself.
+  // A consumer renames the capsule, and later calls the deleter itself.
   static void DeleteIfUnconsumed(PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, kCapsule<Managed>)) return;
     Delete(static_cast<Managed*>(PyCapsule_GetPointer(capsule, kCapsule<Managed>)));
@@ -35,15 +34,16 @@ struct Export {
 
   Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): set before use.
   PyObject* lease = nullptr;
-  std::vector<int64_t> packed;  // The shape and then the strides of a tensor that goes as bytes.
+  // A replacement shape and then strides, for a tensor that is exported as bytes.
+  std::vector<int64_t> layout;
 };
 
 template <typename Managed>
 PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice device,
-                     DLDataType type, std::span<const int64_t> packed) try {
-  auto* exported = new Export<Managed>{.lease = lease, .packed = {packed.begin(), packed.end()}};
+                     DLDataType type, std::span<const int64_t> layout) {
+  auto* exported = new Export<Managed>{.lease = lease, .layout = {layout.begin(), layout.end()}};
   Py_INCREF(lease);
-  const size_t rank = packed.empty() ? tensor.rank : packed.size() / 2;
+  const size_t rank = layout.empty() ? tensor.rank : layout.size() / 2;
   Managed& managed = exported->managed;
   managed.manager_ctx = exported;
   managed.deleter = Export<Managed>::Delete;
@@ -52,8 +52,8 @@ PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice de
       .device = device,
       .ndim = static_cast<int32_t>(rank),
       .dtype = type,
-      .shape = packed.empty() ? const_cast<int64_t*>(tensor.shape) : exported->packed.data(),
-      .strides = packed.empty() ? const_cast<int64_t*>(tensor.strides) : &exported->packed[rank]};
+      .shape = layout.empty() ? const_cast<int64_t*>(tensor.shape) : exported->layout.data(),
+      .strides = layout.empty() ? const_cast<int64_t*>(tensor.strides) : &exported->layout[rank]};
   if constexpr (kVersioned<Managed>) {
     managed.version = {.major = 1, .minor = 1};
     managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
@@ -62,31 +62,26 @@ PyObject* NewCapsule(PyObject* lease, const resident_tensor& tensor, DLDevice de
       PyCapsule_New(&managed, kCapsule<Managed>, Export<Managed>::DeleteIfUnconsumed);
   if (!capsule) Export<Managed>::Delete(&managed);
   return capsule;
-} catch (const std::bad_alloc&) {
-  return PyErr_NoMemory();
 }
 
 }  // namespace
 
-PyObject* ToDlpack(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* lease = nullptr;
-  resident_dataset* dataset = nullptr;
-  Py_ssize_t index = 0;
+PyObject* ToDlpack(Arguments& arguments) {
+  auto* lease = arguments.Get<PyObject*>("lease");
+  const auto index = arguments.Get<Py_ssize_t>("index");
   DLDataType type{.lanes = 1};
-  const char* bytes = nullptr;
-  Py_ssize_t size = 0;
-  int versioned = 0;
-  if (!PyArg_ParseTuple(arguments, "OO&nbby#p", &lease, ToDataset, &dataset, &index, &type.code,
-                        &type.bits, &bytes, &size, &versioned)) {
-    return nullptr;
-  }
-  const std::span packed(reinterpret_cast<const int64_t*>(bytes), size / sizeof(int64_t));
+  arguments.Read("code", type.code);
+  arguments.Read("bits", type.bits);
+  const auto layout = arguments.Get<std::vector<int64_t>>("layout");
+  const bool versioned = arguments.Get<bool>("versioned");
+  const resident_dataset* dataset = FinishWithDataset(arguments);
+  if (!dataset) return nullptr;
   const resident_tensor* tensor = resident_get_tensor(dataset, index);
   if (!tensor) return PyErr_Format(PyExc_IndexError, "the lease has no tensor %zd", index);
   const int ordinal = resident_get_info(dataset)->ordinal;
   const DLDevice device = ordinal < 0 ? DLDevice{kDLCPU, 0} : DLDevice{kDLCUDA, ordinal};
-  return versioned ? NewCapsule<DLManagedTensorVersioned>(lease, *tensor, device, type, packed)
-                   : NewCapsule<DLManagedTensor>(lease, *tensor, device, type, packed);
+  return versioned ? NewCapsule<DLManagedTensorVersioned>(lease, *tensor, device, type, layout)
+                   : NewCapsule<DLManagedTensor>(lease, *tensor, device, type, layout);
 }
 
 }  // namespace resident::python

@@ -1,8 +1,8 @@
-// Tells which files and connections native libraries open, such as safetensors, HDF5 and Arrow.
+// Logs the files and connections that native libraries open, such as safetensors, HDF5 and Arrow.
 // Python's audit hooks see only what Python itself opens.
 //
 // A library calls libc through its global offset table, so the entries for libc's opening functions
-// are pointed at the hooks below. They stay there, and only pass the call on while nobody records.
+// are pointed at the hooks below. The hooks stay installed, and log nothing between recordings.
 // A hook takes no lock and allocates nothing, so it is safe wherever the function itself is.
 #include <dirent.h>
 #include <dlfcn.h>
@@ -35,7 +35,7 @@ namespace {
 std::atomic<int> log_descriptor{-1};
 
 // Appends an entry to the log, in the format that _native.pyi gives.
-void Note(char kind, int directory, const char* path) {
+void LogOpen(char kind, int directory, const char* path) {
   const int log = log_descriptor.load();
   if (log < 0 || !path) return;
   const int saved_errno = errno;
@@ -61,39 +61,39 @@ void Note(char kind, int directory, const char* path) {
   errno = saved_errno;
 }
 
-// "r" is for reading, "w" for a file whose old bytes are not read, and "u" for both.
+// Returns 'r' for a read, 'w' for a write that does not read the old bytes, and 'u' for both.
 char KindOf(int flags) {
   if ((flags & O_ACCMODE) == O_RDONLY) return 'r';
   return (flags & O_ACCMODE) == O_WRONLY || (flags & (O_TRUNC | O_EXCL)) ? 'w' : 'u';
 }
 
-// On x86-64 a variadic `mode` arrives as a third or fourth integer argument does.
+// On x86-64 a variadic `mode` is passed like an ordinary third or fourth integer argument.
 int HookOpen(const char* path, int flags, mode_t mode) {
-  Note(KindOf(flags), AT_FDCWD, path);
+  LogOpen(KindOf(flags), AT_FDCWD, path);
   return open(path, flags, mode);
 }
 
 int HookOpenAt(int directory, const char* path, int flags, mode_t mode) {
-  Note(KindOf(flags), directory, path);
+  LogOpen(KindOf(flags), directory, path);
   return openat(directory, path, flags, mode);
 }
 
 FILE* HookFopen(const char* path, const char* mode) {
-  Note(mode[0] != 'r' ? 'w' : std::strchr(mode, '+') ? 'u' : 'r', AT_FDCWD, path);
+  LogOpen(mode[0] != 'r' ? 'w' : std::strchr(mode, '+') ? 'u' : 'r', AT_FDCWD, path);
   return std::fopen(path, mode);
 }
 
 DIR* HookOpenDirectory(const char* path) {
-  Note('l', AT_FDCWD, path);
+  LogOpen('l', AT_FDCWD, path);
   return opendir(path);
 }
 
 int HookConnect(int socket, const sockaddr* address, socklen_t size) {
-  Note('c', AT_FDCWD, "/");
+  LogOpen('c', AT_FDCWD, "/");
   return connect(socket, address, size);
 }
 
-// Null for a function that has no hook. The names with "_2" are those of _FORTIFY_SOURCE.
+// Returns the hook for `name`, or null. The names that end in "_2" come from _FORTIFY_SOURCE.
 void* HookFor(std::string_view name) {
   if (name == "open" || name == "open64" || name == "__open_2" || name == "__open64_2") {
     return reinterpret_cast<void*>(HookOpen);
@@ -122,7 +122,8 @@ class Library {
   }
 
   void InstallHooks() const {
-    const uint64_t relative = Value(DT_RELACOUNT);  // These come first, and name no symbol.
+    // Relative relocations come first, and name no symbol.
+    const uint64_t relative = Value(DT_RELACOUNT);
     Hook(Relocations(DT_JMPREL, DT_PLTRELSZ));
     Hook(Relocations(DT_RELA, DT_RELASZ).subspan(relative));
   }
@@ -137,7 +138,7 @@ class Library {
     return nullptr;
   }
 
-  // Of an entry in the dynamic section. Zero if there is none.
+  // Returns the value of an entry in the dynamic section, or zero if there is none.
   uint64_t Value(int64_t tag) const {
     for (const Elf64_Phdr& segment : segments_) {
       if (segment.p_type != PT_DYNAMIC) continue;
@@ -148,7 +149,8 @@ class Library {
     return 0;
   }
 
-  // The loader adds the base to these addresses, unless the dynamic section is read-only.
+  // The dynamic loader has added the base to these addresses, unless the dynamic section is
+  // read-only.
   template <typename T>
   const T* Table(int64_t tag) const {
     const uint64_t address = Value(tag);
@@ -193,8 +195,8 @@ struct Loaded {
   dl_phdr_info info;
 };
 
-// A library that defines what a hook calls, as libc and its interposers do, would recurse. Resident
-// and the NVIDIA driver open no inputs, and Python's own opens have audit events.
+// Hooking a library that defines what a hook calls, as libc and its interposers do, would recurse.
+// Resident and the NVIDIA driver open no inputs, and Python's own opens raise audit events.
 bool NeedsHooks(const Loaded& loaded) {
   const Library library(loaded.info);
   for (const void* function :
@@ -207,9 +209,9 @@ bool NeedsHooks(const Loaded& loaded) {
   return !loaded.name.contains("/libcuda.so") && !loaded.name.contains("/libnvidia-");
 }
 
-// The libraries that were loaded since the last call, or all of them if one was unloaded since.
+// Returns the libraries loaded since the last call, or all libraries if one has been unloaded.
 std::vector<Loaded> NewLibraries() {
-  static size_t known = 0;  // The GIL guards these two.
+  static size_t known = 0;  // The GIL guards `known` and `unloads`.
   static uint64_t unloads = 0;
   struct Search {
     size_t count = 0;

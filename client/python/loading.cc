@@ -1,4 +1,5 @@
-// The loader role. The arguments are tuples, so what they point to cannot change without the GIL.
+// The functions of the loader role.
+#include <bit>
 #include <vector>
 
 #include "client/python/native.h"
@@ -6,82 +7,84 @@
 namespace resident::python {
 namespace {
 
-bool ReadIntegers(PyObject* tuple, std::vector<int64_t>& values) {
-  for (Py_ssize_t i = 0; i < PyTuple_Size(tuple); ++i) {
-    values.push_back(PyLong_AsLongLong(PyTuple_GetItem(tuple, i)));
+// One element of the argument `tensors` of `allocate`.
+struct TensorSpec {
+  bool Read(PyObject* dict) {
+    Arguments fields(dict);
+    fields.Read("name", name);
+    fields.Read("dtype", dtype);
+    fields.Read("shape", shape);
+    fields.Read("strides", strides);
+    return fields.Finish();
   }
-  return !PyErr_Occurred();
-}
+
+  // The result points into this object.
+  resident_tensor ToTensor() const {
+    return {.struct_size = sizeof(resident_tensor),
+            .name = name,
+            .dtype = dtype,
+            .rank = shape.size(),
+            .shape = shape.data(),
+            .strides = strides.size() == shape.size() ? strides.data() : nullptr};
+  }
+
+  const char* name = nullptr;
+  const char* dtype = nullptr;
+  std::vector<int64_t> shape;
+  std::vector<int64_t> strides;  // Empty for a row-major tensor.
+};
 
 }  // namespace
 
-PyObject* Allocate(PyObject* /*module*/, PyObject* arguments) {
-  resident_dataset* dataset = nullptr;
-  PyObject* given = nullptr;
-  if (!PyArg_ParseTuple(arguments, "O&O!", ToDataset, &dataset, &PyTuple_Type, &given))
-    return nullptr;
-  std::vector<resident_tensor> tensors(PyTuple_Size(given), {sizeof(resident_tensor)});
-  std::vector<std::vector<int64_t>> numbers(tensors.size());  // A shape, and then any strides.
-  for (size_t i = 0; i < tensors.size(); ++i) {
-    resident_tensor& tensor = tensors[i];
-    PyObject* shape = nullptr;
-    PyObject* strides = nullptr;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(given, i), "ssOO", &tensor.name, &tensor.dtype, &shape,
-                          &strides) ||
-        !ReadIntegers(shape, numbers[i]) || !ReadIntegers(strides, numbers[i])) {
-      return nullptr;
-    }
-    tensor.rank = PyTuple_Size(shape);
-    tensor.shape = numbers[i].data();
-    if (numbers[i].size() == 2 * tensor.rank) tensor.strides = tensor.shape + tensor.rank;
+PyObject* Allocate(Arguments& arguments) {
+  const auto dicts = arguments.Get<std::vector<PyObject*>>("tensors");
+  resident_dataset* dataset = FinishWithDataset(arguments);
+  if (!dataset) return nullptr;
+  std::vector<TensorSpec> specs(dicts.size());
+  std::vector<resident_tensor> tensors(dicts.size());
+  for (size_t i = 0; i < dicts.size(); ++i) {
+    if (!specs[i].Read(dicts[i])) return nullptr;
+    tensors[i] = specs[i].ToTensor();
   }
   return NoneIf(Call([&] { return resident_allocate(dataset, tensors.data(), tensors.size()); }));
 }
 
-PyObject* Write(PyObject* /*module*/, PyObject* arguments) {
-  resident_dataset* dataset = nullptr;
-  Py_ssize_t index = 0;
-  uint64_t start = 0;
-  uint64_t address = 0;
-  uint64_t size = 0;
-  if (!PyArg_ParseTuple(arguments, "O&nKKK", ToDataset, &dataset, &index, &start, &address,
-                        &size)) {
-    return nullptr;
-  }
+PyObject* Write(Arguments& arguments) {
+  const auto index = arguments.Get<Py_ssize_t>("index");
+  const auto start = arguments.Get<uint64_t>("start");
+  const auto* bytes = std::bit_cast<const void*>(arguments.Get<uintptr_t>("address"));
+  const auto size = arguments.Get<uint64_t>("nbytes");
+  resident_dataset* dataset = FinishWithDataset(arguments);
+  if (!dataset) return nullptr;
   const resident_tensor* tensor = resident_get_tensor(dataset, index);
   if (!tensor) return PyErr_Format(PyExc_IndexError, "the lease has no tensor %zd", index);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): that is how frameworks give their pointers.
-  const auto* bytes = reinterpret_cast<const void*>(address);
   return NoneIf(Call([&] { return resident_write(dataset, tensor->offset + start, bytes, size); }));
 }
 
-PyObject* ReportProgress(PyObject* /*module*/, PyObject* arguments) {
-  resident_dataset* dataset = nullptr;
-  uint64_t bytes = 0;
-  return NoneIf(PyArg_ParseTuple(arguments, "O&K", ToDataset, &dataset, &bytes) &&
-                Call([&] { return resident_report_progress(dataset, bytes); }));
+PyObject* ReportProgress(Arguments& arguments) {
+  const auto bytes = arguments.Get<uint64_t>("nbytes");
+  resident_dataset* dataset = FinishWithDataset(arguments);
+  return NoneIf(dataset && Call([&] { return resident_report_progress(dataset, bytes); }));
 }
 
-PyObject* Seal(PyObject* /*module*/, PyObject* arguments) {
-  resident_dataset* dataset = nullptr;
-  PyObject* given = nullptr;
-  PyObject* on_wait = nullptr;
-  if (!PyArg_ParseTuple(arguments, "O&O!O", ToDataset, &dataset, &PyTuple_Type, &given, &on_wait)) {
-    return nullptr;
+// The metadata comes in tuples, so that no other thread can change it while the GIL is released.
+PyObject* Seal(Arguments& arguments) {
+  const auto keys = arguments.Get<std::vector<std::string_view>>("metadata_keys");
+  const auto values = arguments.Get<std::vector<std::string_view>>("metadata_values");
+  resident_seal_options options{.struct_size = sizeof options};
+  ReadOnWait(arguments, options);
+  resident_dataset* dataset = FinishWithDataset(arguments);
+  if (!dataset) return nullptr;
+  if (keys.size() != values.size()) {
+    return PyErr_Format(PyExc_ValueError, "the metadata needs one value for each key");
   }
-  std::vector<resident_metadata> entries(PyTuple_Size(given), {sizeof(resident_metadata)});
-  for (size_t i = 0; i < entries.size(); ++i) {
-    resident_metadata& entry = entries[i];
-    if (!PyArg_ParseTuple(PyTuple_GetItem(given, i), "s#s#", &entry.key, &entry.key_size,
-                          &entry.value, &entry.value_size)) {
-      return nullptr;
-    }
+  std::vector<resident_metadata> entries(keys.size());
+  for (size_t i = 0; i < keys.size(); ++i) {
+    entries[i] = {sizeof(resident_metadata), keys[i].data(), keys[i].size(), values[i].data(),
+                  values[i].size()};
   }
-  const resident_seal_options options{.struct_size = sizeof options,
-                                      .metadata = entries.data(),
-                                      .metadata_count = entries.size(),
-                                      .on_wait = OnWait(on_wait),
-                                      .context = on_wait};
+  options.metadata = entries.data();
+  options.metadata_count = entries.size();
   return NoneIf(Call([&] { return resident_seal(dataset, &options); }));
 }
 

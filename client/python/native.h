@@ -1,73 +1,51 @@
-// What the extension's sources share. _native.pyi describes the functions.
+// Declarations that the extension's source files share. _native.pyi documents the functions.
 #pragma once
 
-#define Py_LIMITED_API 0x030A0000
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
-
-#include <memory>
-#include <vector>
-
+#include "client/python/values.h"
 #include "resident_streaming.h"
 
 namespace resident::python {
 
-struct Decref {
-  void operator()(PyObject* object) const { Py_DECREF(object); }
-};
-using Reference = std::unique_ptr<PyObject, Decref>;
-
-// Lets other Python threads run while it lives.
+// Releases the GIL for its lifetime, so that other Python threads can run.
 class WithoutGil {
  public:
   WithoutGil() = default;
   WithoutGil(const WithoutGil&) = delete;
-  // When the interpreter is exiting, this ends a daemon thread by unwinding it.
+  // If the interpreter is exiting, retaking the GIL ends a daemon thread by unwinding its stack.
   ~WithoutGil() noexcept(false) { PyEval_RestoreThread(thread_); }
 
  private:
   PyThreadState* thread_ = PyEval_SaveThread();
 };
 
-// Null, with an exception set, unless it is a lease that lasts.
-resident_dataset* DatasetOf(PyObject* lease);
+// Returns a handle's dataset. Returns null, with an exception set, if `handle` is not a handle or
+// has been abandoned.
+resident_dataset* DatasetOf(PyObject* handle);
 
-// The same for PyArg_ParseTuple's "O&".
-inline int ToDataset(PyObject* lease, resident_dataset** dataset) {
-  *dataset = DatasetOf(lease);
-  return *dataset != nullptr;
+// Reads the argument `handle`, which must be the last one to be read, and returns its dataset.
+// Returns null, with an exception set, if that or any other argument is invalid.
+inline resident_dataset* FinishWithDataset(Arguments& arguments) {
+  auto* handle = arguments.Get<PyObject*>("handle");
+  return arguments.Finish() ? DatasetOf(handle) : nullptr;
 }
 
-inline PyObject* NoneIf(bool succeeded) { return succeeded ? Py_BuildValue("") : nullptr; }
+// A resident_wait_callback whose context is a Python function.
+int CallOnWait(void* function, uint64_t loaded, uint64_t size);
 
-// The last argument of `acquire`, which must outlive it.
-struct Streaming {
-  bool Read(PyObject* given);
+// Reads the argument `on_wait`, a Python function or None, into the C API's `options`.
+void ReadOnWait(Arguments& arguments, auto& options) {
+  auto* function = arguments.Get<PyObject*>("on_wait");
+  options.on_wait = function == Py_None ? nullptr : CallOnWait;
+  options.context = function;
+}
 
-  decltype(&resident_acquire_early) acquire = nullptr;  // For None.
-  resident_streaming_options options{.struct_size = sizeof options};
-  std::vector<const char*> first;
-};
+inline PyObject* NoneIf(bool succeeded) { return succeeded ? Py_NewRef(Py_None) : nullptr; }
 
-// Raises the error, unless an exception from OnWait caused it, and frees it. True for none.
+// Returns true if `error` is null. Otherwise frees it, and raises it unless an exception from
+// `on_wait` caused it.
 bool Succeeded(resident_error* error);
 
-// A resident_wait_callback, whose context is a Python function. None stands for no callback.
-resident_wait_callback OnWait(PyObject* function);
-
-PyObject* Allocate(PyObject* module, PyObject* arguments);
-PyObject* Write(PyObject* module, PyObject* arguments);
-PyObject* ReportProgress(PyObject* module, PyObject* arguments);
-PyObject* Seal(PyObject* module, PyObject* arguments);
-PyObject* Check(PyObject* module, PyObject* lease);
-PyObject* Arrived(PyObject* module, PyObject* lease);
-PyObject* Await(PyObject* module, PyObject* arguments);
-PyObject* AwaitOnStream(PyObject* module, PyObject* arguments);
-PyObject* Rows(PyObject* module, PyObject* arguments);
-PyObject* ToDlpack(PyObject* module, PyObject* arguments);
-PyObject* LogFileOpens(PyObject* module, PyObject* is_wanted);
-
-// Runs a call of the C API without the GIL. False if it has raised.
+// Runs a call of the C API without the GIL. Returns false if it raised an exception.
 bool Call(const auto& call) {
   resident_error* error = nullptr;
   {
@@ -76,5 +54,17 @@ bool Call(const auto& call) {
   }
   return Succeeded(error);
 }
+
+PyObject* Allocate(Arguments& arguments);
+PyObject* Write(Arguments& arguments);
+PyObject* ReportProgress(Arguments& arguments);
+PyObject* Seal(Arguments& arguments);
+PyObject* Await(Arguments& arguments);
+PyObject* AwaitOnStream(Arguments& arguments);
+PyObject* Rows(Arguments& arguments);
+PyObject* ToDlpack(Arguments& arguments);
+PyObject* Check(PyObject* module, PyObject* handle);
+PyObject* Arrived(PyObject* module, PyObject* handle);
+PyObject* LogFileOpens(PyObject* module, PyObject* is_wanted);
 
 }  // namespace resident::python

@@ -106,6 +106,11 @@ def test_names_and_files(machine, server, reader):
         ("resident.open('table.npy', format='csv')", "ValueError.*one of"),
         ("resident.open('table.npy', version=9)", "LookupError VERSION_NOT_FOUND"),
         ("resident.open('table.npy', timeout=-1)", "ValueError"),
+        ("resident.open('table.npy', version=2**64 + 1)", "OverflowError.*version is out of range"),
+        ("resident.open('table.npy', version=1.5)", "TypeError.*version must be an integer"),
+        ("resident.open('table.npy\\0')", "ValueError.*source has an embedded null"),
+        ("resident.remove('table\\0')", "ValueError.*name has an embedded null"),
+        ("resident.remove(b'table')", "TypeError.*name must be a str"),
         ("data['nope']", "KeyError"),
         ("data.cupy()", "TypeError.*host memory"),
         ("data['data'].__dlpack__(copy=True)", "BufferError"),
@@ -114,6 +119,18 @@ def test_names_and_files(machine, server, reader):
 def test_errors_are_built_in_exceptions(table, reader, code, error):
     with pytest.raises(RemoteError, match=error):
         reader(code)
+
+
+def test_numpy_integers_and_huge_timeouts_are_accepted(table, reader):
+    options = "device='cpu', version=numpy.int64(1), timeout=1e30"
+    assert reader(f"resident.open(data.name, {options}).nbytes") == ARRAY.nbytes
+
+
+def test_printed_lines_escape_invisible_characters_and_keep_joiners(reader):
+    reader("from resident._text import printable_line")
+    emoji = "\U0001f469\u200d\U0001f4bb"
+    text = f"a\n\u202e\u3164\udcff{emoji}"
+    assert reader(f"printable_line({text!a})") == rf"a \xe2\x80\xae\xe3\x85\xa4\udcff{emoji}"
 
 
 @pytest.mark.backends("stand-in", "gpu")

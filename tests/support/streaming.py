@@ -28,8 +28,16 @@ def gather(table, ids, row_size, prefetch=False, checked=False):
     blank = bytes(len(ids) // 8 * row_size)
     buffers = [ctypes.create_string_buffer(contents) for contents in (ids, blank)]
     at, to = map(cuda_program.pinned, (ids, blank)) if stream else map(ctypes.addressof, buffers)
-    where = at, 8, len(ids) // 8, None if prefetch else to
-    _native.rows(table._open(), table._index, *where, stream, checked)
+    _native.rows(
+        handle=table._open(),
+        index=table._index,
+        ids=at,
+        id_size=8,
+        count=len(ids) // 8,
+        to=None if prefetch else to,
+        stream=stream,
+        checked=checked,
+    )
     _finish(stream)
     return ctypes.string_at(to, len(blank))
 

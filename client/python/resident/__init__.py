@@ -45,6 +45,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "torch":  # It imports torch, which is slow and may not be installed.
+        if name == "torch":  # Imported lazily, because torch is slow to import and may be absent.
             return importlib.import_module("resident.torch")
         raise AttributeError(f"module 'resident' has no attribute {name!r}")

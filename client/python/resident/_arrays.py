@@ -1,4 +1,4 @@
-"""The arrays of torch, CuPy, JAX and numpy, as bytes that can be copied."""
+"""Describes torch, CuPy, JAX and numpy arrays as bytes that can be copied into a dataset."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from resident._tensor import Tensor
 
 
 class Array(NamedTuple):
-    """A tensor to be.
+    """The source of one tensor of a new dataset.
 
     Attributes:
         strides: Empty for row-major order.
-        locate: Gives the address of its complete bytes, and their owner. They are in host memory,
-            unless its argument says that a GPU will do.
+        locate: Returns the address of the finished bytes, and the object that owns them. The bytes
+            are in host memory unless the argument is true, which also allows GPU memory.
     """
 
     dtype: str
@@ -32,7 +32,7 @@ def array_of_bytes(data: bytes) -> Array:
 
 
 def is_a(value: object, module: str, name: str) -> bool:
-    """isinstance, for a framework that must not be imported for it."""
+    """Like isinstance, but does not import the framework that defines the class."""
     kind = getattr(sys.modules.get(module), name, None)
     return kind is not None and isinstance(value, kind)
 
@@ -74,7 +74,7 @@ def as_array(name: str, value: Any) -> Array:
 
 
 def unshareable_kind(tensor: Any) -> str | None:
-    """What a torch tensor is, if it is more than strided bytes."""
+    """Describes why a torch tensor is not plain strided bytes, or returns None if it is."""
     torch = sys.modules["torch"]
     if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
         return "a tensor with no data yet"
@@ -87,26 +87,26 @@ def unshareable_kind(tensor: Any) -> str | None:
     return None
 
 
-def locate_torch(tensor: Any, gpu_will_do: bool, /) -> tuple[int, object]:
+def locate_torch(tensor: Any, allow_gpu: bool, /) -> tuple[int, object]:
     tensor = tensor.detach().resolve_conj().resolve_neg()
-    tensor = (tensor if gpu_will_do and tensor.is_cuda else tensor.cpu()).contiguous()
+    tensor = (tensor if allow_gpu and tensor.is_cuda else tensor.cpu()).contiguous()
     if tensor.is_cuda:
         sys.modules["torch"].cuda.synchronize(tensor.device)
     return tensor.data_ptr(), tensor
 
 
-def _locate_cupy(array: Any, gpu_will_do: bool) -> tuple[int, object]:
+def _locate_cupy(array: Any, allow_gpu: bool) -> tuple[int, object]:
     with array.device as device:
-        device.synchronize()  # Whatever stream made it.
-        if not gpu_will_do:
-            return _locate_numpy(array.get(), gpu_will_do)
+        device.synchronize()  # The array may have been written on any stream.
+        if not allow_gpu:
+            return _locate_numpy(array.get(), allow_gpu)
         array = sys.modules["cupy"].ascontiguousarray(array)
         device.synchronize()
     return array.data.ptr, array
 
 
-def _locate_numpy(array: Any, gpu_will_do: bool) -> tuple[int, object]:
-    """JAX's come this way too, since they may be spread over devices or lie in any order."""
+def _locate_numpy(array: Any, allow_gpu: bool) -> tuple[int, object]:
+    """Also handles JAX arrays, which may be spread over devices or have any memory order."""
     import numpy
 
     array = numpy.asarray(array)
@@ -116,7 +116,7 @@ def _locate_numpy(array: Any, gpu_will_do: bool) -> tuple[int, object]:
     return array.ctypes.data, array
 
 
-def _locate_own(tensor: Tensor, gpu_will_do: bool) -> tuple[int, object]:
-    if tensor.device == "cpu" or gpu_will_do:
+def _locate_own(tensor: Tensor, allow_gpu: bool) -> tuple[int, object]:
+    if tensor.device == "cpu" or allow_gpu:
         return tensor.address, tensor
     raise TypeError(f'{tensor!r} cannot be copied to the host. Open it with device="cpu".')

@@ -1,8 +1,8 @@
-"""A builder, and the way to a result of it that is not stale.
+"""Runs a builder function, or finds a cached result of it that is not stale.
 
-Without an explicit key, the first key is the builder's fingerprint, and the dataset records what
-else the builder read. A process that finds those inputs changed goes on to a key that is derived
-from their present state.
+Without an explicit key, the first key is the builder's fingerprint, and the dataset records the
+other inputs that the builder read. A process that finds those inputs changed continues with a key
+that is derived from their current state.
 """
 
 from __future__ import annotations
@@ -29,10 +29,11 @@ Built = TypeVar("Built")
 Result = TypeVar("Result")
 
 # Inputs that change during every build would otherwise make an endless chain of keys.
-_MOST_KEYS = 8
+_MAX_KEYS = 8
 
-# For a builder that changed what it refers to, such as a count of its calls: after and before.
-_own_doing: weakref.WeakKeyDictionary[object, tuple[str, str]] = weakref.WeakKeyDictionary()
+# For each builder that changed values that it refers to, such as a call counter: its fingerprints
+# after and before it ran.
+_self_modified: weakref.WeakKeyDictionary[object, tuple[str, str]] = weakref.WeakKeyDictionary()
 
 
 class _Redirect(NamedTuple):
@@ -40,12 +41,12 @@ class _Redirect(NamedTuple):
 
 
 class Builder(Generic[Built]):
-    """A function to build with, which this object calls once at most.
+    """Wraps a builder function, and calls it at most once.
 
     Attributes:
-        key: What its result is cached under.
-        outline: Its fingerprint. Where the user gave the key, that leaves out arrays' contents
-            and whatever has none.
+        key: The key under which the result is cached.
+        code_fingerprint: The function's fingerprint. If the user gave a key, it omits the contents
+            of arrays and any value that has no fingerprint.
     """
 
     def __init__(self, build: Callable[[], Built], key: object) -> None:
@@ -60,23 +61,26 @@ class Builder(Generic[Built]):
 
     @property
     def key(self) -> str:
-        return self._given or self.outline
+        return self._given or self.code_fingerprint
 
     @functools.cached_property
-    def outline(self) -> str:
+    def code_fingerprint(self) -> str:
         now = fingerprint(self._build, bool(self._given), self._origins)
         with contextlib.suppress(TypeError, KeyError):
-            after, before = _own_doing[self._build]
+            after, before = _self_modified[self._build]
             return before if now == after else now
         return now
 
     def run(self) -> Built:
         if "_built" not in vars(self):
-            before = vars(self).get("outline")
+            before = vars(self).get("code_fingerprint")
             self._built: Built = self._build() if self._given else self._call_and_record()
             with contextlib.suppress(TypeError):
                 if before:
-                    _own_doing[self._build] = fingerprint(self._build, bool(self._given)), before
+                    _self_modified[self._build] = (
+                        fingerprint(self._build, bool(self._given)),
+                        before,
+                    )
         return self._built
 
     def obtain(
@@ -86,7 +90,7 @@ class Builder(Generic[Built]):
         read: Callable[[Dataset], Result],
         store: Callable[[Draft, dict[str, str]], Result],
     ) -> Result:
-        """Calls `read` with a current result, or else `store` with the metadata to seal it with."""
+        """Calls `read` with an up-to-date result, or else `store` with the metadata to seal."""
         links: list[object] = []
 
         def use(draft: Draft) -> Result | _Redirect:
@@ -94,9 +98,10 @@ class Builder(Generic[Built]):
                 self.run()
                 if not self._is_stored_under(request, _next_key(key, self._record.digest)):
                     _warn_of_untracked(request.name, self._record)
-                    draft.lease.companions += links
+                    draft.lease.dependencies += links
                     return store(draft, self._record.as_metadata())
-                # The data that had this key has been evicted, and others hold its successor.
+                # The data for this key was evicted, and the result is already stored under the next
+                # key. Store only a link to it.
                 link = {"@link": array_of_bytes(b"\0")}
                 draft.allocate(link)
                 draft.complete(link, self._record._replace(digest="").as_metadata())
@@ -105,13 +110,13 @@ class Builder(Generic[Built]):
                 links.extend([] if record.digest else [draft.lease])
                 return _Redirect(_next_key(key, digest))
             _warn_of_untracked(request.name, record)
-            draft.lease.companions += links
+            draft.lease.dependencies += links
             return read(Dataset(draft.lease))
 
         tried = 0
         while isinstance(outcome := request.offer(key, use), _Redirect):
             tried += 1
-            key = outcome.key if tried < _MOST_KEYS else os.urandom(16).hex()
+            key = outcome.key if tried < _MAX_KEYS else os.urandom(16).hex()
         return outcome
 
     def _call_and_record(self) -> Built:

@@ -1,8 +1,8 @@
 """Postpones the release of a GPU lease while a CUDA graph is being captured.
 
-A release waits for the whole GPU, which invalidates a capture on any stream. The garbage collector
-can drop a view at any moment, and the driver cannot say whether some stream is capturing. So the
-frameworks are asked.
+A release synchronizes the whole GPU, which invalidates a capture on any stream. The garbage
+collector can drop a view at any moment, and the driver cannot tell whether any stream is capturing,
+so this module asks the frameworks.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import threading
 import weakref
 from typing import Any
 
-# It is held during a release, so that no capture begins meanwhile.
+# Held during a release, so that no capture begins meanwhile.
 _lock = threading.RLock()
 _capturing: weakref.WeakSet[object] = weakref.WeakSet()
 _watching_torch = False
@@ -33,7 +33,7 @@ def release_dropped() -> None:
 
 
 def watch_torch() -> None:
-    """From now on, torch's captures on all threads are known. It does not import torch."""
+    """Starts tracking torch's graph captures on all threads. Does not import torch."""
     global _watching_torch  # noqa: PLW0603
     graph = getattr(sys.modules.get("torch.cuda"), "CUDAGraph", None)
     if graph is None or _watching_torch:
@@ -60,7 +60,7 @@ def watch_torch() -> None:
 
 def _is_current_stream_capturing() -> bool:
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    # A framework that is half imported, or whose GPU has failed, captures nothing.
+    # A framework that is only partly imported, or whose GPU has failed, is not capturing.
     with contextlib.suppress(AttributeError, RuntimeError):
         if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return True

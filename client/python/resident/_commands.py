@@ -1,4 +1,4 @@
-"""Calls that only the command line has."""
+"""Operations that run the `resident` command, because the C API does not offer them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from resident._programs import path_of
 
 
 def run(command: str, socket: Socket, *arguments: str, text: bytes = b"") -> bytes:
-    """Gives the command `text` as its input, and returns its output, or raises its error."""
+    """Runs a command with `text` as its input. Returns its output, or raises its error."""
     import subprocess
 
     flags = [] if socket is None else [f"--socket={os.fsdecode(socket)}"]
@@ -28,7 +28,7 @@ def run(command: str, socket: Socket, *arguments: str, text: bytes = b"") -> byt
 
 
 def list_datasets(socket: Socket) -> list[dict[str, Any]]:
-    """Each is a Dataset of residency.proto, as JSON."""
+    """Returns each dataset as the JSON form of residency.proto's Dataset."""
     return list(json.loads(run("ls", socket, "--json"))["datasets"])
 
 
@@ -37,7 +37,7 @@ def describe_dataset(name: str, socket: Socket) -> dict[str, Any]:
 
 
 def evict_unless_wanted(identity: Identity) -> None:
-    """Frees a dataset's memory, unless it has a reader or somebody has given it a name."""
+    """Frees a dataset's memory, unless it has a reader or a registered name."""
     socket = os.fsdecode(identity.socket) or None
     datasets = list_datasets(socket)
     named = {

@@ -24,7 +24,7 @@ def get_or_create(
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Dataset:
-    """Maps what `build` makes, and calls it only if no other process has or is doing so.
+    """Maps the result of `build`, which runs only if no other process has run or is running it.
 
     If that process raises or dies, the next one takes over. The result is a cache entry: once it
     has no reader it may be evicted, and is then built again.
@@ -36,8 +36,11 @@ def get_or_create(
         key: Any value that changes whenever the data would. By default it is a fingerprint of the
             builder's code, of your own code that it uses, and of the values that those refer to.
             The files and environment variables that the builder reads are then checked too.
-        device: Where the data goes, wherever `build` made it. As for `open`, like the last three.
+        device: The device for the data, regardless of where `build` made it. As for `open`.
         durable: Also keep it on the server's disk, so that it survives eviction and restart.
+        hints: As for `open`.
+        timeout: As for `open`.
+        socket: As for `open`.
 
     Warns:
         UntrackedInputWarning: There is no key, and the builder used the network or another program.
@@ -62,15 +65,16 @@ def publish(
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Dataset:
-    """Makes a copy of `tensors` the name's next version, and returns that.
+    """Publishes a copy of `tensors` as the name's next version, and returns that version.
 
-    From now on `open(name)` gets it. Readers of the version before go on undisturbed, and can
-    `wait_for_update`. That version is freed when the last of them leaves.
+    From then on, `open(name)` returns it. Readers of the previous version are not affected, and can
+    call `wait_for_update`. The previous version is freed when its last reader leaves. The arguments
+    that are not listed here are as for `get_or_create`.
 
     Args:
-        tensors: As `get_or_create`'s builder returns them. The other arguments are as there too.
-        durable: Without it, the data stays on `device` alone, until it is replaced, evicted or
-            removed, or the server stops while nobody reads it.
+        tensors: An array or a mapping of arrays, as `get_or_create`'s builder returns.
+        durable: Also keep the data on the server's disk. Otherwise it exists only on `device`,
+            until it is replaced, evicted or removed, or the server stops while nobody reads it.
     """
     arrays, entries = _arrays_in(tensors), dict(metadata or {})
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):

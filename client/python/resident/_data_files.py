@@ -1,6 +1,6 @@
-"""The state of the data files that a string names.
+"""Fingerprints the state of the data files that a string names.
 
-It is part of explicit keys too, so a change to these rules would rename stored data.
+This state is also part of explicit keys, so changing these rules would rename stored data.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ _CONFIGURATIONS = ("config.json", "adapter_config.json", "model_index.json")
 
 
 def state_of(text: str) -> object:
-    """What changes with the data that a string names, if it looks like that.
+    """Returns the state of the data file or model directory that `text` names, or None.
 
-    Any other file may as well be a log or an output, and would keep processes from sharing.
+    Other files are ignored. They may be logs or outputs, whose changes would prevent sharing.
     """
     if len(text) > 4096:
         return None
@@ -33,7 +33,7 @@ def state_of(text: str) -> object:
 
 
 def state_of_directory(path: str) -> list[object]:
-    """Of a model's files, there and one level down."""
+    """Returns the state of a model's files in `path` and its immediate subdirectories."""
     suffixes = (*_DATA_SUFFIXES, ".json", ".py")
     files = sorted(file for pattern in ("*", "*/*") for file in Path(path).glob(pattern))
     files = [file for file in files if file.name.lower().endswith(suffixes)]
@@ -41,7 +41,7 @@ def state_of_directory(path: str) -> list[object]:
 
 
 def identity_of(path: str | Path) -> tuple[int, ...] | None:
-    """A file's size, mtime, ctime and inode. The ctime catches even `cp -p`."""
+    """Returns a file's size, mtime, ctime and inode. The ctime detects even `cp -p`."""
     with contextlib.suppress(OSError, ValueError):
         status = os.stat(path)
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino

@@ -20,12 +20,13 @@ if TYPE_CHECKING:
 class Dataset(Mapping[str, Tensor]):
     """A mapping from names to tensors in shared memory. Get one from `resident.open`.
 
-    The lease ends when the dataset is closed or dropped and its last view has gone, so no tensor
-    is ever left dangling. A file's one unnamed array is called "data". A pickle of it
-    holds no data: it maps the same version again, which lasts while it is current or has a reader.
+    The lease ends when the dataset is closed or dropped and its last view is gone, so a tensor
+    never dangles. A file's single unnamed array is called "data". A pickled Dataset contains no
+    data. Unpickling maps the same version again, which works while that version is current or has a
+    reader.
 
     Attributes:
-        name: As `resident ls` shows it.
+        name: The name that `resident ls` shows.
         device: Either "cpu" or "cuda:N", by this process's ordinals.
         metadata: The entries of a safetensors or GGUF header, or those given to `publish`. GGUF's
             numbers and arrays are JSON.
@@ -39,7 +40,7 @@ class Dataset(Mapping[str, Tensor]):
         self.metadata: dict[str, str] = dict(lease.metadata)
         self._identity = lease.identity
         self._lease: Lease | None = lease
-        self._tensors = {fields[0]: Tensor(lease, i) for i, fields in enumerate(lease.tensors)}
+        self._tensors = {info.name: Tensor(lease, i) for i, info in enumerate(lease.tensors)}
 
     def torch(self) -> dict[str, torch.Tensor]:
         """Views of every tensor. See `Tensor.torch`."""
@@ -62,23 +63,30 @@ class Dataset(Mapping[str, Tensor]):
     def is_outdated(self) -> bool:
         """Asks the server whether the name has a newer version."""
         try:
-            return _native.current_version(self._identity.socket, self.name) > self.version
+            current = _native.current_version(socket=self._identity.socket, name=self.name)
         except FileNotFoundError:
             return False
+        return current > self.version
 
     def wait_for_update(self, timeout: float | None = None) -> Dataset:
-        """Opens the name's current version once that is a newer one. This one stays as it is.
+        """Waits until the name has a newer version, and opens it. This dataset is unchanged.
 
         Raises:
-            TimeoutError: There is none after `timeout` seconds.
+            TimeoutError: There is no newer version after `timeout` seconds.
         """
         socket, name, version, device, kind = self._identity
         with Progress(name) as progress:
-            _native.watch(socket, name, version, milliseconds(timeout), progress.on_wait)
+            _native.watch(
+                socket=socket,
+                name=name,
+                version=version,
+                timeout_ms=milliseconds(timeout),
+                on_wait=progress.on_wait,
+            )
         return Dataset(acquire(socket, name, device, kind))
 
     def close(self) -> None:
-        """Lets go of the lease. Tensors and views that are still in use stay valid."""
+        """Drops this object's reference to the lease. Tensors and views in use stay valid."""
         self._lease = None
         self._tensors = {}
 

@@ -15,7 +15,7 @@ from resident._hints import Hints
 from resident._lease import DURABLE, LOCAL, PUBLISH, Lease, Socket, acquire, socket_path
 from resident._progress import Progress
 
-_PIECE = 256 << 20  # Between two of them, Ctrl-C takes effect.
+_CHUNK_SIZE = 256 << 20  # Ctrl-C takes effect between writes of this size.
 _REPORT_SECONDS = 0.1
 _MAX_RESTARTS = 16
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 
 class _ServerLostError(ConnectionError):
-    """It took an unsealed draft with it."""
+    """The server stopped, and an unsealed draft was lost with it."""
 
     @classmethod
     def like(cls, error: ConnectionError) -> _ServerLostError:
@@ -49,11 +49,11 @@ class Request:
     local: bool = False
 
     def offer(self, key: str | None, use: Callable[[Draft], T]) -> T:
-        """Offers to supply a dataset: without a key, the name's next version.
+        """Offers to supply the dataset for `key` or, without a key, the name's next version.
 
-        `use` is called again if the server restarts before the seal. If it leaves the draft
-        unsealed, the next process takes over at once, even where a traceback still refers to it,
-        as in a notebook.
+        `use` is called again if the server restarts before the seal. If `use` leaves the draft
+        unsealed, the next process takes over at once, even if a traceback still refers to the
+        draft, as in a notebook.
         """
 
         def attempt() -> T:
@@ -70,17 +70,17 @@ class Request:
         return attempt()
 
     def without_private_bytes(self) -> Request:
-        """For the further acquires of one call, since each would be promised that room again."""
+        """Returns the request for a call's later acquires, which must not reserve memory again."""
         hints = self.hints and dataclasses.replace(self.hints, private_bytes=0)
         return dataclasses.replace(self, hints=hints)
 
     def find(self, key: str) -> Lease | None:
-        """A lease on the dataset with this key, if there is one."""
+        """Returns a lease on the dataset with this key, or None if there is no such dataset."""
         lease: Lease = self.offer(key, lambda draft: draft.lease)
         return None if lease.is_loader else lease
 
     def open(self, source: str) -> Lease:
-        """A lease on a file or a name, with these options."""
+        """Returns a lease on a file or a name, acquired with this request's options."""
         options: dict[str, Any] = {"hints": self.hints, "timeout": self.timeout}
         options["flags"] = LOCAL if self.local else 0
         return acquire(socket_path(self.socket), source, self.device, **options)
@@ -92,7 +92,7 @@ class Request:
 
 
 @contextlib.contextmanager
-def _server_may_go() -> Iterator[None]:
+def _detect_server_loss() -> Iterator[None]:
     try:
         yield
     except ConnectionError as error:
@@ -101,40 +101,54 @@ def _server_may_go() -> Iterator[None]:
 
 
 class Draft:
-    """A dataset that this process is to load, unless another already has."""
+    """A dataset that this process must load, unless another process already has."""
 
     def __init__(self, name: str, lease: Lease) -> None:
         self._name = name
         self.lease = lease
 
-    @_server_may_go()
+    @_detect_server_loss()
     def allocate(self, arrays: Mapping[str, Array]) -> None:
-        """It can be tried again after a MemoryError."""
-        tensors = tuple((name, *array[:3]) for name, array in arrays.items())
-        _native.allocate(self.lease.handle, tensors)
+        """Allocates a tensor for each array. It may be retried after a MemoryError."""
+        tensors: list[_native.TensorSpec] = [
+            {"name": name, "dtype": array.dtype, "shape": array.shape, "strides": array.strides}
+            for name, array in arrays.items()
+        ]
+        _native.allocate(handle=self.lease.handle, tensors=tuple(tensors))
         self._describe()
 
-    @_server_may_go()
+    @_detect_server_loss()
     def complete(self, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Dataset:
-        """Writes the arrays that were allocated, and seals."""
+        """Writes the arrays into their allocated tensors, and seals the dataset."""
         handle, written, reported = self.lease.handle, 0, time.monotonic()
         with Progress(self._name) as progress:
             for index, array in enumerate(arrays.values()):
-                size = self.lease.tensors[index][-1]
+                size = self.lease.tensors[index].nbytes
                 address, owner = array.locate(self.lease.ordinal >= 0)
-                for start in range(0, size, _PIECE):
-                    piece = min(_PIECE, size - start)
-                    _native.write(handle, index, start, address + start, piece)
+                for start in range(0, size, _CHUNK_SIZE):
+                    piece = min(_CHUNK_SIZE, size - start)
+                    _native.write(
+                        handle=handle,
+                        index=index,
+                        start=start,
+                        address=address + start,
+                        nbytes=piece,
+                    )
                     written += piece
                     if time.monotonic() > reported + _REPORT_SECONDS:
                         reported = time.monotonic()
-                        _native.report_progress(handle, written)
+                        _native.report_progress(handle=handle, nbytes=written)
                         progress.show(written, self.lease.nbytes)
                 del owner
-            _native.seal(handle, tuple(metadata.items()), progress.on_wait)
+            _native.seal(
+                handle=handle,
+                metadata_keys=tuple(metadata),
+                metadata_values=tuple(metadata.values()),
+                on_wait=progress.on_wait,
+            )
         self._describe()
         return Dataset(self.lease)
 
     def _describe(self) -> None:
         before, self.lease = self.lease, Lease(self.lease.handle, self.lease.identity.socket)
-        self.lease.companions = before.companions
+        self.lease.dependencies = before.dependencies

@@ -1,4 +1,4 @@
-"""What Resident's dtypes are called in DLPack and the frameworks."""
+"""Maps Resident's dtypes to those of DLPack and the frameworks."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,13 @@ from typing import NamedTuple
 class Dtype(NamedTuple):
     dlpack_code: int
     bits: int
-    typestr: str  # Of the array interfaces. "V" where numpy has no such type.
+    typestr: str  # The array interfaces' type string. Its kind is "V" if numpy has no such type.
     ml_dtypes_name: str | None = None
 
 
 BYTES = Dtype(1, 8, "|u1")
 
-# Frameworks disagree on these, and have none of GGUF's quantised types. Both are given as bytes.
+# Frameworks disagree on these types, so they are exported as bytes, like GGUF's quantised types.
 SUB_BYTE = ("F4", "F6_E2M3", "F6_E3M2")
 
 DTYPES = {
@@ -39,5 +39,5 @@ def _common_name(dtype: Dtype) -> str:
     return dtype.ml_dtypes_name or ("bool" if kind == "bool" else f"{kind}{dtype.bits}")
 
 
-# By the names on which numpy, torch, CuPy and JAX agree.
+# Maps the dtype names that numpy, torch, CuPy and JAX have in common to Resident's.
 BY_COMMON_NAME = {_common_name(dtype): name for name, dtype in DTYPES.items()}

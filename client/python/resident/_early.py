@@ -26,12 +26,12 @@ def open_early(
     wait_timeout: float | None = None,
     **options: Any,
 ) -> EarlyDataset:
-    """As `open`, whose `options` it takes, but it returns while the server is still loading.
+    """Like `open`, and takes the same `options`, but returns while the server is still loading.
 
     Args:
         source: As for `open`.
         first: The tensors to load before the others, in this order. It is only a hint.
-        wait_timeout: Seconds that a stream waits while nothing comes. By default 30.
+        wait_timeout: Seconds that a stream waits while no data arrives. By default 30.
     """
     names = (first,) if isinstance(first, str) else tuple(first)
     streaming = Streaming(False, names, 0, milliseconds(wait_timeout))
@@ -39,11 +39,11 @@ def open_early(
 
 
 class EarlyDataset(Mapping[str, Tensor]):
-    """Tensors that are on their way. Get one from `resident.open_early`.
+    """Tensors that are still loading. Get one from `resident.open_early`.
 
-    Indexing waits for that tensor. `torch` and `tensor` leave the waiting to a stream, which goes
-    on with any bytes if the load fails. What it computes counts once it has finished, and `check`
-    has passed.
+    Indexing blocks until that tensor has arrived. `torch` and `tensor` make a stream wait instead.
+    If the load fails, the stream continues with undefined bytes, so its results are valid only
+    after it has finished and `check` has passed.
     """
 
     def __init__(self, lease: Lease) -> None:
@@ -52,20 +52,20 @@ class EarlyDataset(Mapping[str, Tensor]):
         self.nbytes: int = lease.nbytes
         self.metadata: dict[str, str] = dict(lease.metadata)
         self._held: Lease | None = lease
-        self._indices = {fields[0]: index for index, fields in enumerate(lease.tensors)}
+        self._indices = {info.name: index for index, info in enumerate(lease.tensors)}
 
     @property
     def arrived(self) -> int:
-        """In bytes. It reaches `nbytes` only when the load has succeeded."""
+        """The number of bytes loaded. It reaches `nbytes` only when the load has succeeded."""
         return _native.arrived(self._lease.handle)
 
     def tensor(self, name: str, *, stream: int) -> Tensor:
-        """The tensor, for later work on the CUDA stream with that handle. On the CPU it waits."""
-        _native.await_on_stream(self._lease.handle, self._indices[name], stream)
+        """Returns a tensor, and makes a CUDA stream wait for it. On the CPU the call blocks."""
+        _native.await_on_stream(handle=self._lease.handle, index=self._indices[name], stream=stream)
         return self._unawaited(name)
 
     def torch(self, name: str) -> torch.Tensor:
-        """The same as a view, for torch's current stream."""
+        """Returns a torch view of a tensor, and makes torch's current stream wait for it."""
         return self.tensor(name, stream=self._torch_stream()).torch()
 
     def check(self) -> None:
@@ -73,12 +73,12 @@ class EarlyDataset(Mapping[str, Tensor]):
         _native.check(self._lease.handle)
 
     def wait(self, timeout: float | None = None) -> Dataset:
-        """The whole dataset, once it is there."""
+        """Waits until the whole dataset has loaded, and returns it."""
         self._await(_WHOLE, timeout)
         return Dataset(self._lease)
 
     def close(self) -> None:
-        """Lets go of the lease, while the load goes on. What is still in use stays valid."""
+        """Drops this object's lease. The load continues, and tensors in use stay valid."""
         self._held = None
 
     def __enter__(self) -> EarlyDataset:
@@ -116,13 +116,18 @@ class EarlyDataset(Mapping[str, Tensor]):
     def _await(self, index: int, timeout: float | None) -> None:
         with Progress(self.name) as progress:
             on_wait = progress.on_wait and (lambda *_: progress.show(self.arrived, self.nbytes))
-            _native.wait(self._lease.handle, index, milliseconds(timeout), on_wait)
+            _native.wait(
+                handle=self._lease.handle,
+                index=index,
+                timeout_ms=milliseconds(timeout),
+                on_wait=on_wait,
+            )
 
     def _unawaited(self, name: str) -> Tensor:
         return Tensor(self._lease, self._indices[name])
 
     def _await_all_on(self, stream: int) -> None:
-        _native.await_on_stream(self._lease.handle, _WHOLE, stream)
+        _native.await_on_stream(handle=self._lease.handle, index=_WHOLE, stream=stream)
 
     def _torch_stream(self) -> int:
         import torch

@@ -1,9 +1,9 @@
-"""From the library's errors to Python's."""
+"""Converts libresident's errors to Python exceptions."""
 
 _BY_REASON: dict[str, type[Exception]] = {
     "DATASET_NOT_FOUND": FileNotFoundError,
     "SOURCE_NOT_FOUND": FileNotFoundError,
-    "TOO_MANY_REQUESTS": BlockingIOError,  # As for EAGAIN.
+    "TOO_MANY_REQUESTS": BlockingIOError,  # The exception that Python raises for EAGAIN.
 }
 _BY_GRPC_CODE: dict[int, type[Exception]] = {
     3: ValueError,

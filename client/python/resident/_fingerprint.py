@@ -1,4 +1,4 @@
-"""Keys that are the same in every process, and change whenever a builder's result may."""
+"""Computes keys that are equal in every process and change whenever a builder's result may."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from resident._origins import Origins
 from resident._references import closure_of, references_of
 from resident._tensor import Tensor
 
-# Their objects coordinate or report, and are no inputs.
-_PLUMBING = (
+# Objects of these types only synchronize or report, so they are not inputs.
+_NON_INPUT_TYPES = (
     *("_thread.lock", "_thread.RLock", "threading.", "queue.", "asyncio.locks.", "logging."),
     *("multiprocessing.queues.", "multiprocessing.synchronize.", "tqdm.", "rich.console."),
     *("concurrent.futures.process.", "concurrent.futures.thread."),
@@ -35,7 +35,7 @@ _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.ite
 
 
 def fingerprint(value: object, lenient: bool = False, origins: Origins | None = None) -> str:
-    """With `lenient`, it leaves out arrays' contents and whatever has no fingerprint."""
+    """Hashes `value`. With `lenient`, omits arrays' contents and values without a fingerprint."""
     walk = _Walk(ChainMap(), _Uses({}, set(), origins or Origins()), lenient)
     try:
         walk.add(value, "a value")
@@ -49,7 +49,7 @@ def fingerprint(value: object, lenient: bool = False, origins: Origins | None = 
 
 
 class _Uses(NamedTuple):
-    """The user's modules that were met, and the attributes that any code may take from them."""
+    """The user's modules found so far, and the attribute names that any code may read from them."""
 
     modules: dict[str, types.ModuleType]
     attributes: set[str]
@@ -57,7 +57,7 @@ class _Uses(NamedTuple):
 
 
 class _Walk:
-    """Hashes a value and all that it refers to. `what` names the variable, for an error."""
+    """Hashes a value and everything that it refers to. `what` names the variable in errors."""
 
     def __init__(self, seen: ChainMap[int, tuple[int, object]], uses: _Uses, lenient: bool) -> None:
         self.digest = hashlib.sha256()
@@ -76,7 +76,8 @@ class _Walk:
             return self._put(value.replace("__mp_main__", "__main__"), _data_files.state_of(value))
         if kind in (bytes, bytearray):
             return self._put(hashlib.sha256(value).digest())
-        if kind is tuple:  # Whether equal ones are one object is the compiler's affair.
+        # The compiler decides whether equal tuples are one object, so identity is ignored.
+        if kind is tuple:
             return self._add_all(value, what)
 
         if id(value) in self._seen:
@@ -85,7 +86,10 @@ class _Walk:
         return self._add_new(value, what)
 
     def add_modules(self) -> None:
-        """Last, since a module may be handed to code that is met later. Each may bring more."""
+        """Hashes the attributes used from the user's modules, which may lead to more modules.
+
+        This runs last, because a module may be passed to code that is found later.
+        """
         modules, attributes, _ = self._uses
         done: set[tuple[str, str]] = set()
         while True:
@@ -101,7 +105,7 @@ class _Walk:
             for module, name in sorted(used - done):
                 self._put(module, name)
                 self._put(
-                    self._apart(
+                    self._separate_digest(
                         vars(modules[module])[name], f"{module}.{name}", name not in attributes
                     )
                 )
@@ -115,11 +119,12 @@ class _Walk:
         elif kind in (dict, types.MappingProxyType):
             self._put("dict")
             self._add_all(list(value.items()), what)
-        elif kind in (set, frozenset):  # Their order differs from process to process.
-            self._put("set", sorted(self._apart(member, what) for member in value))
+        elif kind in (set, frozenset):  # A set's order differs from process to process.
+            self._put("set", sorted(self._separate_digest(member, what) for member in value))
         elif kind is types.FunctionType:
             self._add_function(value)
-        elif kind is types.CodeType:  # Without its file and lines, so that it may move.
+        # The file name and line numbers are omitted, so code can move.
+        elif kind is types.CodeType:
             self._put(value.co_code, value.co_names, value.co_varnames, value.co_freevars)
             self._put(value.co_argcount, getattr(value, "co_exceptiontable", None))
             self._add_all(value.co_consts, what)
@@ -127,7 +132,7 @@ class _Walk:
             self._add_module(value)
         elif isinstance(value, type):
             self._add_class(value)
-        elif _is_global_random(value):  # As `random.shuffle` would be.
+        elif _is_global_random(value):  # For example, `random.shuffle`.
             self._put(value.__name__)
         elif kind is types.MethodType:
             self._add_all((value.__func__, value.__self__), what)
@@ -141,7 +146,7 @@ class _Walk:
         elif is_array(value) and self._add_array(value):
             pass
         elif (
-            f"{kind.__module__}.{kind.__name__}".startswith(_PLUMBING)
+            f"{kind.__module__}.{kind.__name__}".startswith(_NON_INPUT_TYPES)
             or value is sys.stdout
             or value is sys.stderr
         ):
@@ -157,7 +162,11 @@ class _Walk:
                 self._origins.installation_of(str(module)), function.__qualname__, code.co_code
             )
             for _, value in closure_of(function):
-                self._put(self._apart(value, "", lenient=not isinstance(value, types.FunctionType)))
+                self._put(
+                    self._separate_digest(
+                        value, "", lenient=not isinstance(value, types.FunctionType)
+                    )
+                )
             return
         references = references_of(code)
         self._uses.attributes.update(references.attributes)
@@ -187,7 +196,8 @@ class _Walk:
         lenient = self._lenient
         for name, value in list(vars(kind).items()):
             is_code = isinstance(value, types.FunctionType | staticmethod | classmethod | property)
-            if is_code or not name.startswith("__"):  # Python keeps caches of its own in those.
+            # Python keeps its own caches in dunder attributes.
+            if is_code or not name.startswith("__"):
                 self._put(name)
                 self._lenient = lenient or (not is_code and not is_array(value))
                 self.add(value, f"{kind.__name__}.{name}")
@@ -195,7 +205,7 @@ class _Walk:
         return None
 
     def _add_array(self, value: Any) -> bool:
-        """False for one that is more than numbers."""
+        """Hashes an array. Returns False if it is not a plain array of numbers."""
         try:
             array = as_array("", value)
         except TypeError:
@@ -215,19 +225,20 @@ class _Walk:
         return True
 
     def _add_object(self, value: Any, what: str) -> None:
-        """As pickle would take it apart."""
+        """Hashes an object by the parts into which pickle would split it."""
         self.add(type(value), what)
         if wrapped := getattr(value, "__dict__", {}).get("__wrapped__"):
             self.add(wrapped, what)
             for part in () if self._lenient else self._origins.cache_of(value):
                 try:
-                    self._put(self._apart(part, what))
-                except TypeError:  # A cached connection, say, is no reason to refuse.
-                    self._put(self._apart(part, what, lenient=True))
+                    self._put(self._separate_digest(part, what))
+                # A cached value without a fingerprint, such as a connection, is no error.
+                except TypeError:
+                    self._put(self._separate_digest(part, what, lenient=True))
             if not isinstance(value, functools.partial) and not self._origins.is_users(
                 type(value).__module__
             ):
-                return None  # The rest of lru_cache or jax.jit is their own state.
+                return None  # The rest of an lru_cache or jax.jit wrapper is its internal state.
         try:
             reduce = copyreg.dispatch_table.get(type(value))
             parts = reduce(value) if reduce else value.__reduce_ex__(4)
@@ -251,7 +262,7 @@ class _Walk:
         for value in values:
             self.add(value, what)
 
-    def _apart(self, value: object, what: str, lenient: bool = False) -> bytes:
+    def _separate_digest(self, value: object, what: str, lenient: bool = False) -> bytes:
         walk = _Walk(self._seen.new_child(), self._uses, self._lenient or lenient)
         walk.add(value, what)
         return walk.digest.digest()
@@ -261,7 +272,7 @@ class _Walk:
 
 
 def _is_global_random(value: Any) -> bool:
-    """Whether it is a method of a module's hidden generator, whose state is no input."""
+    """Whether `value` is a method of a module's global generator, whose state is not an input."""
     if not callable(value) or not hasattr(value, "__self__"):
         return False
     modules = filter(None, map(sys.modules.get, ("random", "numpy.random")))

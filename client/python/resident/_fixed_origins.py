@@ -1,5 +1,4 @@
-"""The rules by which an explicit key is fingerprinted. Stored data is named by them, so they never
-change."""
+"""The rules for fingerprinting an explicit key. They name stored data, so they never change."""
 
 from __future__ import annotations
 
@@ -19,7 +18,11 @@ from resident._references import References
 class FixedOrigins(Origins):
     def installation_of(self, module_name: str) -> object:
         package = vars(sys.modules.get(module_name.partition(".")[0], sys))
-        return module_name, str(package.get("__version__")), _age_and_size(package.get("__file__"))
+        return (
+            module_name,
+            str(package.get("__version__")),
+            _size_and_mtime(package.get("__file__")),
+        )
 
     def inputs_of(self, references: References, package: str) -> Iterator[object]:
         for top in sorted({written.partition(".")[0] for written in references.imports}):
@@ -48,14 +51,14 @@ def _sources_and_imports(package: str) -> tuple[object, list[str]]:
     places = list(spec.submodule_search_locations or [str(spec.origin)] * spec.has_location)
     roots = [Path(place) for place in places]
     if all(is_in_standard_place(str(root)) for root in roots):
-        return _age_and_size(spec.origin), []
+        return _size_and_mtime(spec.origin), []
     files = (f for root in roots for f in (sorted(root.rglob("*.py")) if root.is_dir() else [root]))
     sources = [file.read_bytes() for file in files]
     return sources, [name for source in sources for name in _imports_in(source)]
 
 
 def _imports_in(source: bytes) -> Iterator[str]:
-    with contextlib.suppress(SyntaxError, ValueError):  # An extension, or a file that is not used.
+    with contextlib.suppress(SyntaxError, ValueError):  # An extension module, or an unused file.
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 yield from (alias.name.partition(".")[0] for alias in node.names)
@@ -63,6 +66,6 @@ def _imports_in(source: bytes) -> Iterator[str]:
                 yield node.module.partition(".")[0]
 
 
-def _age_and_size(path: str | None) -> tuple[int, ...] | None:
+def _size_and_mtime(path: str | None) -> tuple[int, ...] | None:
     identity = identity_of(path) if path else None
     return identity and identity[:2]

@@ -1,4 +1,4 @@
-"""What a process tells the server about its needs."""
+"""Hints that tell the server about a process's needs."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import math
 import operator
 from dataclasses import dataclass
 
-_MOST_MILLISECONDS = 2**32 - 1
+_MAX_MILLISECONDS = 2**32 - 1
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hints:
-    """How a request gets memory and copy workers when they are short.
+    """How a request competes for memory and copy workers when they are scarce.
 
     Attributes:
         priority: Higher is loaded sooner and evicted later. Zero means the dataset's own.
-        deadline: Seconds that it may wait for room. By default MemoryError comes at once.
+        deadline: Seconds that the request may wait for memory. By default it raises MemoryError at
+            once.
         private_bytes: Memory that this process is about to allocate for itself on the same device.
-            The server frees that much first, and keeps it for this process for up to two minutes.
+            The server frees that much first, and reserves it for the process for up to two minutes.
     """
 
     priority: int = 0
@@ -30,12 +31,9 @@ class Hints:
         if self.deadline is not None and not self.deadline >= 0:
             raise ValueError(f"deadline must be a number of seconds or None, not {self.deadline}")
         if not 0 <= self.private_bytes < 2**64:
-            raise ValueError(f"{self.private_bytes} is no number of bytes")
+            raise ValueError(f"{self.private_bytes} is not a number of bytes")
 
 
-def encode(hints: Hints | None) -> tuple[int, int, int]:
-    """As the C API has them."""
-    if hints is None:
-        return 0, 0, 0
-    milliseconds = math.ceil(min((hints.deadline or 0) * 1000, _MOST_MILLISECONDS))
-    return hints.priority, milliseconds, math.ceil(hints.private_bytes)
+def deadline_ms(hints: Hints) -> int:
+    """Returns the deadline in the C API's form."""
+    return math.ceil(min((hints.deadline or 0) * 1000, _MAX_MILLISECONDS))

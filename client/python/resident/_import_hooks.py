@@ -1,7 +1,7 @@
-"""Wraps the loaders of the frameworks as each is imported, for `resident run`.
+"""Wraps each framework's model loaders when the framework is imported, for `resident run`.
 
 autoload/sitecustomize.py runs this file outside the package, which is imported only when a model is
-loaded. So it must import nothing of Resident's at the top.
+loaded. So this file must not import Resident at the top level.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
-# For each module, the paths of its loaders, and what wraps each in resident.torch._run_loaders.
+# For each module, maps the path of each loader to its wrapper in resident.torch._run_loaders.
 _LOADERS = {
     "transformers.modeling_utils": {"PreTrainedModel.from_pretrained": "load_transformers"},
     "diffusers.models.modeling_utils": {"ModelMixin.from_pretrained": "load_diffusers"},
@@ -33,7 +33,7 @@ _LOADERS = {
 
 
 class _Finder:
-    """It finds nothing itself. It makes the usual loader wrap a module once that has run."""
+    """Delegates to the other finders, and wraps a module's loaders after the module has run."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
@@ -82,7 +82,7 @@ def _wrap(original: Callable[..., Any], handler: str) -> Callable[..., Any]:
 
 @functools.cache
 def _import_loaders() -> ModuleType | None:
-    """From this copy of Resident, unless the program has imported its own."""
+    """Imports the wrappers from this copy of Resident, unless the program imported another."""
     try:
         if "resident" not in sys.modules:
             spec = importlib.util.spec_from_file_location("resident", f"{_PACKAGE}/__init__.py")

@@ -1,4 +1,4 @@
-"""What a builder read, and whether that is still as it was."""
+"""The inputs that a builder read, and the check for whether they have changed."""
 
 from __future__ import annotations
 
@@ -19,17 +19,17 @@ from resident._lease import INPUTS_ENTRY, Lease
 from resident._origins import sources_of
 
 Kind = Literal[
-    "attribute",  # "MODULE NAME", of a module of the user's that was imported before the build.
-    "content",  # A small file, by its bytes.
+    "attribute",  # "MODULE NAME", in a user's module that was imported before the build.
+    "content",  # A small file, compared by its bytes.
     "cwd",
     "dataset",  # "NAME SOCKET"
     "exists",
-    "identity",  # A file, by its size, times and inode.
+    "identity",  # A file, compared by its size, times and inode.
     "link",
     "listing",
     "model",  # A checkpoint's directory.
-    "module",  # One of the user's, by its source.
-    "variable",  # Of the environment.
+    "module",  # A user's module, compared by its source.
+    "variable",  # An environment variable.
 ]
 
 
@@ -38,18 +38,18 @@ class Input(NamedTuple):
     name: str
 
     def state(self) -> object:
-        """Its state now, or None if it is absent."""
+        """Returns the input's current state, or None if the input is absent."""
         with contextlib.suppress(OSError, ValueError):
             return _STATES[self.kind](self.name)
         return None
 
 
 class Record(NamedTuple):
-    """It is kept in a built dataset's metadata, and has no input's value.
+    """A builder's inputs, as stored in its dataset's metadata. It contains no input's value.
 
     Attributes:
-        digest: Of the inputs' states, as the builder found them.
-        untracked: What the builder did that may have read something else, or "".
+        digest: The hash of the inputs' states as the builder found them.
+        untracked: What the builder did that may have read an untracked input, or "".
     """
 
     inputs: list[Input]
@@ -102,12 +102,12 @@ def _file_type(path: str) -> object:
 
 def _version(name: str) -> object:
     dataset, _, socket = name.partition(" ")
-    return _native.current_version(os.fsencode(socket), dataset)
+    return _native.current_version(socket=os.fsencode(socket), name=dataset)
 
 
 LARGEST_COMPARED_FILE = 1 << 20
 
-# Those of `os` are looked up at each call, so that an enclosing builder records them too.
+# The functions of `os` are looked up at each call, so that an enclosing builder records the calls.
 _STATES: dict[Kind, Callable[[str], object]] = {
     "attribute": _attribute,
     "content": _content,

@@ -1,21 +1,20 @@
-"""From Python's arguments to a lease."""
+"""Acquires and holds leases."""
 
 from __future__ import annotations
 
 import math
 import os
 import weakref
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from resident import _captures, _native
-from resident._hints import Hints, encode
+from resident._hints import Hints, deadline_ms
 from resident._progress import Progress
 
 Socket = str | os.PathLike[str] | None
 
-PUBLISH, DURABLE, LOCAL = 8, 16, 32  # Of resident_acquire_flag.
-INPUTS_ENTRY = "@inputs"  # The metadata entry that has a builder's record. Users do not see it.
+PUBLISH, DURABLE, LOCAL = 8, 16, 32  # Values of resident_acquire_flag.
+INPUTS_ENTRY = "@inputs"  # The hidden metadata entry that holds a builder's Record.
 _LOADER = 2
 
 
@@ -30,7 +29,7 @@ class Identity(NamedTuple):
 
 
 class Streaming(NamedTuple):
-    """As resident_streaming_options."""
+    """Selects an early or paged acquire, with the fields of resident_streaming_options."""
 
     paged: bool
     first: tuple[str, ...]
@@ -38,27 +37,41 @@ class Streaming(NamedTuple):
     wait_timeout_ms: int
 
 
+class Interpretation(NamedTuple):
+    """How a file is to be read. The fields are those of resident_acquire_options."""
+
+    format: int = 0
+    dtype: str = ""
+    shape: tuple[int, ...] = ()
+    offset: int = 0
+
+
+_NO_HINTS = Hints()
+_NO_INTERPRETATION = Interpretation()
+_NO_STREAMING = Streaming(paged=False, first=(), cache_bytes=0, wait_timeout_ms=0)
+
+
 class Lease:
-    """A hold on a dataset, which lasts as long as this object. Its pickle takes another.
+    """A lease on a dataset, which lasts as long as this object. Unpickling acquires a new lease.
 
     Attributes:
-        companions: Other datasets that must stay resident for as long as this one is used.
+        dependencies: Other datasets that must stay resident for as long as this one is used.
     """
 
     def __init__(self, handle: _native.Handle, socket: bytes) -> None:
-        name, version, device, ordinal, kind, role, nbytes, tensors, metadata = _native.describe(
-            handle
-        )
+        info = _native.describe(handle)
         self.handle = handle
-        self.identity = Identity(socket, name, version, device, kind)
-        self.ordinal = ordinal
-        self.is_loader = role == _LOADER
-        self.nbytes = nbytes
-        self.tensors = tensors
-        self.metadata = dict(metadata)
+        self.identity = Identity(
+            socket, info["name"], info["version"], info["device"], info["handle_kind"]
+        )
+        self.ordinal = info["ordinal"]
+        self.is_loader = info["role"] == _LOADER
+        self.nbytes = info["nbytes"]
+        self.tensors = info["tensors"]
+        self.metadata = info["metadata"]
         self.inputs = self.metadata.pop(INPUTS_ENTRY, None)
-        self.companions: list[object] = []
-        if ordinal >= 0:
+        self.dependencies: list[object] = []
+        if self.ordinal >= 0:
             _captures.watch_torch()
 
     def __del__(self) -> None:
@@ -70,7 +83,7 @@ class Lease:
         return reopen, tuple(self.identity)
 
 
-# A queue may bring one dataset's tensors over and over.
+# Reuses leases, because a queue may deliver one dataset's tensors many times.
 _reopened: weakref.WeakValueDictionary[Identity, Lease] = weakref.WeakValueDictionary()
 os.register_at_fork(after_in_child=_reopened.clear)
 
@@ -89,7 +102,7 @@ def acquire(
     device: object,
     handle_kind: int = 0,
     *,
-    interpretation: tuple[int, str, bytes, int] = (0, "", b"", 0),
+    interpretation: Interpretation = _NO_INTERPRETATION,
     version: int = 0,
     key: str | None = None,
     flags: int = 0,
@@ -97,10 +110,32 @@ def acquire(
     timeout: float | None = None,
     streaming: Streaming | None = None,
 ) -> Lease:
-    what = (os.fsencode(source), device_argument(device), interpretation, handle_kind, version)
+    hints = hints or _NO_HINTS
+    streaming_options = streaming or _NO_STREAMING
     with Progress(source) as progress:
-        waiting = milliseconds(timeout), progress.on_wait
-        handle = _native.acquire(socket, *what, key, flags, encode(hints), *waiting, streaming)
+        handle = _native.acquire(
+            socket=socket,
+            source=os.fsencode(source),
+            device=device_argument(device),
+            key=key,
+            handle_kind=handle_kind,
+            version=version,
+            flags=flags,
+            timeout_ms=milliseconds(timeout),
+            priority=hints.priority,
+            deadline_ms=deadline_ms(hints),
+            private_bytes=math.ceil(hints.private_bytes),
+            format=interpretation.format,
+            dtype=interpretation.dtype,
+            shape=interpretation.shape,
+            offset=interpretation.offset,
+            on_wait=progress.on_wait,
+            early=streaming is not None and not streaming.paged,
+            paged=streaming_options.paged,
+            first=streaming_options.first,
+            cache_bytes=streaming_options.cache_bytes,
+            wait_timeout_ms=streaming_options.wait_timeout_ms,
+        )
     lease = Lease(handle, socket)
     if key is None and not flags & PUBLISH:
         on_open(source, lease.identity)
@@ -108,11 +143,7 @@ def acquire(
 
 
 def on_open(source: str, identity: Identity) -> None:
-    """It does nothing. _tracing.py wraps it, to see the datasets that a builder opens."""
-
-
-def int64s(numbers: Sequence[int]) -> bytes:
-    return b"".join(number.to_bytes(8, "little", signed=True) for number in numbers)
+    """Does nothing. _tracing.py wraps this function to see the datasets that a builder opens."""
 
 
 def device_argument(device: object) -> bytes:
@@ -120,7 +151,7 @@ def device_argument(device: object) -> bytes:
 
 
 def socket_path(given: Socket) -> bytes:
-    """Absolute, so that it still holds after a chdir. Empty for the default."""
+    """Returns an absolute path, which stays valid after a chdir, or b"" for the default socket."""
     path = given or os.environ.get("RESIDENT_SOCKET")
     return os.fsencode(
         os.path.join(os.getcwd(), path) if path and not os.path.isabs(path) else path or ""
@@ -130,4 +161,6 @@ def socket_path(given: Socket) -> bytes:
 def milliseconds(timeout: float | None) -> int:
     if timeout is not None and not timeout > 0:
         raise ValueError(f"timeout must be a positive number of seconds or None, not {timeout}")
-    return 0 if timeout is None or math.isinf(timeout) else math.ceil(timeout * 1000)
+    if timeout is None or math.isinf(timeout):
+        return 0
+    return math.ceil(min(timeout * 1000, 2**63))

@@ -1,4 +1,4 @@
-"""Tells installed libraries from the user's own code, wherever they are installed."""
+"""Distinguishes installed libraries from the user's own code, wherever they are installed."""
 
 from __future__ import annotations
 
@@ -23,17 +23,17 @@ def is_in_standard_place(path: str) -> bool:
 
 
 def is_library(path: str) -> bool:
-    """Whether an installer put a file there, as `pip install --target` can do anywhere."""
+    """Whether a file belongs to a library, which `pip install --target` can put anywhere."""
     return is_in_standard_place(path) or bool(_records_of(path))
 
 
 def release_of(path: str) -> object:
-    """What identifies the library that a file belongs to. It is equal in equal environments."""
+    """Identifies the release of a file's library. The result is equal in equal environments."""
     if records := _records_of(path):
         return records
     if path.startswith(_STANDARD_LIBRARY) and "-packages/" not in path:
         return sys.version_info[:3]
-    identity = identity_of(path)  # Its installer kept no record, as Debian's does not.
+    identity = identity_of(path)  # The installer kept no RECORD file, as is the case with Debian's.
     return identity and identity[:2]
 
 
@@ -54,15 +54,16 @@ def _distributions_in(directory: Path) -> list[str]:
 
 @functools.cache
 def _records_of_package(top: Path) -> tuple[str, ...]:
-    """Digests of what its installer wrote of a top-level package or module.
+    """Returns digests of the RECORD lines for a top-level package or module.
 
-    They cover the files' contents, because a package may be installed again under one version.
+    The lines cover the files' contents, because a package may be reinstalled under the same
+    version.
     """
     names = _distributions_in(top.parent)
-    namesakes = [name for name in names if name.lower().startswith(f"{top.name.lower()}-")]
+    same_name = [name for name in names if name.lower().startswith(f"{top.name.lower()}-")]
     line = re.compile(rb"\n%s(?:/[^,\n]*)?(?<!\.pyc),[^\r\n]*" % re.escape(os.fsencode(top.name)))
     digests = []
-    for name in namesakes or names:
+    for name in same_name or names:
         with contextlib.suppress(OSError):
             if lines := line.findall(b"\n" + (top.parent / name / "RECORD").read_bytes()):
                 digests.append(f"{name} {hashlib.sha256(b''.join(sorted(lines))).hexdigest()}")

@@ -1,87 +1,131 @@
-# resident.h has the contracts. A failure raises what _errors.exception makes of it.
+# resident.h and resident_streaming.h document the behaviour. A failure raises the exception that
+# _errors.exception creates.
 from collections.abc import Callable
-from typing import type_check_only
+from typing import NamedTuple, TypedDict, type_check_only
 
 @type_check_only
 class Handle: ...
 
-# name, dtype, shape, strides, address, bytes
-_TensorFields = tuple[str, str, tuple[int, ...], tuple[int, ...], int, int]
-_Metadata = tuple[tuple[str, str], ...]
+class TensorInfo(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    address: int
+    nbytes: int
 
-# priority, deadline in milliseconds, bytes
-_Hints = tuple[int, int, int]
+@type_check_only
+class DatasetInfo(TypedDict):
+    name: str
+    version: int
+    device: str
+    ordinal: int  # The CUDA ordinal, or -1 for the host.
+    handle_kind: int
+    role: int
+    nbytes: int
+    tensors: tuple[TensorInfo, ...]
+    metadata: dict[str, str]
 
-# Only for the main thread: another may not ask for the GIL while the interpreter exits.
+@type_check_only
+class TensorSpec(TypedDict):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # Empty for a row-major tensor.
+
+# Only the main thread may pass a function, because other threads must not take the GIL while the
+# interpreter exits.
 _OnWait = Callable[[int, int], object] | None
 
 def acquire(
+    *,
     socket: bytes,
     source: bytes,
     device: bytes,
-    interpretation: tuple[int, str, bytes, int],  # format, dtype, shape as int64s, offset
+    key: str | None,
     handle_kind: int,
     version: int,
-    key: str | None,
     flags: int,
-    hints: _Hints,
     timeout_ms: int,
+    priority: int,
+    deadline_ms: int,
+    private_bytes: int,
+    format: int,
+    dtype: str,
+    shape: tuple[int, ...],
+    offset: int,
     on_wait: _OnWait,
-    streaming: tuple[bool, tuple[str, ...], int, int] | None,  # paged, first, cache, wait timeout
-    /,
+    early: bool,
+    paged: bool,
+    first: tuple[str, ...],
+    cache_bytes: int,
+    wait_timeout_ms: int,
 ) -> Handle: ...
 def abandon(handle: Handle, /) -> None:
-    """Releases now, whoever still refers to it. It must have no views."""
+    """Releases the dataset now, even if the handle is still referenced. It must have no views."""
 
-def describe(
-    handle: Handle, /
-) -> tuple[str, int, str, int, int, int, int, tuple[_TensorFields, ...], _Metadata]:
-    """Name, version, device, CUDA ordinal or -1, handle kind, role, bytes, tensors, metadata."""
-
+def describe(handle: Handle, /) -> DatasetInfo: ...
 def to_dlpack(
+    *,
     lease: object,
     handle: Handle,
     index: int,
     code: int,
     bits: int,
-    packed: bytes,
+    layout: tuple[int, ...],
     versioned: bool,
-    /,
 ) -> object:
-    """The result holds `lease`. `packed` is empty, or int64s that replace the tensor's shape and
-    then its strides."""
+    """Returns a DLPack capsule that keeps `lease` alive.
 
-def allocate(
-    handle: Handle, tensors: tuple[tuple[str, str, tuple[int, ...], tuple[int, ...]], ...], /
-) -> None:
-    """Each has a name, a dtype, a shape, and strides or none."""
+    `layout` is empty, or a shape followed by strides that replace the tensor's own.
+    """
 
-def write(handle: Handle, index: int, start: int, address: int, size: int, /) -> None: ...
-def report_progress(handle: Handle, size: int, /) -> None: ...
-def seal(handle: Handle, metadata: _Metadata, on_wait: _OnWait, /) -> None: ...
-def watch(socket: bytes, name: str, version: int, timeout_ms: int, on_wait: _OnWait, /) -> int: ...
-def current_version(socket: bytes, name: str, /) -> int: ...
-def unregister(socket: bytes, name: str, /) -> None: ...
+def allocate(*, handle: Handle, tensors: tuple[TensorSpec, ...]) -> None:
+    """No other thread may change the dicts in `tensors` during the call."""
+
+def write(*, handle: Handle, index: int, start: int, address: int, nbytes: int) -> None: ...
+def report_progress(*, handle: Handle, nbytes: int) -> None: ...
+def seal(
+    *,
+    handle: Handle,
+    metadata_keys: tuple[str, ...],
+    metadata_values: tuple[str, ...],
+    on_wait: _OnWait,
+) -> None: ...
+def watch(*, socket: bytes, name: str, version: int, timeout_ms: int, on_wait: _OnWait) -> int: ...
+def current_version(*, socket: bytes, name: str) -> int: ...
+def unregister(*, socket: bytes, name: str) -> None: ...
 def reclaim(
-    socket: bytes, device: bytes, hints: _Hints, promise: bool, on_wait: _OnWait, /
+    *,
+    socket: bytes,
+    device: bytes,
+    nbytes: int,
+    promise: bool,
+    priority: int,
+    deadline_ms: int,
+    on_wait: _OnWait,
 ) -> int: ...
 def library_release() -> str: ...
-def log_file_opens(is_wanted: bool, /) -> int:
-    """Makes the native libraries that are loaded now log what they open, or stop. It returns the
-    descriptor of this process's log.
+def printable(text: bytes, /) -> str:
+    """Escapes control and invisible characters, as Printable in common/text.h does."""
 
-    An entry is three fields, each ending in a NUL. The first is a letter ("r" to read, "w" to
-    write, "u" for both, "l" to list, "c" to connect) and the file's ctime in nanoseconds. The
-    second is the directory that a relative path starts from, and the third is the path.
+def log_file_opens(is_wanted: bool, /) -> int:
+    """Starts or stops logging what the native libraries that are loaded now open.
+
+    Returns the descriptor of this process's log. An entry is three fields, each ending in a NUL.
+    The first is a letter ("r" to read, "w" to write, "u" for both, "l" to list, "c" to connect) and
+    the file's ctime in nanoseconds. The second is the directory that a relative path starts from,
+    and the third is the path.
     """
 
 def check(handle: Handle, /) -> None: ...
 def arrived(handle: Handle, /) -> int: ...
-def wait(handle: Handle, index: int, timeout_ms: int, on_wait: _OnWait, /) -> None:
-    """An index of -1 stands for the whole dataset."""
+def wait(*, handle: Handle, index: int, timeout_ms: int, on_wait: _OnWait) -> None:
+    """Waits for the tensor at `index`, or for the whole dataset if `index` is -1."""
 
-def await_on_stream(handle: Handle, index: int, stream: int, /) -> None: ...
+def await_on_stream(*, handle: Handle, index: int, stream: int) -> None: ...
 def rows(
+    *,
     handle: Handle,
     index: int,
     ids: int,
@@ -90,6 +134,5 @@ def rows(
     to: int | None,
     stream: int,
     checked: bool,
-    /,
 ) -> None:
-    """Gathers them, or with nowhere `to` prefetches."""
+    """Gathers the rows to the address `to`, or prefetches them if `to` is None."""

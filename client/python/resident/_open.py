@@ -1,5 +1,6 @@
-"""Datasets that the server loads, and the room for them."""
+"""Opens, prefetches and removes the datasets that the server loads, and reclaims memory."""
 
+import math
 import operator
 import os
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from resident import _commands, _lease, _native
 from resident._dataset import Dataset
-from resident._hints import Hints, encode
+from resident._hints import Hints, deadline_ms
 from resident._lease import Socket
 from resident._progress import Progress
 
@@ -55,20 +56,21 @@ def open(
     Args:
         source: A file, a model's directory, a URL (https://, http://, s3://BUCKET/KEY or
             hf://OWNER/MODEL[@REVISION]) or a registered name. A string with no "/" is a name or a
-            file in the working directory, and an error if those are two different things. A path
-            or URL gives the file as it is now, and a name its last version.
+            file in the working directory. It is an error if it is both and they are different data.
+            A path or URL opens the file as it is now, and a name opens its latest version.
         device: "cuda:1", "cpu", an ordinal, a `torch.device` or a GPU's UUID. By default the
             current GPU, or the CPU if neither this process nor the server has one.
         version: An earlier version that is still resident. By default the current one.
-        format: For a file. By default its extension or first bytes decide, and else it is raw.
-        dtype: Of raw bytes: a name such as "F32" or "float32", or numpy's or torch's own.
-        shape: Of raw bytes. One length may be -1, for as many as there are.
+        format: The file's format. By default it is detected from the extension or the first bytes,
+            and an unrecognized file is raw bytes.
+        dtype: The element type of raw bytes: "F32", "float32", or a numpy or torch dtype.
+        shape: The shape of raw bytes. One length may be -1, which is inferred from the file's size.
         offset: Where in the file raw bytes begin.
-        handle: By default the kind that the dataset was registered with.
-        hints: Its priority, how long it waits for room, and what this process needs besides.
-        timeout: Seconds to wait for a load, which goes on afterwards. By default no limit.
-        socket: The server's. By default $RESIDENT_SOCKET, or else a server of the user's own,
-            which is started if need be.
+        handle: The kind of memory handle. By default the kind that the dataset was registered with.
+        hints: The priority, how long to wait for memory, and the memory to reserve besides.
+        timeout: Seconds to wait for a load, which continues after a timeout. By default no limit.
+        socket: The server's socket. By default $RESIDENT_SOCKET, or else that of the user's own
+            server, which is started if necessary.
 
     Raises:
         A built-in exception, such as FileNotFoundError, ValueError, MemoryError, TimeoutError,
@@ -103,7 +105,9 @@ def lease_on(
         _as_typed(source),
         device,
         _choose("handle", handle, _HANDLES),
-        interpretation=(_choose("format", format, _FORMATS), name, _lease.int64s(lengths), start),
+        interpretation=_lease.Interpretation(
+            _choose("format", format, _FORMATS), name, tuple(lengths), start
+        ),
         version=version or 0,
         hints=hints,
         timeout=timeout,
@@ -124,11 +128,11 @@ def prefetch(
     wait: bool = True,
     socket: Socket = None,
 ) -> None:
-    """Has the server load what `open` would map, with the same errors.
+    """Asks the server to load what `open` would map, and raises the same errors.
 
     It does not touch CUDA, so it is safe before a fork, as under `gunicorn --preload`. The default
-    device is the first GPU. The load gives way to others, and evicts nothing of a higher
-    `priority`. Without `wait` it goes on after the call.
+    device is the first GPU. Other loads take precedence, and nothing of a higher `priority` is
+    evicted. With `wait=False`, the load continues after the call returns.
     """
     _choose("format", format, _FORMATS)
     _choose("handle", handle, _HANDLES)
@@ -137,8 +141,8 @@ def prefetch(
     given |= {"dtype": name or None, "shape": lengths or None, "offset": start}
     flags = [f"--{flag}={value}" for flag, value in given.items() if value is not None]
     flags += [f"--priority={Hints(priority=priority).priority:d}", *([] if wait else ["--no-wait"])]
-    # Only the driver can tell which GPU is meant, so another process asks it. Every user can read
-    # its command line, and a URL may have a secret.
+    # Only the driver can resolve the device, so a subprocess makes the call. The source goes over
+    # stdin, because every user can read a command line and a URL may contain a secret.
     typed = os.fsencode(_as_typed(source))
     _commands.run("prefetch", socket, "--json", *flags, "--source-on-stdin", "-", text=typed)
 
@@ -152,23 +156,30 @@ def reclaim(
     deadline: float | None = None,
     socket: Socket = None,
 ) -> int:
-    """Has idle datasets evicted until `nbytes` are free, and returns the bytes that they had.
+    """Evicts idle datasets until `nbytes` are free, and returns the number of bytes evicted.
 
-    With `promise` the room is kept for this process, as for `Hints.private_bytes`. The other
+    With `promise`, the memory is reserved for this process, as for `Hints.private_bytes`. The other
     arguments are as for `open` and `Hints`.
 
     Raises:
-        MemoryError: That would not make enough room, so nothing was evicted.
+        MemoryError: Evicting would not free enough memory, so nothing was evicted.
     """
-    hints = encode(Hints(priority=priority, deadline=deadline, private_bytes=nbytes))
-    where = _lease.socket_path(socket), _lease.device_argument(device)
-    with Progress("room") as progress:
-        return _native.reclaim(*where, hints, promise, progress.on_wait)
+    hints = Hints(priority=priority, deadline=deadline, private_bytes=nbytes)
+    with Progress("memory") as progress:
+        return _native.reclaim(
+            socket=_lease.socket_path(socket),
+            device=_lease.device_argument(device),
+            nbytes=math.ceil(nbytes),
+            promise=promise,
+            priority=priority,
+            deadline_ms=deadline_ms(hints),
+            on_wait=progress.on_wait,
+        )
 
 
 def remove(name: str, *, socket: Socket = None) -> None:
     """Removes a name, and its durable copy. Its memory is freed when its last reader leaves."""
-    _native.unregister(_lease.socket_path(socket), name)
+    _native.unregister(socket=_lease.socket_path(socket), name=name)
 
 
 def _as_typed(source: str | os.PathLike[str]) -> str:
@@ -181,7 +192,7 @@ def _raw_array(
 ) -> tuple[str, list[int], int]:
     name = "" if dtype is None else getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
     if not 0 <= offset < 1 << 63:
-        raise ValueError(f"offset must be a place in the file, not {offset}")
+        raise ValueError(f"offset must be a position in the file, not {offset}")
     if shape is None:
         return name, [], operator.index(offset)
     lengths = [*map(operator.index, shape if isinstance(shape, Sequence) else [shape])]

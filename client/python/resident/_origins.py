@@ -1,4 +1,4 @@
-"""Where code comes from, for fingerprints: the user's own files, or a library."""
+"""Decides, for fingerprints, whether code comes from the user's own files or from a library."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Origins:
         self.imported: dict[str, set[str]] = {}
 
     def is_users(self, module_name: str | None) -> bool:
-        """Whether it is code that the user edits, as opposed to Python's or a library's."""
+        """Whether the module is code that the user edits, and not part of Python or a library."""
         module = sys.modules.get(module_name or "")
         if module is None or module_name in ("__main__", "__mp_main__"):
             return True
@@ -42,12 +42,12 @@ class Origins:
         return path is not None and not self._is_library(path)
 
     def installation_of(self, module_name: str) -> object:
-        """What changes when a library's module is upgraded."""
+        """Returns a value that changes when the module's library is upgraded."""
         path = _path_of(sys.modules.get(module_name.partition(".")[0], sys))
         return module_name, path and _libraries.release_of(path)
 
     def inputs_of(self, references: References, package: str) -> Iterator[object]:
-        """What a function of the user's depends on, apart from its variables."""
+        """Yields what a user's function depends on apart from its variables."""
         if not _COMMAND_LINE.isdisjoint(references.attributes):
             yield sys.argv[1:]
         for written in references.imports:
@@ -57,7 +57,7 @@ class Origins:
             yield sorted(sources.items())
 
     def cache_of(self, wrapper: Any) -> list[object]:
-        """What an lru_cache of the user's holds. It stands for reads that no builder repeats."""
+        """Returns the contents of a user's lru_cache, which replace reads that a builder skips."""
         if isinstance(wrapper, _LRU_CACHE) and self.is_users(wrapper.__module__):
             return gc.get_referents(wrapper) if wrapper.cache_info().currsize else []
         return []
@@ -67,7 +67,7 @@ class Origins:
 
 
 class VersionOrigins(Origins):
-    """Knows a library by its version number, which is much quicker than by its files."""
+    """Identifies a library by its version number, which is much faster than by its files."""
 
     def installation_of(self, module_name: str) -> object:
         package = sys.modules.get(module_name.partition(".")[0], sys)
@@ -75,9 +75,9 @@ class VersionOrigins(Origins):
 
 
 def sources_of(modules: Iterable[str]) -> dict[str, object]:
-    """What changes with these modules, and with those that they import. None is imported for this.
+    """Returns the state of these modules and of those that they import, without importing any.
 
-    Of the user's modules that is the code without its comments. A library counts as a whole.
+    The state of a user's module is its code without comments. A library has one state as a whole.
     """
     found: dict[str, object] = {}
     pending = list(modules)
@@ -86,7 +86,7 @@ def sources_of(modules: Iterable[str]) -> dict[str, object]:
         package = name.partition(".")[0]
         if name in found or not (top := _find(package)):
             continue
-        place = _place_of(top)
+        place = _location_of(top)
         if place is None or _libraries.is_library(place):
             found[package] = place and _libraries.release_of(place)
         elif spec := _find(name):
@@ -100,14 +100,14 @@ def _path_of(module: object) -> str | None:
     return None if path is None else str(path)
 
 
-def _place_of(spec: ModuleSpec) -> str | None:
-    """None for a module that is built into Python."""
+def _location_of(spec: ModuleSpec) -> str | None:
+    """Returns the module's file or directory, or None if the module is built into Python."""
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
     return str(places[0]) if places else None
 
 
 def _find(name: str) -> ModuleSpec | None:
-    """importlib.util.find_spec would import a submodule's parents."""
+    """Like importlib.util.find_spec, but does not import a submodule's parents."""
     parent, _, last = name.rpartition(".")
     with contextlib.suppress(ImportError, ValueError):
         if not parent:
@@ -123,11 +123,11 @@ def _find(name: str) -> ModuleSpec | None:
 
 
 def _read(spec: ModuleSpec) -> tuple[object, list[str]]:
-    """A module's code, and the modules that it may import."""
+    """Returns a module's code, and the modules that it may import."""
     source = Path(str(spec.origin)).read_bytes() if spec.has_location else b""
     try:
         tree = ast.parse(source)
-    except (SyntaxError, ValueError):  # An extension, or a file that is not used.
+    except (SyntaxError, ValueError):  # An extension module, or an unused file.
         return source, []
     imported: list[str] = []
     for node in ast.walk(tree):
@@ -141,7 +141,7 @@ def _read(spec: ModuleSpec) -> tuple[object, list[str]]:
 
 
 def _with_members(written: str, package: str, members: Iterable[str]) -> list[str]:
-    """The module that an import names, and those of its members that may be submodules."""
+    """Returns the module that an import names, and its members that may be submodules."""
     try:
         module = importlib.util.resolve_name(written, package)
     except ImportError:

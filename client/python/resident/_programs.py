@@ -1,4 +1,4 @@
-"""The bundle's programs, which a wheel has inside the package."""
+"""Finds and runs the bundle's programs, which a wheel keeps inside the package."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ def path_of(program: str) -> Path:
     return (package if (package / "bin").is_dir() else package.parents[1]) / "bin" / program
 
 
-def _become(program: str) -> NoReturn:
+def _exec(program: str) -> NoReturn:
     import signal
 
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
@@ -20,8 +20,8 @@ def _become(program: str) -> NoReturn:
 
 
 def resident() -> NoReturn:
-    _become("resident")
+    _exec("resident")
 
 
 def residentd() -> NoReturn:
-    _become("residentd")
+    _exec("residentd")

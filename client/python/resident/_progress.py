@@ -1,4 +1,4 @@
-"""What the user sees of a wait."""
+"""Shows a progress bar during long waits."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _WIDTH = 30
 
 
 class Progress:
-    """A bar on standard error once a wait has become long, if that is a terminal or a notebook."""
+    """Draws a bar on standard error during a long wait, if that is a terminal or a notebook."""
 
     def __init__(self, label: str) -> None:
         self._label = _last_part(label) if "://" in label else label
@@ -21,11 +21,11 @@ class Progress:
 
     @property
     def on_wait(self) -> Callable[[int, int], None] | None:
-        """For the library. That Python runs meanwhile is also what lets Ctrl-C end the wait."""
+        """The library's wait callback. Running Python code is also what lets Ctrl-C end a wait."""
         return self.show if threading.current_thread() is threading.main_thread() else None
 
     def show(self, done: int, size: int) -> None:
-        if time.monotonic() < self._shown_from or not _is_watched():
+        if time.monotonic() < self._shown_from or not _is_interactive():
             return
         if size:
             bar = ("#" * (_WIDTH * min(done, size) // size)).ljust(_WIDTH, ".")
@@ -40,16 +40,16 @@ class Progress:
         self._draw("")
 
     def _draw(self, line: str) -> None:
-        if line != self._drawn:  # Notebooks know no escape codes.
+        if line != self._drawn:  # Notebooks do not support escape codes.
             print(f"\r{line.ljust(len(self._drawn))}\r", end="", file=sys.stderr, flush=True)
         self._drawn = line
 
 
 def _last_part(url: str) -> str:
-    """Of its path, or else its host. The rest may hold credentials."""
+    """Returns the last part of the URL's path, or else its host. The rest may hold credentials."""
     authority, _, path = url.partition("://")[2].partition("?")[0].partition("/")
     return path.rstrip("/").rpartition("/")[2] or authority.rpartition("@")[2]
 
 
-def _is_watched() -> bool:
+def _is_interactive() -> bool:
     return sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)

@@ -1,4 +1,4 @@
-"""Collects the inputs of one run of a builder. _tracing.py tells it what the process does."""
+"""Collects the inputs of one run of a builder, from the events that _tracing.py reports."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from resident._data_files import identity_of
 from resident._inputs import LARGEST_COMPARED_FILE, Input, Kind, Record
 from resident._origins import Origins
 
-# Past this many bytes, small files are known by their identity too, so that checking stays quick.
-_MOST_COMPARED_BYTES = 64 << 20
+# After this many bytes, even small files are compared by identity, so that the check stays fast.
+_MAX_COMPARED_BYTES = 64 << 20
 
-# These describe the machine, or are caches of compiled code.
+# These files describe the machine or cache compiled code, so they are not inputs.
 _SYSTEM_FILES = re.compile(
     r"^/(proc|sys|dev(?!/shm/)|usr/(lib|share/(zoneinfo|locale|ca-cert))[^/]*)(/|$)"
     r"|^/etc/(hosts|resolv|nsswitch|ssl|pki|ld\.so|passwd|group|os-release|localtime|gai\.conf)"
@@ -29,22 +29,25 @@ _SYSTEM_FILES = re.compile(
 
 
 class Recorder:
-    """Any thread may call its methods until `finish`.
+    """Records one builder's inputs. Any thread may call its methods until `finish`.
+
+    A relative `path` argument starts from the method's `directory` argument.
 
     Attributes:
-        other_threads: Those that ran before the builder began, and so are probably not its own.
+        other_threads: The threads that existed before the builder began, and so are probably not
+            the builder's.
     """
 
     def __init__(self, imported: Mapping[str, set[str]]) -> None:
-        """`imported` is as in `Origins`."""
+        """`imported` is `Origins.imported` from the builder's fingerprint."""
         self.other_threads = set(sys._current_frames()) - {threading.get_ident()}
         self._environment = dict(os.environ)
         self._directory = os.getcwd()
         self._modules = set(sys.modules)
         self._imported = imported
         self._untracked = ""
-        self._states: dict[Input, object] = {}  # As the builder first found them.
-        self._opened: dict[str, int] = {}  # Each file that it read, with its ctime at that time.
+        self._states: dict[Input, object] = {}  # Each input's state when the builder first used it.
+        self._opened: dict[str, int] = {}  # Each file that the builder read, with its ctime then.
         self._written: set[str] = set()
         for module, names in imported.items():
             self._note_attributes(module, names)
@@ -60,7 +63,7 @@ class Recorder:
         self._states[Input("cwd", "")] = self._directory
 
     def note_path(self, kind: Kind, path: str, directory: str) -> None:
-        """A relative `path` starts from `directory`, here and in the next two methods."""
+        """Records the current state of a path, unless it has been recorded already."""
         if name := self._name_of(path, directory):
             each = Input(kind, name)
             if each not in self._states:
@@ -81,8 +84,11 @@ class Recorder:
         self._untracked = self._untracked or what
 
     def finish(self) -> Record:
-        """What the builder wrote itself counts as it left it. Anything else counts as it was found,
-        so that a change during the build makes the next process build again."""
+        """Returns the record of the inputs.
+
+        Files that the builder wrote are recorded as it left them. Everything else is recorded as
+        the builder found it, so that a change during the build makes the next process build again.
+        """
         origins = Origins()
         for module in sys.modules.keys() - self._modules - self._imported.keys():
             if isinstance(sys.modules.get(module), ModuleType) and origins.is_users(module):
@@ -97,7 +103,7 @@ class Recorder:
         return Record.from_states(self._states, self._untracked)
 
     def _add_files(self) -> None:
-        budget = _MOST_COMPARED_BYTES
+        budget = _MAX_COMPARED_BYTES
         for name, ctime in self._opened.items():
             path = os.path.join(self._directory, name)
             size, _, ctime_now, _ = identity_of(path) or (0, 0, 0, 0)
@@ -108,18 +114,19 @@ class Recorder:
                 self.note_untracked(f"read the pipe {name!r}")
             elif ctime_now != ctime and state != stat.S_IFDIR and not self._is_own(path):
                 state = "changed while it was read"
-            self._states.pop(Input("identity", name), None)  # Its content says more.
+            # The file's content supersedes its identity.
+            self._states.pop(Input("identity", name), None)
             self._states[Input(kind, name)] = state
 
     def _note_attributes(self, module: str, names: set[str]) -> None:
-        """The fingerprint has the module's source, but not what running it has computed."""
+        """Records a module's values. The fingerprint has its source, but not what that computed."""
         if module in sys.modules and Origins().is_users(module):
             for name, value in list(vars(sys.modules[module]).items()):
                 if name in names and not callable(value) and not isinstance(value, ModuleType):
                     self.note("attribute", f"{module} {name}")
 
     def _name_of(self, path: str, directory: str) -> str | None:
-        """The path as a later process should look it up, or None if it is no input."""
+        """Returns the path by which a later process finds the file, or None if it is no input."""
         whole = os.path.join(directory, path)
         if _SYSTEM_FILES.search(whole) or _libraries.is_library(whole):
             return None

@@ -1,4 +1,4 @@
-"""What a function refers to."""
+"""Finds the variables, attributes and imports that a function refers to."""
 
 import contextlib
 import dis
@@ -11,7 +11,7 @@ from typing import NamedTuple
 class References(NamedTuple):
     variables: tuple[str, ...]
     attributes: tuple[str, ...]
-    imports: tuple[str, ...]  # As they are written, so a relative one begins with a dot.
+    imports: tuple[str, ...]  # As written in the source, so a relative import begins with a dot.
 
 
 @functools.lru_cache(maxsize=4096)
@@ -40,6 +40,6 @@ def _with_nested(code: types.CodeType) -> Iterator[types.CodeType]:
 def closure_of(function: types.FunctionType) -> list[tuple[str, object]]:
     found = []
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # It has no value yet.
+        with contextlib.suppress(ValueError):  # The cell has no value yet.
             found.append((name, cell.cell_contents))
     return found

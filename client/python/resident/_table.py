@@ -1,4 +1,4 @@
-"""Rows of a tensor that is larger than its device."""
+"""Reads rows of a tensor that is larger than its device's memory."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ Array = TypeVar("Array")
 
 _COMMON_NAMES = {name: common for common, name in BY_COMMON_NAME.items()}
 
-# Ctrl-C is heard between calls of the library.
-_ROWS_A_CALL_ON_THE_HOST = 4096
+# Ctrl-C takes effect only between calls of the library.
+_HOST_ROWS_PER_CALL = 4096
 
 
 def open_table(
@@ -36,9 +36,9 @@ def open_table(
 
     Args:
         source: As for `open`.
-        tensor: Its name, unless it is the only one.
-        cache_bytes: The size of the cache that its readers on this device share, unless it was
-            registered with one.
+        tensor: The tensor's name. It may be omitted if the dataset has only one tensor.
+        cache_bytes: The size of the cache that the dataset's readers on this device share, unless
+            the dataset was registered with a cache size.
         wait_timeout: Seconds that a gather waits for a page. By default 30.
     """
     size = 0 if cache_bytes is None else cache_bytes
@@ -48,7 +48,7 @@ def open_table(
         raise ValueError(f"cache_bytes must be a number of bytes, not {size}")
     streaming = Streaming(True, (), operator.index(size), milliseconds(wait_timeout))
     lease = lease_on(source, streaming, **options)
-    names = [fields[0] for fields in lease.tensors]
+    names = [info.name for info in lease.tensors]
     if tensor in names or (tensor is None and len(names) == 1):
         return Table(lease, streaming, 0 if tensor is None else names.index(tensor))
     _native.abandon(lease.handle)
@@ -65,24 +65,25 @@ def _unpickle(identity: Identity, streaming: Streaming, index: int) -> Table:
 
 
 class _Ids(NamedTuple):
-    """Contiguous ids, and how their framework does what a gather needs."""
+    """Contiguous ids, with their framework's current stream and its way to allocate a result."""
 
     array: Any
     address: int
     stream: int
-    new: Callable[[tuple[int, ...], str], tuple[Any, int]]  # An empty array, and its address.
+    # Returns an empty array and its address.
+    new: Callable[[tuple[int, ...], str], tuple[Any, int]]
 
 
 class Table:
-    """Rows that are read as they are asked for. Get one from `resident.open_table`.
+    """A tensor whose rows are read on demand. Get one from `resident.open_table`.
 
     Ids are a torch, CuPy or numpy array of int32 or int64, of any shape, on the table's device.
     On a GPU the work is ordered on that framework's current stream. Threads may share a table. A
     forked child, or a process that unpickles it, takes a lease of its own on the same cache.
 
     Attributes:
-        shape: Of the whole tensor.
-        dtype: As for `Tensor`. Rows of a quantised one come as their bytes.
+        shape: The shape of the whole tensor.
+        dtype: As for `Tensor`. Rows of a quantised tensor are returned as bytes.
     """
 
     def __init__(self, lease: Lease, streaming: Streaming, index: int) -> None:
@@ -101,10 +102,11 @@ class Table:
         self._row = (self._row_size,) if packed else whole.shape[1:]
 
     def gather(self, ids: Array, *, non_blocking: bool = False) -> Array:
-        """What `whole[ids]` would be, as a new array of the same framework.
+        """Returns the rows that `ids` select, as a new array of the same framework.
 
-        It waits for the stream, and raises if one of these rows cannot be read. With `non_blocking`
-        such rows are NaN or all ones, and only a later `check` says so.
+        It waits for the stream, and raises if one of these rows cannot be read. With
+        `non_blocking`, such rows are NaN or have all bits set, and only a later `check` reports the
+        failure.
 
         Raises:
             IndexError: An id is negative or too large.
@@ -115,13 +117,14 @@ class Table:
         return cast(Array, rows)
 
     def prefetch(self, ids: object) -> None:
-        """Asks for those rows' pages, and waits for nothing. Ids out of range are ignored."""
+        """Requests the pages of these rows without waiting. Ids out of range are ignored."""
         self._submit(self._read(ids), None, checked=False)
 
     def check(self) -> None:
-        """Raises if finished work has failed. After any error but IndexError, open it again.
+        """Raises if finished work has failed. After any error but IndexError, reopen the table.
 
-        An IndexError is raised once, so threads that check for themselves open a table each.
+        An IndexError is raised only once, so threads that need their own results should each open a
+        table.
         """
         _native.check(self._open())
 
@@ -154,11 +157,18 @@ class Table:
 
     def _submit(self, ids: _Ids, to: int | None, checked: bool) -> None:
         handle, count, size = self._open(), math.prod(ids.array.shape), ids.array.itemsize
-        most = _ROWS_A_CALL_ON_THE_HOST if self.device == "cpu" else max(count, 1)
+        most = _HOST_ROWS_PER_CALL if self.device == "cpu" else max(count, 1)
         for done in range(0, max(count, 1), most):
-            part = ids.address + done * size, size, min(most, count - done)
-            target = None if to is None else to + done * self._row_size
-            _native.rows(handle, self._index, *part, target, ids.stream, checked)
+            _native.rows(
+                handle=handle,
+                index=self._index,
+                ids=ids.address + done * size,
+                id_size=size,
+                count=min(most, count - done),
+                to=None if to is None else to + done * self._row_size,
+                stream=ids.stream,
+                checked=checked,
+            )
 
     def _read(self, ids: Any) -> _Ids:
         if is_a(ids, "torch", "Tensor"):

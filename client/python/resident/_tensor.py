@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from resident import _native
 from resident._dtypes import BYTES, DTYPES, SUB_BYTE
-from resident._lease import Lease, int64s
+from resident._lease import Lease
 
 if TYPE_CHECKING:
     import cupy
@@ -27,9 +27,9 @@ def device_name(ordinal: int) -> str:
 class Tensor:
     """Read-only shared memory with a shape and a dtype. Get one from a `Dataset`.
 
-    It, and every view made from it, keeps the dataset mapped. A write to a view faults in the
-    process that makes it, so clone what you mean to change. Views of quantised GGUF tensors are
-    their bytes, row by row. Those of F4 and F6 tensors are flat arrays of their packed bytes.
+    The tensor and every view of it keep the dataset mapped. Writing to a view faults in the writing
+    process, so clone a view before changing it. A view of a quantised GGUF tensor is its bytes, row
+    by row. A view of an F4 or F6 tensor is a flat array of its packed bytes.
     """
 
     __slots__ = ("__weakref__", "_index", "_lease")
@@ -40,30 +40,30 @@ class Tensor:
 
     @property
     def name(self) -> str:
-        return self._lease.tensors[self._index][0]
+        return self._lease.tensors[self._index].name
 
     @property
     def dtype(self) -> str:
-        """As in safetensors or GGUF: "F32", "BF16", "U8", "Q4_K" and so on."""
-        return self._lease.tensors[self._index][1]
+        """The dtype's name in safetensors or GGUF: "F32", "BF16", "U8", "Q4_K" and so on."""
+        return self._lease.tensors[self._index].dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._lease.tensors[self._index][2]
+        return self._lease.tensors[self._index].shape
 
     @property
     def strides(self) -> tuple[int, ...]:
-        """In elements."""
-        return self._lease.tensors[self._index][3]
+        """The strides, in elements."""
+        return self._lease.tensors[self._index].strides
 
     @property
     def address(self) -> int:
-        """Of its first element, on its device."""
-        return self._lease.tensors[self._index][4]
+        """The address of the first element, on the tensor's device."""
+        return self._lease.tensors[self._index].address
 
     @property
     def nbytes(self) -> int:
-        return self._lease.tensors[self._index][5]
+        return self._lease.tensors[self._index].nbytes
 
     @property
     def device(self) -> str:
@@ -91,7 +91,7 @@ class Tensor:
         if jax.__version_info__ >= (0, 8):
             with jax.enable_x64(True):
                 return jax.dlpack.from_dlpack(self)
-        # Older versions misread any order but row-major, so another order costs a copy there.
+        # Older versions of JAX misread any order but row-major, so other orders cost a copy.
         axes = sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
         with jax.experimental.enable_x64(True):
             if axes == sorted(axes) or not self.nbytes:
@@ -149,7 +149,8 @@ class Tensor:
         return self._interface() | {"data": (self.address if self.nbytes else 0, True)}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        # For when there is no array interface, or numpy would make an array of one object.
+        # numpy calls this if there is no array interface. Without it, numpy would wrap the tensor
+        # in an object array.
         view = self.numpy()
         return view.__array__(view.dtype if dtype is None else dtype, copy=copy)
 
@@ -159,15 +160,25 @@ class Tensor:
     def _capsule(
         self, versioned: bool, as_unsigned: bool = False, layout: Sequence[int] = ()
     ) -> object:
-        """With `as_unsigned`, its elements are given as unsigned integers of the same size. A
-        `layout` is a shape and then strides, to replace its own."""
+        """Returns a DLPack capsule.
+
+        With `as_unsigned`, the elements are exported as unsigned integers of the same size.
+        `layout` is a shape followed by strides, which replace the tensor's own.
+        """
         lease, index = self._lease, self._index
-        dtype = DTYPES.get(lease.tensors[index][1])
+        dtype = DTYPES.get(lease.tensors[index].dtype)
         code, bits, _, _ = dtype or BYTES
         layout = layout if dtype else [*self._byte_shape(), *self._byte_strides()]
-        packed = int64s(layout) if layout else b""
         code = BYTES.dlpack_code if as_unsigned else code
-        return _native.to_dlpack(lease, lease.handle, index, code, bits, packed, versioned)
+        return _native.to_dlpack(
+            lease=lease,
+            handle=lease.handle,
+            index=index,
+            code=code,
+            bits=bits,
+            layout=tuple(layout),
+            versioned=versioned,
+        )
 
     def _byte_shape(self) -> tuple[int, ...]:
         rows = math.prod(self.shape[:-1])

@@ -1,7 +1,7 @@
-"""Sees what the process reads while a builder runs, and tells the recorders.
+"""Traces what the process reads while a builder runs, and reports it to the recorders.
 
-Python's own opens have audit events, and file_opens.cc logs those of native libraries. The
-functions that have no event are wrapped for as long as any builder runs.
+Python's own opens raise audit events, and file_opens.cc logs those of native libraries. Functions
+that raise no event are wrapped for as long as any builder runs.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from resident._inputs import Kind
 from resident._origins import Origins
 from resident._recorder import Recorder
 
-# What these modules read is about the program or the machine, and is no input.
+# These modules read facts about the program or the machine, which are not inputs.
 _UNRELATED_MODULES = re.compile(
     r"(importlib[._]metadata|linecache|inspect|logging|tempfile|platform|ctypes\.util|gettext"
     r"|sysconfig|warnings|traceback|tqdm|filelock|netrc|getpass|resident\._libraries"
@@ -31,14 +31,14 @@ _UNRELATED_MODULES = re.compile(
 )
 _UNRELATED_FUNCTIONS = {"_find_and_load", "find_spec", "getproxies_environment", "which"}
 
-# Where a library reads one of these, it is about the process and does not shape the data.
+# When a library reads one of these variables, it configures the process and not the data.
 _PROCESS_VARIABLES = re.compile(
     r"(?i)(CUDA|NCCL|NVIDIA|OMP|MKL|TORCHELASTIC|MASTER|SLURM|OMPI|PMI|RESIDENT|XDG|CONDA|LD|SSH)_"
     r"|PYTHON|.*(RANK|WORLD_SIZE|PROXY|TOKEN)$"
     r"|(PATH|VIRTUAL_ENV|TMPDIR|TERM|COLUMNS|LINES|HOSTNAME|PWD|OLDPWD|SHLVL|_)$"
 )
 
-# Audit events, with the places of the paths that they write among their arguments.
+# Audit events that write, each with the indices of the arguments that are written paths.
 _WRITING_EVENTS = {
     **dict.fromkeys(("os.mkdir", "os.remove", "os.rmdir", "os.truncate"), (0,)),
     **dict.fromkeys(("os.chmod", "os.utime"), (0,)),
@@ -55,7 +55,7 @@ _UNTRACKED_EVENTS = {
 _EVENTS = {*_WRITING_EVENTS, *_UNTRACKED_EVENTS}
 _EVENTS |= {"open", "os.listdir", "os.scandir", "exec", "ctypes.dlsym"}
 
-# Callers of stat that use more of its result than the type of the file.
+# The callers of stat that use only the file's type.
 _ONLY_FILE_TYPE = re.compile(r"l?exists|is_?(file|dir|link|symlink|mount)|_?(join)?realpath")
 
 
@@ -90,7 +90,7 @@ class _Tracer:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Hides what this thread does meanwhile."""
+        """Suspends tracing of the current thread."""
         before, self._inside.hook = getattr(self._inside, "hook", False), True
         try:
             yield
@@ -106,7 +106,7 @@ class _Tracer:
         self._wrappers.callback(_native.log_file_opens, False)
         os.ftruncate(self._log, 0)
 
-        # Python 3.10's pathlib has references of its own to the functions of `os`.
+        # Python 3.10's pathlib keeps its own references to the functions of `os`.
         for owner in filter(None, (os, getattr(pathlib, "_normal_accessor", None))):
             self._wrap(owner, "stat", _note_stat)
             self._wrap(owner, "readlink", functools.partial(_note_path, "link"))
@@ -118,7 +118,7 @@ class _Tracer:
         self._wrap(importlib, "import_module", _note_import)
         self._wrap(_imp, "exec_dynamic", None)
         self._wrap(socket.socket, "send", _note_send)
-        if ssl := sys.modules.get("ssl"):  # It may have a connection open already.
+        if ssl := sys.modules.get("ssl"):  # An SSL connection may be open already.
             self._wrap(ssl.SSLSocket, "send", _untracked(_USED_NETWORK))
         self._wrap(_lease, "on_open", _note_dataset)
 
@@ -132,7 +132,7 @@ class _Tracer:
         @functools.wraps(original)
         def wrapper(*arguments: Any, **options: Any) -> Any:
             if self._recorders and options.get("dir_fd") is None:
-                self._tell(note, arguments)
+                self._notify(note, arguments)
             return original(*arguments, **options)
 
         if name in vars(owner):
@@ -147,9 +147,9 @@ class _Tracer:
 
     def _on_audit_event(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._recorders and event in _EVENTS:
-            self._tell(_note_event, (event, *arguments))
+            self._notify(_note_event, (event, *arguments))
 
-    def _tell(self, note: Callable[..., None] | None, arguments: tuple[Any, ...]) -> None:
+    def _notify(self, note: Callable[..., None] | None, arguments: tuple[Any, ...]) -> None:
         """Calls `note` with each recorder, the caller's frame and the arguments."""
         if getattr(self._inside, "hook", False):
             return
@@ -165,12 +165,12 @@ class _Tracer:
 
 @functools.cache
 def tracer() -> _Tracer:
-    """An audit hook cannot be removed, so only a process that builds gets one."""
+    """Creates the tracer on first use, because an audit hook cannot be removed."""
     return _Tracer()
 
 
 def _callers(frame: FrameType | None) -> Iterator[tuple[str, str]]:
-    """The module and the function of each frame, outwards."""
+    """Yields the module and function name of each frame, from the innermost outwards."""
     while frame:
         yield str(frame.f_globals.get("__name__")), frame.f_code.co_name
         frame = frame.f_back
@@ -182,7 +182,7 @@ def _is_users(module: str) -> bool:
 
 
 def _is_related(frame: FrameType) -> bool:
-    """Whether a call is on behalf of the builder, and not, say, of an import."""
+    """Whether a call is made on behalf of the builder, and not by an import, for example."""
     for module, function in _callers(frame):
         if module == "resident._builder" or _is_users(module):
             break
@@ -251,12 +251,12 @@ _ENVIRON_MODULES = ("os", "collections.abc", "_collections_abc")
 
 
 def _note_import(recorder: Recorder, caller: FrameType, name: str, *_: object) -> None:
-    if name in sys.modules and _is_users(name):  # The recorder finds newly imported ones itself.
+    if name in sys.modules and _is_users(name):  # The recorder finds newly imported modules itself.
         recorder.note("module", name)
 
 
 def _note_send(recorder: Recorder, caller: FrameType, sender: Any, *_: object) -> None:
-    if sender.getpeername():  # The pair of sockets with which asyncio wakes itself has no names.
+    if sender.getpeername():  # This skips asyncio's wake-up socket pair, which has no names.
         _untracked(_USED_NETWORK)(recorder)
 
 

@@ -4,6 +4,8 @@ import os
 import sys
 import warnings
 
+from resident._text import printable_line
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _given: set[str] = set()
 
@@ -17,15 +19,15 @@ class PrivateLoadWarning(UserWarning):
 
 
 class PrivateTensorWarning(UserWarning):
-    """A part of a model cannot be shared, so each process has a copy of that part."""
+    """Part of a model cannot be shared, so each process has its own copy of that part."""
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """The warning points at the line that called into this package."""
+    """Issues a warning that points at the line that called into this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(printable_line(message), category, stacklevel=level)
 
 
 def warn_once(message: str, category: type[Warning]) -> None:

@@ -1,7 +1,7 @@
 """With this directory on the PYTHONPATH, a program shares the models that it loads.
 
-`resident run` puts it there. Every Python process of the program runs this file as it starts, so it
-imports almost nothing, and does no more than wait for a framework to be imported.
+`resident run` adds the directory. Every Python process of the program runs this file at start-up,
+so it imports almost nothing, and only installs hooks that wait for a framework to be imported.
 """
 
 import os
@@ -12,7 +12,7 @@ _PACKAGE = os.path.dirname(_HERE)
 
 
 def _load(name, path):  # type: (str, str) -> None
-    """It has no annotations, because this file must parse in any Python."""
+    """Runs a file as a module. This file has no annotations, because any Python must parse it."""
     import importlib.util
 
     spec = importlib.util.spec_from_file_location(name, path)
@@ -21,8 +21,8 @@ def _load(name, path):  # type: (str, str) -> None
         spec.loader.exec_module(sys.modules[name])
 
 
-def _run_the_hidden_sitecustomize():  # type: () -> None
-    """This file stands in front of any that the environment has of its own."""
+def _run_shadowed_sitecustomize():  # type: () -> None
+    """Runs the environment's own sitecustomize module, which this file shadows."""
     from importlib.machinery import PathFinder
 
     others = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
@@ -35,4 +35,4 @@ def _run_the_hidden_sitecustomize():  # type: () -> None
 if sys.version_info >= (3, 10):  # noqa: UP036
     _load("_resident_import_hooks", os.path.join(_PACKAGE, "_import_hooks.py"))
 if sys.version_info >= (3, 5):  # noqa: UP036
-    _run_the_hidden_sitecustomize()
+    _run_shadowed_sitecustomize()

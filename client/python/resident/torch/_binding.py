@@ -1,4 +1,4 @@
-"""Makes a process's tensors from stored blocks, or points its own tensors at them."""
+"""Creates a process's tensors from stored blocks, or points its existing tensors at them."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from resident._dataset import Dataset
 from resident._dtypes import BY_COMMON_NAME
 from resident._tensor import Tensor
 from resident.torch._contents import Contents
-from resident.torch._guard import adopt
+from resident.torch._guard import guard_tensor
 from resident.torch._manifest import Block, Manifest, Member, members_of
 from resident.torch._memory import Memory, plain_dispatch, set_data, strided, unguarded
 
@@ -19,8 +19,8 @@ class Binder:
     """Binds the blocks of one manifest.
 
     Args:
-        dataset: The one that has the manifest.
-        sources: The others that it names, in its order.
+        dataset: The dataset that contains the manifest.
+        sources: The other datasets that the manifest names, in the manifest's order.
         transparent: As for `bind_block`.
     """
 
@@ -37,23 +37,23 @@ class Binder:
         self._transparent = transparent
 
     def new_tensors(self) -> list[torch.Tensor]:
-        """A tensor for each member."""
+        """Creates a tensor for each member of the manifest."""
         tensors = []
         with torch.inference_mode(False):
             for block in self.manifest["blocks"]:
-                views, memory = _views(block, *self._place_of(block), self._transparent)
+                views, memory = _views(block, *self._location_of(block), self._transparent)
                 for view, member in zip(views, block["members"], strict=True):
                     trains = _requires_grad(member, memory)
                     tensor = torch.nn.Parameter(view, trains) if member["parameter"] else view
-                    tensors.append(adopt(tensor, memory) if memory else tensor)
+                    tensors.append(guard_tensor(tensor, memory) if memory else tensor)
         return tensors
 
     def bind(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Takes one tensor for each member."""
+        """Points `tensors`, one for each member of the manifest, at their stored blocks."""
         remaining = iter(tensors)
         for block in self.manifest["blocks"]:
             own = [next(remaining) for _ in block["members"]]
-            bind_block(block, own, *self._place_of(block), self._transparent)
+            bind_block(block, own, *self._location_of(block), self._transparent)
 
     def fill(self, contents: Contents, name: str) -> None:
         """Binds a model that was constructed in this process, by the paths of its tensors."""
@@ -62,7 +62,7 @@ class Binder:
         tensors: dict[int, torch.Tensor] = {}
         for member in members_of(self.manifest):
             tensor = found[member["paths"][0]].tensor
-            if id(tensor) in tensors:  # The constructor tied it, and the builder did not.
+            if id(tensor) in tensors:  # The skeleton tied this tensor, but the builder did not.
                 tensor = torch.nn.Parameter(tensor) if member["parameter"] else tensor.detach()
             tensors[id(tensor)] = tensor
             for path in member["paths"]:
@@ -73,7 +73,7 @@ class Binder:
         for path, module in contents.modules.items():
             module.training = path in training
 
-    def _place_of(self, block: Block) -> tuple[Tensor | None, str]:
+    def _location_of(self, block: Block) -> tuple[Tensor | None, str]:
         if "source" in block:
             index, name = block["source"]
             return self._sources[index][name], self.dataset.device
@@ -121,7 +121,7 @@ def bind_block(
                 set_data(tensor.requires_grad_(False), view)
                 tensor.requires_grad_(trains)
             if memory:
-                adopt(tensor, memory)
+                guard_tensor(tensor, memory)
     return memory
 
 

@@ -1,4 +1,4 @@
-"""Reading and comparing the bytes of tensors, wherever they are."""
+"""Reads and compares the bytes of tensors on any device."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ import torch
 from resident.torch._memory import is_wrapper, plain_dispatch
 
 # A comparison across devices holds this much extra memory at a time.
-_PIECE = 64 << 20
+_CHUNK_SIZE = 64 << 20
 
 
 def flat_bytes(tensor: torch.Tensor) -> torch.Tensor:
-    """The elements in row-major order, as uint8. It is a view if the tensor is contiguous."""
+    """Returns the elements in row-major order as uint8, as a view if the tensor is contiguous."""
     with plain_dispatch():
         flat = torch.Tensor.detach(tensor).contiguous().view(-1)
         return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
@@ -25,17 +25,19 @@ def read_bytes(tensor: torch.Tensor) -> bytes:
 
 
 def have_same_bytes(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Unlike torch.equal, it tells 0.0 from -0.0 and takes NaN as equal to itself."""
+    """Compares bytes. Unlike torch.equal, 0.0 differs from -0.0 and NaN equals itself."""
     if first.shape != second.shape or first.dtype != second.dtype:
         return False
     if is_wrapper(second) or second.is_meta or second.layout != torch.strided:
         return False
-    pieces = zip(flat_bytes(first).split(_PIECE), flat_bytes(second).split(_PIECE), strict=True)
+    pieces = zip(
+        flat_bytes(first).split(_CHUNK_SIZE), flat_bytes(second).split(_CHUNK_SIZE), strict=True
+    )
     return all(_are_equal(one, other.to(one.device)) for one, other in pieces)
 
 
 def _are_equal(first: torch.Tensor, second: torch.Tensor) -> bool:
-    if first.is_cpu:  # This is many times faster than torch.equal on bytes.
+    if first.is_cpu:  # memcmp is many times faster than torch.equal on bytes.
         addresses = ctypes.c_void_p(first.data_ptr()), ctypes.c_void_p(second.data_ptr())
         return not _libc.memcmp(*addresses, ctypes.c_size_t(first.numel()))
     return bool(torch.equal(first, second))

@@ -1,7 +1,8 @@
-"""Finds the tensors that are still exactly those of a safetensors file.
+"""Finds the tensors whose bytes are still exactly those of a safetensors file.
 
 The frameworks map a checkpoint, and leave a tensor in that mapping unless they convert it. So a
-tensor's address tells its file and its name there, and the page table tells whether it was written.
+tensor's address identifies its file and its name in that file, and the page table shows whether the
+tensor has been written.
 """
 
 from __future__ import annotations
@@ -16,12 +17,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from resident.torch._survey import Span
+from resident.torch._model_layout import Span
 
 _LARGEST_HEADER = 100_000_000
 _USUAL_NAMES = ("model.safetensors", "diffusion_pytorch_model.safetensors")
 
-# By the top byte of an entry in /proc/self/pagemap: the page is absent, or is the file's own.
+# The top bytes of the /proc/self/pagemap entries whose page is absent or file-backed.
 _UNWRITTEN = bytes(top for top in range(256) if top & 0x20 or not top & 0xC0)
 
 
@@ -29,8 +30,8 @@ class Checkpoint(NamedTuple):
     """A safetensors file, or the index of several.
 
     Attributes:
-        size: The bytes of all its files.
-        names: The name of the tensor that each span lies on.
+        size: The total size of its files in bytes.
+        names: For each span, the name of the checkpoint's tensor that it maps.
     """
 
     path: Path
@@ -39,13 +40,13 @@ class Checkpoint(NamedTuple):
 
     @property
     def commit(self) -> str | None:
-        """Its commit, if it is in a Hugging Face cache."""
+        """The checkpoint's commit, if it is in a Hugging Face cache."""
         parts = self.path.parts[:-1]
         return parts[parts.index("snapshots") + 1] if "snapshots" in parts[:-1] else None
 
     @property
-    def spellings(self) -> list[Path]:
-        """Paths for the server to open. The last part of one is what `resident ls` will show."""
+    def candidate_paths(self) -> list[Path]:
+        """The paths that the server can try. `resident ls` shows the last part of the one used."""
         if self.path.name.removesuffix(".index.json") not in _USUAL_NAMES:
             return [self.path]
         directory = self.path.parent
@@ -63,7 +64,7 @@ class _Mapping(NamedTuple):
 
 
 def checkpoints_under(spans: Sequence[Span]) -> Iterator[Checkpoint]:
-    """The checkpoints on whose tensors some spans lie. Those may have been written since."""
+    """Yields the checkpoints that some spans map. The spans may have been written since."""
     mappings = _file_mappings()
     starts = [mapping.start for mapping in mappings]
     places: dict[str, dict[Span, tuple[int, int]]] = collections.defaultdict(dict)
@@ -81,7 +82,8 @@ def checkpoints_under(spans: Sequence[Span]) -> Iterator[Checkpoint]:
             whole, files = _checkpoint_of(Path(path))
             tensors = _tensors_in(path)
             size = sum(file.stat().st_size for file in files)
-        except (OSError, ValueError, LookupError, TypeError):  # It is deleted, or another format.
+        # The file was deleted or has another format.
+        except (OSError, ValueError, LookupError, TypeError):
             continue
         names = checkpoints.setdefault(whole, Checkpoint(whole, size, {})).names
         names |= {span: tensors[place] for span, place in ranges.items() if place in tensors}
@@ -89,7 +91,7 @@ def checkpoints_under(spans: Sequence[Span]) -> Iterator[Checkpoint]:
 
 
 def usual_checkpoint_in(directory: Path) -> Checkpoint | None:
-    """The one that transformers loads by default, with no names."""
+    """Returns the checkpoint that transformers loads by default, with empty `names`."""
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         whole, files = _checkpoint_of(min(directory.glob("model*.safetensors")))
         if whole.name.removesuffix(".index.json") in _USUAL_NAMES:
@@ -98,7 +100,7 @@ def usual_checkpoint_in(directory: Path) -> Checkpoint | None:
 
 
 def unwritten(spans: Sequence[Span]) -> list[Span]:
-    """Those in which this process has written to no page. None, if the kernel does not tell."""
+    """Returns the spans that have no written page, or [] if the kernel does not tell."""
     try:
         with open("/proc/self/pagemap", "rb", buffering=0) as table:
             return [span for span in spans if _is_unwritten(table.fileno(), span)]
@@ -124,8 +126,8 @@ def _file_mappings() -> list[_Mapping]:
 
 
 def _checkpoint_of(file: Path) -> tuple[Path, set[Path]]:
-    """What the server must open to get this file's tensors, and all the files of that."""
-    if file.parent.name == "blobs":  # A Hugging Face cache links to it under its real name.
+    """Returns the path that the server must open for this file's tensors, and all its files."""
+    if file.parent.name == "blobs":  # A Hugging Face cache links to the blob under its real name.
         links = file.parent.with_name("snapshots").rglob("*.safetensors")
         file = [link for link in sorted(links) if link.resolve() == file][0]  # noqa: RUF015
     for index in sorted(file.parent.glob("*.safetensors.index*.json")):
@@ -136,7 +138,7 @@ def _checkpoint_of(file: Path) -> tuple[Path, set[Path]]:
 
 
 def _tensors_in(path: str) -> dict[tuple[int, int], str]:
-    """Each tensor's name, by where it begins and ends in the file."""
+    """Maps each tensor's start and end offsets in the file to its name."""
     with open(path, "rb") as file:
         size = int.from_bytes(file.read(8), "little")
         header = json.loads(file.read(min(size, _LARGEST_HEADER)))

@@ -21,7 +21,7 @@ from resident.torch._memory import PLAIN_CLASSES, is_wrapper
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _REGISTERED = ("_parameters", "_buffers")
 
-# These lead to the rest of the program, or to state that must stay the process's own.
+# These types lead to the rest of the program, or to state that must stay private to the process.
 _NOT_SEARCHED = (
     *(type, types.ModuleType, types.FunctionType, logging.Logger),
     *(Dataset, Tensor, torch.optim.Optimizer),
@@ -29,15 +29,15 @@ _NOT_SEARCHED = (
 
 
 @dataclass
-class Found:
-    """A dense tensor that has a storage of its own.
+class FoundTensor:
+    """A dense tensor that has its own storage.
 
     Attributes:
-        paths: As in a state dict. There are several if it is tied.
-        is_weight: It is a parameter or a part of one, such as a quantised weight's scales.
-        moves: It goes to the device on which the model is shared.
-        is_registered: It is a parameter or a buffer.
-        is_state: One of torch's own layers writes to it in each forward pass.
+        paths: The tensor's paths, as in a state dict. A tied tensor has several.
+        is_weight: The tensor is a parameter or part of one, such as a quantised weight's scales.
+        moves: The tensor moves to the device on which the model is shared.
+        is_registered: The tensor is a parameter or a buffer.
+        is_state: One of torch's own layers writes to the tensor in each forward pass.
     """
 
     tensor: torch.Tensor
@@ -48,20 +48,21 @@ class Found:
     is_state: bool = False
 
 
-class _Place(NamedTuple):
+class _Position(NamedTuple):
     path: str
-    movable: bool  # Nothing above it keeps a device of its own, as a transformers pipeline does.
+    # False inside an object that has its own device, such as a transformers pipeline.
+    movable: bool
     in_weight: bool = False
 
 
 class Contents:
-    """What is reachable from an object through attributes, lists, tuples and dicts.
+    """Everything that is reachable from an object through attributes, lists, tuples and dicts.
 
     Attributes:
-        modules: By path.
-        unshareable: What each part that cannot be shared is, by its path.
+        modules: The modules, by path.
+        unshareable: A description of each part that cannot be shared, by path.
         self_moving: The movable modules with a tensor that only their own `to` can move.
-        is_sharded: Each rank of a job has another part of some tensor.
+        is_sharded: Each rank of a job has a different part of some tensor.
     """
 
     def __init__(self, root: object, is_skeleton: bool = False) -> None:
@@ -70,19 +71,19 @@ class Contents:
         self.self_moving: list[torch.nn.Module] = []
         self.is_sharded = False
         self._is_skeleton = is_skeleton
-        self._found: dict[int, Found] = {}
+        self._found: dict[int, FoundTensor] = {}
         self._seen: dict[int, object] = {}
-        # A queue makes a tensor's first path a registered one wherever it has such.
-        self._pending = collections.deque([(root, _Place("", movable=True))])
+        # With a queue, a tensor's first path is a registered one whenever it has one.
+        self._pending = collections.deque([(root, _Position("", movable=True))])
         while self._pending:
             self._visit(*self._pending.popleft())
         self.tensors = list(self._found.values())
 
-    def by_path(self) -> dict[str, Found]:
+    def by_path(self) -> dict[str, FoundTensor]:
         return {path: found for found in self.tensors for path in found.paths}
 
     def private_paths(self, patterns: Sequence[str]) -> set[str]:
-        """Those of which each process needs a copy of its own."""
+        """Returns the paths of the tensors of which each process needs its own copy."""
         tensors = self.by_path()
         paths = {path for path, found in tensors.items() if found.is_state}
         for pattern in [patterns] if isinstance(patterns, str) else patterns:
@@ -94,7 +95,7 @@ class Contents:
             paths |= named
         return paths
 
-    def _visit(self, value: Any, place: _Place) -> None:
+    def _visit(self, value: Any, place: _Position) -> None:
         if isinstance(value, torch.Tensor):
             self._add_tensor(value, place)
         elif id(value) in self._seen or isinstance(value, _NOT_SEARCHED):
@@ -109,15 +110,15 @@ class Contents:
             movable = place.movable and (is_container or hasattr(type(value), "to"))
             self._add_members(_members_of(value), place._replace(movable=movable))
 
-    def _add_members(self, members: Iterable[tuple[str, object]], owner: _Place) -> None:
+    def _add_members(self, members: Iterable[tuple[str, object]], owner: _Position) -> None:
         for suffix, member in members:
             path = (owner.path + suffix).removeprefix(".")
             self._pending.append((member, owner._replace(path=path)))
 
-    def _add_module(self, module: torch.nn.Module, place: _Place) -> None:
+    def _add_module(self, module: torch.nn.Module, place: _Position) -> None:
         self._seen[id(module)] = module
         attributes = vars(module)
-        # accelerate's hooks have put each part where it must stay.
+        # accelerate's hooks have placed each part, and the parts must stay there.
         place = place._replace(movable=place.movable and "_hf_hook" not in attributes)
         prefix = place.path and f"{place.path}."
         if isinstance(module, torch.jit.ScriptModule):
@@ -128,7 +129,7 @@ class Contents:
         for kind in _REGISTERED:
             for name, tensor in attributes[kind].items():
                 if tensor is not None:
-                    own = _Place(prefix + name, place.movable, in_weight=kind == "_parameters")
+                    own = _Position(prefix + name, place.movable, in_weight=kind == "_parameters")
                     self._add_registered(module, name, tensor, own)
         others = (item for item in _members_of(module) if item[0][1:] not in _MODULE_TABLES)
         self._add_members(others, place)
@@ -137,7 +138,7 @@ class Contents:
                 self._add_module(child, place._replace(path=prefix + name))
 
     def _add_registered(
-        self, owner: torch.nn.Module, name: str, tensor: torch.Tensor, place: _Place
+        self, owner: torch.nn.Module, name: str, tensor: torch.Tensor, place: _Position
     ) -> None:
         found = self._add_tensor(tensor, place)
         if found:
@@ -148,7 +149,7 @@ class Contents:
         if place.movable and has_data and not (found and type(tensor) in PLAIN_CLASSES):
             self.self_moving.append(owner)
 
-    def _add_tensor(self, tensor: torch.Tensor, place: _Place) -> Found | None:
+    def _add_tensor(self, tensor: torch.Tensor, place: _Position) -> FoundTensor | None:
         is_new = id(tensor) not in self._seen
         self._seen[id(tensor)] = tensor
         place = place._replace(in_weight=place.in_weight or isinstance(tensor, torch.nn.Parameter))
@@ -162,7 +163,7 @@ class Contents:
             self._add_members(_members_of(tensor), place._replace(movable=False))
         if is_wrapper(tensor):
             return None
-        found = self._found.setdefault(id(tensor), Found(tensor))
+        found = self._found.setdefault(id(tensor), FoundTensor(tensor))
         found.paths.append(place.path)
         found.is_weight |= place.in_weight
         found.moves |= place.movable and tensor.is_cuda
@@ -180,7 +181,7 @@ _MODULE_TABLES = (*_REGISTERED, "_modules")
 
 
 def _matches(path: str, pattern: str) -> bool:
-    """A path may have brackets, which in a pattern would be a set of characters."""
+    """Matches a glob pattern. Brackets may also be literal, because paths contain them."""
     return fnmatchcase(path, pattern) or fnmatchcase(path, pattern.replace("[", "[[]"))
 
 
@@ -191,7 +192,7 @@ def _is_written_by_forward(owner: torch.nn.Module, name: str) -> bool:
 
 
 def _members_of(value: Any) -> Iterator[tuple[str, object]]:
-    """Each member that may lead to a tensor, with what it adds to a path."""
+    """Yields each member that may lead to a tensor, with the suffix that it adds to a path."""
     if isinstance(value, dict | list | tuple | collections.deque):
         items = list(value.items() if isinstance(value, dict) else enumerate(value))
         yield from ((f"[{key!r}]", item) for key, item in items if _may_hold_tensors(item))
@@ -206,7 +207,7 @@ def _may_hold_tensors(value: object) -> bool:
 
 
 def _attributes(value: Any) -> list[tuple[str, object]]:
-    """It runs none of the object's own code, such as a property or __getattr__."""
+    """Lists an object's attributes without running its code, such as a property or __getattr__."""
     if isinstance(value, functools.partial):
         return [("func", value.func), ("args", value.args), ("keywords", value.keywords)]
     if isinstance(value, types.MethodType):
@@ -216,7 +217,7 @@ def _attributes(value: Any) -> list[tuple[str, object]]:
     for name, slot in _slots_of(kind):
         try:
             found.append((name, slot.__get__(value)))
-        except AttributeError:  # It has no value.
+        except AttributeError:  # The slot has no value.
             continue
     return found
 

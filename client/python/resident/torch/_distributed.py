@@ -61,7 +61,7 @@ def _collective(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def guarded(tensor: torch.Tensor, *arguments: Any, **options: Any) -> Any:
         memory = None if torch.compiler.is_compiling() else memory_of(tensor)
-        # An asynchronous call, which may be asked for by position, leaves no time to compare.
+        # An asynchronous call leaves no time to compare. `async_op` may also be passed by position.
         if memory and name == "broadcast" and len(arguments) < 3 and not options.get("async_op"):
             return _receive_into([tensor], lambda to: function(*to, *arguments, **options), cause)
         if memory:

@@ -12,7 +12,7 @@ import torch
 from resident._early import EarlyDataset, open_early
 from resident._tensor import Tensor
 from resident.torch._contents import Contents
-from resident.torch._guard import adopt
+from resident.torch._guard import guard_tensor
 from resident.torch._memory import Memory
 
 Module = TypeVar("Module", bound=torch.nn.Module)
@@ -29,21 +29,22 @@ def load_early(
 ) -> Iterator[Module]:
     """Gives a module the tensors of a checkpoint, and lets it run while they load.
 
-    Within the block, torch's current stream waits for each parameter as the module takes it, and a
-    call of the module returns only right results: it waits for its stream, and raises if the load
-    has failed. The block ends when all has arrived, and the module is then an ordinary one.
+    Within the block, torch's current stream waits for each parameter when the module accesses it. A
+    call of the module returns only correct results: it waits for its stream, and raises if the load
+    has failed. The block ends when every tensor has arrived, and the module is then an ordinary
+    one.
 
     Args:
         module: Usually built on the "meta" device. Its parameters become shared and read-only, with
             the checkpoint's dtypes, and its buffers are copied.
-        source: Its state dict, in a file as `resident.open` takes it.
-        strict: Refuse a checkpoint with a tensor that the module has no place for.
-        private: As for `share`. Those parameters are copied too.
+        source: The module's state dict, in a file that `resident.open` accepts.
+        strict: Refuse a checkpoint that has a tensor which the module lacks.
+        private: As for `share`. The matching parameters are copied too.
         options: As for `resident.open_early`.
 
     Raises:
-        ValueError: The checkpoint lacks a parameter or a buffer that has no data, or has another
-            shape for one. The module is then unchanged.
+        ValueError: The checkpoint lacks a parameter, or a buffer that has no data, or has one with
+            a different shape. The module is then unchanged.
     """
     slots = _slots_of(module)
     copied = Contents(module, is_skeleton=True).private_paths(private) & slots.keys()
@@ -68,11 +69,11 @@ def load_early(
 
     parts = list(module.modules())
     for part in parts:
-        part._parameters = _Awaited(part._parameters, wait_for)
+        part._parameters = _WaitingParameters(part._parameters, wait_for)
     hook = module.register_forward_hook(confirm)
 
     def finish() -> None:
-        """If the load has failed the hooks stay, so that the module goes on refusing."""
+        """Removes the hooks. If the load has failed they stay, so that the module keeps raising."""
         dataset._await_all_on(dataset._torch_stream())
         confirm()
         hook.remove()
@@ -89,8 +90,11 @@ def load_early(
     finish()
 
 
-class _Awaited(dict[str, Any]):
-    """A module's parameters. A hook on each module would miss those that its parent takes."""
+class _WaitingParameters(dict[str, Any]):
+    """A module's parameter dict that waits for each parameter on access.
+
+    A forward hook on each module would miss the parameters that its parent accesses directly.
+    """
 
     def __init__(self, parameters: dict[str, Any], wait_for: Callable[[object], None]) -> None:
         super().__init__(dict.items(parameters))
@@ -112,7 +116,7 @@ class _Awaited(dict[str, Any]):
 
 
 class _Slot(NamedTuple):
-    """The place of a parameter or a buffer in its module."""
+    """The location of a parameter or a buffer in its module."""
 
     container: dict[str, Any]
     key: str
@@ -135,15 +139,15 @@ def _slots_of(root: torch.nn.Module) -> dict[str, _Slot]:
 
 def _as_parameter(block: Tensor) -> torch.Tensor:
     memory = Memory(block)
-    return adopt(torch.nn.Parameter(memory.map(), requires_grad=False), memory)
+    return guard_tensor(torch.nn.Parameter(memory.map(), requires_grad=False), memory)
 
 
 def _bind(slots: dict[str, _Slot], copied: set[str], dataset: EarlyDataset) -> dict[int, str]:
-    """Returns the dataset's name for each shared parameter, by its id."""
+    """Replaces the module's tensors. Returns each shared parameter's dataset name, by its id."""
     # A checkpoint has only one of the names of a tied weight.
     saved = {id(slot.tensor): path for path, slot in slots.items() if path in dataset}
-    olds = {path: slot.tensor for path, slot in slots.items()}
-    for path, old in olds.items():
+    old_tensors = {path: slot.tensor for path, slot in slots.items()}
+    for path, old in old_tensors.items():
         name = saved.get(id(old))
         if name is None and slots[path].is_parameter:
             raise ValueError(f"{dataset.name!r} has no tensor {path!r}, and the module needs one")
@@ -155,20 +159,22 @@ def _bind(slots: dict[str, _Slot], copied: set[str], dataset: EarlyDataset) -> d
         if name is not None and (shape := dataset._unawaited(name).shape) != tuple(old.shape):
             raise ValueError(f"{name!r} has the shape {shape}, and the module's {tuple(old.shape)}")
 
-    own = {id(olds[path]) for path in copied}
-    news: dict[int, torch.Tensor] = {}
-    for path, old in olds.items():
+    own = {id(old_tensors[path]) for path in copied}
+    new_tensors: dict[int, torch.Tensor] = {}
+    for path, old in old_tensors.items():
         name = saved.get(id(old))
-        if id(old) in news:
+        if id(old) in new_tensors:
             pass
         elif name is None:
-            news[id(old)] = old.to(dataset.device)
+            new_tensors[id(old)] = old.to(dataset.device)
         elif id(old) not in own:
-            news[id(old)] = _as_parameter(dataset._unawaited(name))
+            new_tensors[id(old)] = _as_parameter(dataset._unawaited(name))
         elif slots[path].is_parameter:
-            news[id(old)] = torch.nn.Parameter(dataset[name].torch().clone(), old.requires_grad)
+            new_tensors[id(old)] = torch.nn.Parameter(
+                dataset[name].torch().clone(), old.requires_grad
+            )
         else:
-            news[id(old)] = dataset[name].torch().clone()
-    for path, old in olds.items():
-        slots[path].container[slots[path].key] = news[id(old)]
-    return {id(news[old]): name for old, name in saved.items() if old not in own}
+            new_tensors[id(old)] = dataset[name].torch().clone()
+    for path, old in old_tensors.items():
+        slots[path].container[slots[path].key] = new_tensors[id(old)]
+    return {id(new_tensors[old]): name for old, name in saved.items() if old not in own}

@@ -1,10 +1,10 @@
-"""Catches a write to shared memory before it faults, and makes it a private copy or an error.
+"""Catches a write to shared memory before it faults, and makes a private copy or raises an error.
 
-The guard is on the methods and functions that write or make views, and on nothing else.
-__torch_function__ would catch more, such as `out=`, but would put Python into every operation that
-reads a weight. Even a bare subclass slows each of those enough to show in tokens a second. So
-shared parameters are ordinary ones, and it is their class that gets the guarded methods, once there
-is one.
+Only the methods and functions that write or create views are guarded. __torch_function__ would
+catch more, such as `out=`, but would run Python in every operation that reads a weight. Even a bare
+subclass slows each of those operations enough to show in tokens per second. So shared parameters
+are ordinary Parameters, and the Parameter class gets the guarded methods once the first parameter
+is shared.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from resident.torch import _distributed
 from resident.torch._bytes import have_same_bytes
 from resident.torch._memory import Memory, Policy, SharedTensor, as_plain, memory_of, strided
 
-# These end in an underscore too, but change only how a tensor sees its memory.
+# These methods also end in an underscore, but change only how a tensor views its memory.
 _RESHAPING = {
     *("as_strided_", "detach_", "rename_", "requires_grad_", "set_", "share_memory_", "squeeze_"),
     *("swapaxes_", "swapdims_", "t_", "transpose_", "unsqueeze_"),
@@ -45,7 +45,7 @@ _VIEWING = """
 _VIEWING_ATTRIBUTES = ("H", "T", "data", "mH", "mT", "real")
 
 
-def adopt(tensor: torch.Tensor, memory: Memory) -> torch.Tensor:
+def guard_tensor(tensor: torch.Tensor, memory: Memory) -> torch.Tensor:
     """Guards a tensor that lies in `memory`, and returns it."""
     kind: Any = type(tensor)
     if kind is torch.Tensor:
@@ -100,7 +100,7 @@ def _writing(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _writing_function(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function whose first argument is the tensor, or the list of them, that it writes."""
+    """Guards a function that writes to its first argument, a tensor or a list of tensors."""
 
     @functools.wraps(function)
     def guarded(*arguments: Any, **options: Any) -> Any:
@@ -120,7 +120,7 @@ def _viewing(method: Callable[..., Any]) -> Callable[..., Any]:
         if not torch.compiler.is_compiling():
             for view in result if isinstance(result, tuple) else (result,):
                 if memory := memory_of(view):
-                    adopt(view, memory)
+                    guard_tensor(view, memory)
         return result
 
     return guarded
@@ -133,7 +133,7 @@ def _set_data(self: torch.Tensor, data: torch.Tensor) -> None:
 
 
 def _check_step(optimizer: torch.optim.Optimizer, *arguments: object) -> None:
-    """The fused kernels write without calling a tensor's methods."""
+    """Guards an optimizer's step, whose fused kernels write without calling a tensor's methods."""
     for group in () if torch.compiler.is_compiling() else optimizer.param_groups:
         for weight in group["params"]:
             if weight.grad is not None and (memory := memory_of(weight)):
@@ -141,7 +141,10 @@ def _check_step(optimizer: torch.optim.Optimizer, *arguments: object) -> None:
 
 
 def _fixed_memory_of(tensor: torch.Tensor, cause: str) -> Memory | None:
-    """For a use that may write later. Under `resident run` it must get the program's own memory."""
+    """Returns the tensor's shared memory, before a use that may write to it later.
+
+    Under `resident run` such a use must get private memory, so this makes a copy and returns None.
+    """
     memory = memory_of(tensor)
     if memory and memory.policy == "transparent":
         memory.make_private(tensor, cause)
@@ -150,7 +153,7 @@ def _fixed_memory_of(tensor: torch.Tensor, cause: str) -> Memory | None:
 
 
 def _send(tensor: torch.Tensor) -> Any:
-    """To another process, by multiprocessing: it maps the same memory."""
+    """Pickles a tensor for multiprocessing. The receiving process maps the same memory."""
     memory = _fixed_memory_of(tensor, "it was sent to another process")
     if memory is None:
         return reduce_tensor(as_plain(tensor) if type(tensor) is SharedTensor else tensor)
@@ -164,7 +167,9 @@ def _receive(
 ) -> torch.Tensor:
     memory = Memory(block, policy)
     tensor = strided(memory.map(), *view)
-    return adopt(torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor, memory)
+    return guard_tensor(
+        torch.nn.Parameter(tensor, requires_grad) if is_parameter else tensor, memory
+    )
 
 
 def _numpy(self: torch.Tensor, **options: bool) -> Any:
@@ -186,21 +191,22 @@ def _share_memory(self: torch.Tensor) -> torch.Tensor:
     return torch.Tensor.share_memory_(self)
 
 
-def _make_no_sequence(kind: Any) -> None:
-    """Python takes a class with a __getitem__ of its own for one, and has no way to say otherwise.
+def _clear_sequence_slot(kind: Any) -> None:
+    """Stops Python from treating `kind` as a sequence because it defines its own __getitem__.
 
-    torch.tensor([a, b]) would then fail on numbers, and add an axis to tensors of one element.
+    Python has no API for this. Without it, torch.tensor([a, b]) would fail on scalar tensors, and
+    add an axis to tensors of one element.
     """
     tp_as_sequence = id(kind) + object.__basicsize__ + 11 * ctypes.sizeof(ctypes.c_void_p)
     sq_item = 3
     ctypes.POINTER(ctypes.c_void_p).from_address(tp_as_sequence)[sq_item] = None
     for subclass in kind.__subclasses__():
         if subclass.__getitem__ is kind.__getitem__:
-            _make_no_sequence(subclass)
+            _clear_sequence_slot(subclass)
 
 
 def _guard_class(kind: Any) -> None:
-    """For a tensor in private memory, each of these does what it did before."""
+    """Installs the guarded methods. They behave as before for a tensor in private memory."""
     for name in _WRITING:
         setattr(kind, name, _writing(name, getattr(torch.Tensor, name)))
     for name in _VIEWING.split():
@@ -210,7 +216,7 @@ def _guard_class(kind: Any) -> None:
         setter = _set_data if name == "data" else attribute.__set__
         setattr(kind, name, property(_viewing(attribute.__get__), setter))
     kind.numpy, kind.__dlpack__, kind.share_memory_ = _numpy, _dlpack, _share_memory
-    _make_no_sequence(kind)
+    _clear_sequence_slot(kind)
     ForkingPickler.register(kind, _send)
 
 
@@ -228,7 +234,7 @@ def _guard_parameters() -> None:
         if name.endswith("_") and is_public and name not in _RESHAPING and name in vars(torch):
             setattr(torch, name, guarded := _writing_function(name, getattr(torch, name)))
             torch.jit._builtins._register_builtin(guarded, f"aten::{name}")  # For TorchScript.
-    torch.nn.init.eye_ = _writing_function("eye_", torch.nn.init.eye_)  # It writes by out=.
+    torch.nn.init.eye_ = _writing_function("eye_", torch.nn.init.eye_)  # eye_ writes through out=.
     _distributed.guard_collectives()
 
 

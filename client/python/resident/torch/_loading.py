@@ -1,4 +1,4 @@
-"""Tells `resident run` that a load is already being shared, so that it leaves that load alone."""
+"""Marks a load that is already being shared, so that `resident run` does not intercept it."""
 
 import contextlib
 import contextvars

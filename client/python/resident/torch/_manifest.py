@@ -1,7 +1,7 @@
-"""How a model's tensors lie in datasets.
+"""The manifest, which describes how a model's tensors are stored in datasets.
 
-Tensors that overlap in memory form one block, which is one tensor of a dataset and is named for the
-first of them. The manifest is JSON, so it is safe to read whoever wrote it.
+Tensors that overlap in memory form one block. A block is one tensor of a dataset, and is named
+after its first member. The manifest is JSON, so it is safe to read regardless of who wrote it.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from resident._dataset import Dataset
 from resident.torch._bytes import read_bytes
 from resident.torch._memory import unguarded
 
-# It is part of the key, so a process never meets a later one. Format 1 lacks the optional fields.
+# The format is part of the key, so a process never reads a newer one. Format 1 lacks the optional
+# fields.
 FORMAT = 2
 MANIFEST, STRUCTURE = "@manifest", "@structure"
 
@@ -21,7 +22,7 @@ Sharing = Literal["read-only", "copy-on-write", "private", "zeros"]
 
 
 class Member(TypedDict):
-    paths: list[str]  # Several if it is tied.
+    paths: list[str]  # A tied tensor has several paths.
     dtype: str
     offset: int
     shape: list[int]
@@ -31,14 +32,15 @@ class Member(TypedDict):
 
 
 class _OptionalBlockFields(TypedDict, total=False):
-    source: tuple[int, str]  # If it is in another dataset: that source's index, and its name there.
+    # For a block in another dataset: the source's index and the tensor's name there.
+    source: tuple[int, str]
 
 
 class Block(_OptionalBlockFields):
     name: str
     nbytes: int
-    sharing: Sharing  # Each process copies a private one. The dataset leaves out one of zeros.
-    on_host: bool  # Whatever the dataset's device.
+    sharing: Sharing  # Each process copies a "private" block. A "zeros" block is not stored.
+    on_host: bool  # The block stays in host memory, regardless of the dataset's device.
     members: list[Member]
 
 
@@ -47,12 +49,12 @@ class Source(TypedDict):
 
     name: str
     key: str  # Empty for a checkpoint.
-    check: str  # It changes if the name or the key comes to stand for other bytes.
+    check: str  # A value that changes if the name or the key comes to refer to other bytes.
 
 
 class _OptionalManifestFields(TypedDict, total=False):
-    unshared: dict[str, str]  # What each part that stays private is, by its path.
-    is_complete: bool  # The blocks have every tensor that a skeleton lacks.
+    unshared: dict[str, str]  # A description of each part that stays private, by path.
+    is_complete: bool  # The blocks contain every tensor that a skeleton lacks.
     sources: list[Source]
 
 
@@ -60,7 +62,7 @@ class Manifest(_OptionalManifestFields):
     architecture: dict[str, str]
     training: list[str]
     blocks: list[Block]
-    unpicklable: str  # Why there is no structure.
+    unpicklable: str  # Why the dataset has no pickled structure, or "".
 
 
 def read_manifest(dataset: Dataset) -> Manifest:

@@ -1,4 +1,4 @@
-"""The shared memory behind a tensor, and the step from it to a private copy."""
+"""Tracks the shared memory behind a tensor, and replaces it with a private copy on a write."""
 
 from __future__ import annotations
 
@@ -21,24 +21,24 @@ from resident._tensor import Tensor
 #   fixed          It is an error. This is for the views of a dataset.
 #   read-only      It is an error, unless the model or a training framework makes it.
 #   copy-on-write  It gives the process a private copy.
-#   transparent    The same, and so does training. This is for `resident run`.
+#   transparent    It gives a private copy, and so does training. This is for `resident run`.
 Policy = Literal["fixed", "read-only", "copy-on-write", "transparent"]
 
-# The CPU's kernels choose their order of summation by an address modulo this.
+# CPU kernels choose their order of summation by the address modulo this alignment.
 ALIGNMENT = 64
 
-# torch 2.9 and older have no DLPack codes for these.
+# torch 2.9 and older have no DLPack codes for these dtypes.
 _FLOAT8 = {name: dtype.ml_dtypes_name for name, dtype in DTYPES.items() if name.startswith("F8_")}
 
 _copying = threading.RLock()
 
 
 class Memory:
-    """The block of a dataset behind a storage. The storage holds this object, and so the lease.
+    """The dataset block behind a storage. The storage holds this object, and thereby the lease.
 
     Attributes:
-        skew: The bytes of the block that come before the storage.
-        on_private: It is called with the size and the cause when a private copy has been made.
+        skew: The number of bytes in the block before the start of the storage.
+        on_private: Called with the size and the cause when a private copy has been made.
     """
 
     __slots__ = ("_copy", "_hidden_uses", "_views", "block", "on_private", "policy", "skew")
@@ -50,10 +50,10 @@ class Memory:
         self.on_private: Callable[[int, str], None] | None = None
         self._copy: torch.UntypedStorage | None = None
         self._views: dict[int, weakref.ref[torch.Tensor]] = {}
-        self._hidden_uses = 0  # Of the storage, by tensors that only torch has, as in a graph.
+        self._hidden_uses = 0  # The storage's uses by tensors that only torch holds, as in a graph.
 
     def map(self) -> torch.Tensor:
-        """The whole block, as a plain tensor with a storage of its own."""
+        """Returns the whole block as a plain tensor with its own storage."""
         whole = unguarded(self.block)
         if self.policy == "transparent" and whole.is_cpu:
             _let_kernel_copy_on_write(self.block)
@@ -63,7 +63,7 @@ class Memory:
         return whole
 
     def track(self, view: torch.Tensor) -> None:
-        """The view will move to the private copy, if there ever is one."""
+        """Registers a view, so that it moves to the private copy if one is ever made."""
         if self.policy != "fixed" and id(view) not in self._views:
             self._views[id(view)] = weakref.ref(view, functools.partial(self._views.pop, id(view)))
 
@@ -92,8 +92,10 @@ class Memory:
 
     @staticmethod
     def _track_every_view() -> None:
-        """Finds the views that no guard saw, such as `torch.t(w)`. That takes a search of the whole
-        heap, so one search serves every memory."""
+        """Finds the views that no guard saw, such as `torch.t(w)`.
+
+        This searches the whole heap, so one search updates every Memory.
+        """
         storages = {}
         for each in gc.get_objects():
             if issubclass(type(each), torch.Tensor) and (memory := memory_of(each)):
@@ -104,28 +106,29 @@ class Memory:
 
 
 def _tensors_using(storage: torch.UntypedStorage) -> int:
-    """One of the storage's references is its Python object's."""
+    """Counts the storage's references, except for the one that its Python object holds."""
     if hasattr(torch._C, "_storage_Use_Count"):
         return int(torch._C._storage_Use_Count(storage._cdata)) - 1
-    # Older builds for the CPU lack that function. Their count follows the pointer to the vtable.
+    # Older CPU builds lack that function. Their reference count follows the vtable pointer.
     return ctypes.c_uint32.from_address(storage._cdata + ctypes.sizeof(ctypes.c_void_p)).value - 1
 
 
-class _PassesForTensor(type(torch.Tensor)):  # type: ignore[misc]
-    """torch tests `type(x) in (Tensor, Parameter)` where it means an ordinary tensor, as these are.
+class _EqualsTensor(type(torch.Tensor)):  # type: ignore[misc]
+    """Makes a class compare equal to torch.Tensor.
 
-    torch.compile, for one, fails on the first call with any other class.
+    torch tests `type(x) in (Tensor, Parameter)` to recognize ordinary tensors. With any other
+    class, torch.compile, for example, fails on the first call.
     """
 
     def __eq__(cls, other: object) -> bool:
         return cls is other or other is torch.Tensor
 
-    def __hash__(cls) -> int:  # Tables by type, such as pickle's, still tell them apart.
+    def __hash__(cls) -> int:  # Tables keyed by type, such as pickle's, still tell them apart.
         return id(cls)
 
 
-class SharedTensor(torch.Tensor, metaclass=_PassesForTensor):
-    """The class of a shared tensor that is no parameter. _guard.py gives it its guarded methods."""
+class SharedTensor(torch.Tensor, metaclass=_EqualsTensor):
+    """The class of a shared tensor that is not a parameter. _guard.py adds its guarded methods."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -133,30 +136,30 @@ class SharedTensor(torch.Tensor, metaclass=_PassesForTensor):
         return _like(self, self.detach().clone())
 
     def __format__(self, specification: str) -> str:
-        """torch formats one element as a number only if it is of the plain class."""
+        """Formats as a plain tensor, the only class whose scalars torch formats as numbers."""
         return format(as_plain(self), specification)
 
     def __repr__(self, **options: Any) -> str:
         return str(torch.Tensor.as_subclass(self, torch.Tensor).__repr__(**options))
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """With its bytes, so that what torch.save writes needs no Resident."""
+        """Pickles the bytes, so that a file from torch.save can be loaded without Resident."""
         return as_plain(self).__reduce_ex__(protocol)
 
 
 PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter, SharedTensor)
 
-# Within it, a subclass's __torch_function__ is not called.
+# Within this context, a subclass's __torch_function__ is not called.
 plain_dispatch = torch._C.DisableTorchFunctionSubclass
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
-    """Whether it is of a subclass that keeps its data in other tensors, as torchao's do."""
+    """Whether the tensor's subclass keeps its data in other tensors, as torchao's subclasses do."""
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def memory_of(tensor: Any) -> Memory | None:
-    """None for anything but a tensor in shared memory."""
+    """Returns the Memory behind a tensor in shared memory, and None for any other value."""
     if type(tensor) in PLAIN_CLASSES:
         return _memory_behind(tensor)
     if not isinstance(tensor, torch.Tensor) or is_wrapper(tensor):
@@ -166,12 +169,12 @@ def memory_of(tensor: Any) -> Memory | None:
 
 
 def _memory_behind(tensor: torch.Tensor) -> Memory | None:
-    has_storage = torch._C._has_storage(tensor)  # It has none under vmap.
+    has_storage = torch._C._has_storage(tensor)  # A tensor has no storage under vmap.
     return getattr(tensor.untyped_storage(), "_resident", None) if has_storage else None
 
 
 def views_of(blocks: Iterable[Tensor]) -> list[torch.Tensor]:
-    """Guarded views. It is written out, because this loop is half of the time to open a model."""
+    """Returns guarded views. Helpers are inlined, as this loop is half the time to open a model."""
     views = []
     with torch.inference_mode(False):
         for block in blocks:
@@ -183,7 +186,7 @@ def views_of(blocks: Iterable[Tensor]) -> list[torch.Tensor]:
 
 
 def unguarded(block: Tensor) -> torch.Tensor:
-    if torch.is_inference_mode_enabled():  # Autograd could not save it.
+    if torch.is_inference_mode_enabled():  # Autograd cannot save a tensor made in inference mode.
         with torch.inference_mode(False):
             return _from_dlpack(block)
     return _from_dlpack(block)
@@ -192,20 +195,20 @@ def unguarded(block: Tensor) -> torch.Tensor:
 def strided(
     block: torch.Tensor, dtype: torch.dtype, offset: int, shape: Any, strides: Any
 ) -> torch.Tensor:
-    """Another tensor in the same storage, from `offset` elements into it."""
+    """Returns a tensor in the storage of `block` that starts `offset` elements into it."""
     empty = torch.empty(0, dtype=dtype, device=block.device)
     return empty.set_(block.untyped_storage(), offset, shape, strides)
 
 
 def set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
-    """Gives a tensor other memory. It stays the same object, with its attributes and hooks."""
+    """Replaces a tensor's memory. It stays the same object, with its attributes and hooks."""
     torch.Tensor.data.__set__(tensor, data)
     if type(tensor) is SharedTensor:
         tensor.__class__ = torch.Tensor
 
 
 def as_plain(tensor: torch.Tensor) -> torch.Tensor:
-    """A view of a SharedTensor that has the plain class."""
+    """Returns a view of a SharedTensor that has the plain class."""
     return _like(tensor, torch.Tensor.detach(tensor))
 
 
@@ -224,7 +227,7 @@ def _from_dlpack(block: Tensor) -> torch.Tensor:
 
 
 def _let_kernel_copy_on_write(block: Tensor) -> None:
-    """Host memory is mapped privately, so even a write that no guard sees can get its own page."""
+    """Makes a private host mapping writable, so that even an unguarded write gets its own page."""
     start = block.address - block.address % mmap.PAGESIZE
     size = ctypes.c_size_t(block.address + block.nbytes - start)
     if _libc.mprotect(ctypes.c_void_p(start), size, mmap.PROT_READ | mmap.PROT_WRITE):

@@ -1,4 +1,4 @@
-"""Where a transformers model comes from: a directory, the Hub, or a registered name."""
+"""Finds a transformers model's files: in a directory, on the Hub, or under a registered name."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from resident._data_files import state_of_directory
 from resident._dataset import Dataset
 from resident._draft import Request
 from resident._lease import socket_path
-from resident.torch._guard import adopt
+from resident.torch._guard import guard_tensor
 from resident.torch._memory import Memory
 from resident.torch._process_state import mark_unmodified
 
-# They say how the files are found. The commit that they lead to stands for them in the key.
-FINDING = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
+# These options only say how the files are found. The key has the resulting commit instead.
+LOOKUP_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "token")
 
 _CONFIG, _GENERATION_CONFIG = "config.json", "generation_config.json"
 
@@ -34,9 +34,10 @@ class ModelFiles(Protocol):
     """The files of one model.
 
     Attributes:
-        identity: It changes whenever they do. None if they lead to others, as an adapter's do.
-        config: The text of config.json, or nothing.
-        directory: Where this process has them, if it does.
+        identity: A value that changes whenever the files do. None if they refer to other files, as
+            an adapter's do.
+        config: The contents of config.json, or empty.
+        directory: The files' local directory, if this process has one.
     """
 
     identity: object
@@ -47,13 +48,13 @@ class ModelFiles(Protocol):
 
 
 def find_files(source: str, options: dict[str, Any], request: Request | None) -> ModelFiles:
-    """With a `request`, the source may be one of that server's names."""
+    """Finds the files of `source`. With a `request`, it may be a name on that request's server."""
     if os.path.isdir(source):
         return Directory(source, options)
     if request and "/" not in source:
         try:
             return RegisteredName(source, request)
-        except _NoConfigError as unusable:  # Some other data may have the name of a Hub model.
+        except _NoConfigError as unusable:  # An unrelated dataset may have the name of a Hub model.
             with contextlib.suppress(OSError):
                 if (repository := HubRepository(source, options)).config:
                     return repository
@@ -85,9 +86,9 @@ class HubRepository:
         from transformers.utils import cached_file
 
         subfolder = options.get("subfolder") or ""
-        finding = {name: options[name] for name in FINDING if name in options}
-        finding |= {"subfolder": subfolder, "_raise_exceptions_for_missing_entries": False}
-        config = cached_file(source, _CONFIG, **finding)
+        lookup_options = {name: options[name] for name in LOOKUP_OPTIONS if name in options}
+        lookup_options |= {"subfolder": subfolder, "_raise_exceptions_for_missing_entries": False}
+        config = cached_file(source, _CONFIG, **lookup_options)
         self._source = source
         self.identity: object = config and Path(config).parents[len(Path(subfolder).parts)].name
         self.config = _read(Path(config)) if config else b""
@@ -99,10 +100,11 @@ class HubRepository:
 
 
 class RegisteredName:
-    """The weights are the dataset's, and the configuration is what lies beside its source."""
+    """A model whose weights are a registered dataset, with its configuration beside the source."""
 
     def __init__(self, name: str, request: Request) -> None:
-        _native.current_version(socket_path(request.socket), name)  # This fails sooner.
+        # An unknown name fails faster here than in the subprocess below.
+        _native.current_version(socket=socket_path(request.socket), name=name)
         described = _commands.describe_dataset(name, request.socket)
         self._name, self._request = name, request
         self._version = int(described["version"])
@@ -124,7 +126,9 @@ class RegisteredName:
         if dataset.version != self._version:
             raise RuntimeError(f"{self._name!r} changed while it was loading. Try again.")
         cls, has_own_config = loader.__self__, "generation_config" in options
-        options = self._with_configs(cls, {k: v for k, v in options.items() if k not in FINDING})
+        options = self._with_configs(
+            cls, {k: v for k, v in options.items() if k not in LOOKUP_OPTIONS}
+        )
         if not hasattr(cls, "config_class"):  # An Auto class cannot load without a path.
             with torch.device("meta"):
                 cls = type(cls.from_config(copy.deepcopy(options["config"])))
@@ -133,8 +137,8 @@ class RegisteredName:
         if dataset.device != "cpu" and options.get("device_map") != "meta":
             options["device_map"] = {"": dataset.device}
         memories = {name: Memory(tensor, "copy-on-write") for name, tensor in dataset.items()}
-        state = {name: adopt(memory.map(), memory) for name, memory in memories.items()}
-        with _allocator_left_cold():
+        state = {name: guard_tensor(memory.map(), memory) for name, memory in memories.items()}
+        with _skip_allocator_warmup():
             model = cls.from_pretrained(None, *arguments, state_dict=state, **options)
         model.name_or_path = model.config.name_or_path = self._name
         if model.can_generate() and not has_own_config:
@@ -142,7 +146,7 @@ class RegisteredName:
         return model
 
     def _with_configs(self, cls: Any, options: dict[str, Any]) -> dict[str, Any]:
-        """The options for the loader. Those that change the configuration have gone into it."""
+        """Returns the loader's options, with those that change the configuration merged into it."""
         import transformers
 
         with tempfile.TemporaryDirectory() as directory:
@@ -174,7 +178,7 @@ def is_quantised(files: ModelFiles, options: dict[str, Any]) -> bool:
 
 
 def needs_no_conversion(files: ModelFiles, options: dict[str, Any]) -> bool:
-    """A guess, from the configuration, whether the loader will leave the weights as they are."""
+    """Guesses from the configuration whether the loader will leave the weights unchanged."""
     import transformers
 
     config = json.loads(files.config or "{}")
@@ -192,7 +196,7 @@ def _read(path: Path) -> bytes:
 
 
 def _directory_of(described: dict[str, Any]) -> str:
-    """The path or the URL of the directory that has a dataset's files. Empty if it has none."""
+    """Returns the path or URL of the directory that has a dataset's files, or "" if it has none."""
     source = described.get("source") or {}
     place = str(source.get("path") or source.get("url") or "").rstrip("/")
     if place.endswith((".safetensors", ".json")):
@@ -203,7 +207,7 @@ def _directory_of(described: dict[str, Any]) -> str:
 
 
 def _read_beside(directory: str, file: str, request: Request) -> bytes:
-    """The server reads it, unless this process can. Empty if there is no such file."""
+    """Reads a file directly if possible, and else through the server. Returns b"" if absent."""
     if not directory or os.path.isfile(f"{directory}/{_CONFIG}"):
         return _read(Path(directory, file)) if directory else b""
     with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -214,8 +218,8 @@ def _read_beside(directory: str, file: str, request: Request) -> bytes:
 
 
 @contextlib.contextmanager
-def _allocator_left_cold() -> Iterator[None]:
-    """transformers would reserve the size of the model on the GPU, although it copies nothing."""
+def _skip_allocator_warmup() -> Iterator[None]:
+    """Stops transformers from reserving the model's size on the GPU, since it will copy nothing."""
     from transformers import modeling_utils
 
     warm_up = getattr(modeling_utils, "caching_allocator_warmup", None)

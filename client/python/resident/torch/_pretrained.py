@@ -1,8 +1,8 @@
-"""transformers' from_pretrained, shared.
+"""A from_pretrained for transformers models that shares their weights.
 
-The weights are in the checkpoint's replica or a dataset of their own, as _weights.py decides. A
-small dataset for each set of options has the rest, the structure: the manifest, the pickle and the
-private tensors. With it a later process need not run the loader.
+The weights are in the checkpoint's replica or in their own dataset, as _weights.py decides. The
+rest is the structure: the manifest, the pickle and the private tensors. It is stored in a small
+dataset for each set of options, and lets a later process skip the loader.
 """
 
 from __future__ import annotations
@@ -33,19 +33,25 @@ from resident.torch._contents import Contents
 from resident.torch._loading import loading_explicitly
 from resident.torch._manifest import FORMAT, MANIFEST, Manifest, read_manifest
 from resident.torch._model_files import (
-    FINDING,
+    LOOKUP_OPTIONS,
     Directory,
     ModelFiles,
     find_files,
     is_quantised,
     needs_no_conversion,
 )
+from resident.torch._model_layout import ModelLayout
 from resident.torch._share import default_device, sorted_patterns, torch_device
-from resident.torch._survey import Survey
 from resident.torch._weights import Prefetch, SharedWeights, open_source, share_weights
 
-_WITHOUT_EFFECT = ("low_cpu_mem_usage", "tqdm_class")
-REFUSED = ("device_mesh", "distributed_config", "gguf_file", "output_loading_info", "tp_plan")
+_IGNORED_OPTIONS = ("low_cpu_mem_usage", "tqdm_class")
+UNSUPPORTED_OPTIONS = (
+    "device_mesh",
+    "distributed_config",
+    "gguf_file",
+    "output_loading_info",
+    "tp_plan",
+)
 
 
 def from_pretrained(
@@ -69,7 +75,7 @@ def from_pretrained(
     `device_map` may name one device, or be "auto". The arguments that are not transformers' own are
     as for `share`.
     """
-    for option in filter(options.get, REFUSED):
+    for option in filter(options.get, UNSUPPORTED_OPTIONS):
         raise ValueError(
             f"{option} is not supported here. Call from_pretrained in a builder for share()."
         )
@@ -86,8 +92,8 @@ def from_pretrained(
         shared = model.through_structure()
         shared = model.through_loader(torch_device(device)) if shared is None else shared
     if hints and hints.private_bytes:
-        room: dict[str, Any] = {"priority": hints.priority, "deadline": hints.deadline}
-        reclaim(hints.private_bytes, device=device, promise=True, socket=socket, **room)
+        reclaim_options: dict[str, Any] = {"priority": hints.priority, "deadline": hints.deadline}
+        reclaim(hints.private_bytes, device=device, promise=True, socket=socket, **reclaim_options)
     return shared
 
 
@@ -98,7 +104,7 @@ def dataset_name(source: str) -> str:
 
 
 def only_device(device_map: object) -> object:
-    """The one device that a device map names, or None if it leaves the choice open."""
+    """Returns the single device that a device map names, or None if the map leaves the choice."""
     if isinstance(device_map, dict):
         devices = {
             f"cuda:{one}" if isinstance(one, int) else str(one) for one in device_map.values()
@@ -113,14 +119,14 @@ def only_device(device_map: object) -> object:
 
 
 class _OutdatedError(Exception):
-    """A structure refers to weights that have gone. Its argument is the structure's name."""
+    """A structure refers to weights that no longer exist. The argument is the structure's name."""
 
 
 class _Loaded(NamedTuple):
-    """What the loader gave. `is_random` says that it drew weights that the checkpoint lacks."""
+    """The loader's result. `is_random` means that it randomly initialized missing weights."""
 
     model: Any
-    survey: Survey
+    model_layout: ModelLayout
     shared: list[SharedWeights]
     is_random: bool
 
@@ -131,7 +137,7 @@ class PretrainedModel:
 
     Attributes:
         loader: The from_pretrained of `cls`.
-        request: For the weights.
+        request: The request with which the weights are acquired.
         transparent: As for `bind_block`.
     """
 
@@ -147,7 +153,10 @@ class PretrainedModel:
     _loaded: _Loaded | None = dataclasses.field(default=None, init=False)
 
     def through_structure(self) -> Any:
-        """None if each process must run the loader: for an adapter, or for random new weights."""
+        """Returns the model by way of its shared structure, which it stores if there is none.
+
+        Returns None if each process must run the loader: for an adapter, or for random new weights.
+        """
         if self.files.identity is None:
             return None
         request = dataclasses.replace(self.request, name=f"{self.request.name}.structure")
@@ -164,16 +173,16 @@ class PretrainedModel:
 
     def through_loader(self, device: torch.device) -> Any:
         """Runs transformers' loader, and then shares the weights that equal other processes'."""
-        model, survey, shared, _ = self._load(device)
+        model, model_layout, shared, _ = self._load(device)
         places = {span: each.dataset[name] for each in shared for span, name in each.names.items()}
-        for span in survey.spans:
+        for span in model_layout.spans:
             tensors = [found.tensor for found in span.found]
             if span in places:
                 bind_block(span.block, tensors, places[span], str(device), self.transparent)
                 continue
             span.move_to("cpu" if span.block["on_host"] else device)
             if span.block["sharing"] == "read-only" and not self.transparent:
-                for tensor in tensors:  # It is frozen in every process, shared there or not.
+                for tensor in tensors:  # The weight is frozen in every process, shared or not.
                     tensor.requires_grad_(False)
         torch.cuda.empty_cache()
         return model
@@ -182,7 +191,9 @@ class PretrainedModel:
     def _key(self) -> str:
         import transformers
 
-        options = {k: v for k, v in self.options.items() if k not in FINDING + _WITHOUT_EFFECT}
+        options = {
+            k: v for k, v in self.options.items() if k not in LOOKUP_OPTIONS + _IGNORED_OPTIONS
+        }
         older = options.pop("torch_dtype", None)
         options["dtype"] = str(options.get("dtype") or older).removeprefix("torch.")
         model = self.cls, os.fsencode(self.source), self.files.identity, self.arguments
@@ -198,8 +209,9 @@ class PretrainedModel:
         return self._read(structure, device) if MANIFEST in structure else None
 
     def _store(self, draft: Draft, device: torch.device) -> Any:
-        model, survey, shared, is_random = self._load(device)
-        if is_random:  # Each process must draw its own weights, as it would without us.
+        model, model_layout, shared, is_random = self._load(device)
+        # Each process must draw its own random weights, as it would without Resident.
+        if is_random:
             marker = {"@random": array_of_bytes(b"\0")}
             draft.allocate(marker)
             draft.complete(marker, {})
@@ -208,15 +220,17 @@ class PretrainedModel:
         for index, each in enumerate(shared):
             for span, name in each.names.items():
                 span.block["source"] = index, name
-        manifest = survey.manifest()
+        manifest = model_layout.manifest()
         manifest["sources"] = [each.source for each in shared]
-        structure = _stored.store_model(draft, model, survey, manifest, self._key, {})
-        self._binder(manifest, structure, [each.dataset for each in shared]).bind(survey.tensors)
+        structure = _stored.store_model(draft, model, model_layout, manifest, self._key, {})
+        self._binder(manifest, structure, [each.dataset for each in shared]).bind(
+            model_layout.tensors
+        )
         torch.cuda.empty_cache()
         return model
 
     def _read(self, structure: Dataset, device: torch.device) -> Any:
-        """By the pickle if it can, else by a skeleton, and else by the loader."""
+        """Restores the model from the pickle if possible, else a skeleton, else with the loader."""
         manifest = read_manifest(structure)
         request = dataclasses.replace(self.request, local=isinstance(self.files, Directory))
         sources = [open_source(source, request) for source in manifest["sources"]]
@@ -231,7 +245,7 @@ class PretrainedModel:
         if is_converted and manifest["is_complete"] and not self._is_quantised:
             try:
                 model = self._call_loader(device_map="meta")
-                vars(model).pop("hf_device_map", None)  # `generate` would put its cache there.
+                vars(model).pop("hf_device_map", None)  # `generate` would put its cache on "meta".
                 binder.fill(Contents(model, is_skeleton=True), self.request.name)
                 return model
             except Exception as error:
@@ -243,8 +257,8 @@ class PretrainedModel:
         return model
 
     def _binder(self, manifest: Manifest, structure: Dataset, sources: list[Dataset]) -> Binder:
-        for dataset in sources:  # While the weights are in use, a later process finds the rest.
-            dataset._held().companions.append(structure)
+        for dataset in sources:  # The structure stays resident while the weights are in use.
+            dataset._held().dependencies.append(structure)
         if not self.transparent:
             _stored.warn_of_unshared(self.request.name, manifest)
         return Binder(manifest, structure, sources, self.transparent)
@@ -254,7 +268,7 @@ class PretrainedModel:
         return is_quantised(self.files, self.options)
 
     def _load(self, device: torch.device) -> _Loaded:
-        """On the CPU, where it only maps the files. Quantising needs `device` itself."""
+        """Loads the model on the CPU, which only maps the files, or on `device` to quantise."""
         if self._loaded is None:
             request = dataclasses.replace(self.request, device=device)
             directory = self.files.directory
@@ -267,16 +281,17 @@ class PretrainedModel:
             else:
                 model = self._load_mapped()
             is_random = _random_state(where) != before
-            survey = Survey(model, sorted_patterns(self.private), device)
-            shared = share_weights(survey.spans, request, prefetch=prefetch)
-            self._loaded = _Loaded(model, survey, shared, is_random)
+            model_layout = ModelLayout(model, sorted_patterns(self.private), device)
+            shared = share_weights(model_layout.spans, request, prefetch=prefetch)
+            self._loaded = _Loaded(model, model_layout, shared, is_random)
         return self._loaded
 
     def _load_mapped(self) -> Any:
-        """transformers 4.50 copies the weights out of a sharded checkpoint, unless told otherwise.
+        """Loads the model so that its weights stay in the mapped checkpoint.
 
-        It then leaves some of those that the checkpoint lacks uninitialised, and others on the meta
-        device and unreported. So a model that lacks any is loaded again in the usual way.
+        transformers 4.50 copies the weights out of a sharded checkpoint unless low_cpu_mem_usage is
+        set. With that option, it leaves some missing weights uninitialised, and others on the meta
+        device and unreported. So a model that lacks any weight is loaded again in the usual way.
         """
         import transformers
         from transformers.utils import is_accelerate_available

@@ -1,8 +1,8 @@
-"""What building a model does to its process, which a pickle does not carry.
+"""Handles the side effects of building a model, which a pickle does not reproduce.
 
 Unpickling skips constructors. So a later process runs transformers' own base constructor, which
-registers the class, and then compares the code and the globals that the model's classes can reach
-with those that the first process had after building. At any difference the pickle is not used.
+registers the class. It then compares the code and the globals that the model's classes can reach
+with those that the first process had after building. If anything differs, the pickle is not used.
 """
 
 from __future__ import annotations
@@ -39,16 +39,16 @@ _SETTINGS: dict[str, Callable[[], object]] = {
 
 
 def settings() -> dict[str, object]:
-    """Those of torch's process-wide settings that change a model's results."""
+    """Returns torch's process-wide settings that change a model's results."""
     values = dict.fromkeys(_SETTINGS)
     for name, get in _SETTINGS.items():
-        with contextlib.suppress(RuntimeError):  # It was set through a newer interface.
+        with contextlib.suppress(RuntimeError):  # The setting was changed through a newer API.
             values[name] = get()
     return values
 
 
 def describe(definitions: Iterable[Any]) -> dict[str, str]:
-    """A digest for each of the user's definitions, and for each library module with layers."""
+    """Returns a digest for each of the user's definitions and each library module with layers."""
     origins = VersionOrigins()
     digests: dict[str, str] = {}
     layers: dict[str, list[type]] = {}
@@ -73,7 +73,7 @@ def check(definitions: Iterable[Any], expected: dict[str, str]) -> None:
 
 
 def unmodified_configs(modules: Iterable[torch.nn.Module]) -> list[Any]:
-    """transformers knows an unmodified generation config by a hash, which each process salts."""
+    """Returns the unmodified generation configs, which transformers marks by a per-process hash."""
     configs = (vars(module).get("generation_config") for module in modules)
     hashed = (config for config in configs if hasattr(config, "_original_object_hash"))
     return [config for config in hashed if config and config._original_object_hash == hash(config)]
@@ -84,11 +84,11 @@ def mark_unmodified(config: Any) -> None:
 
 
 def repeat_construction(modules: Iterable[torch.nn.Module]) -> None:
-    """Does to this process what constructing these modules is known to do."""
+    """Repeats the known side effects of constructing these modules."""
     base: Any = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     registered = set()
     for module in modules:
-        # A hook that is added later must not get the number of one that the module has.
+        # A hook that is added later must not get the id of one that the module already has.
         for hooks in filter(None, map(vars(module).get, _HOOK_TABLES)):
             RemovableHandle.next_id = max(RemovableHandle.next_id, max(hooks) + 1)
         if isinstance(module, base):
@@ -96,7 +96,7 @@ def repeat_construction(modules: Iterable[torch.nn.Module]) -> None:
             if kind not in registered:
                 registered.add(kind)
                 blank = object.__new__(type(module))
-                vars(blank)["can_generate"] = lambda: False  # It needs no generation settings.
+                vars(blank)["can_generate"] = lambda: False  # This skips the generation settings.
                 base.__init__(blank, copy.copy(module.config))
 
 
@@ -108,7 +108,7 @@ def _is_simple(name: str, value: object) -> bool:
 
 
 def _code_in(table: Any) -> list[tuple[str, str, str]]:
-    """Which function or class each name stands for."""
+    """Lists the function or class that each name in `table` refers to."""
     entries = []
     for name, value in table.items():
         if isinstance(value, types.FunctionType):

@@ -90,16 +90,17 @@ def _converting(method: Callable[..., Any], read: Callable[..., _Conversion]) ->
 def _share_before(
     model: _run_models.LoadedModel, roots: list[Module], conversion: _Conversion
 ) -> bool:
-    """Puts the weights where the conversion would, so that it finds nothing to copy.
+    """Shares the weights as the conversion would leave them, so that it has nothing to copy.
 
-    Returns False if the conversion must come first, and its result is to be shared.
+    Returns False if the conversion must run first, and its result must be shared afterwards.
     """
     device, dtype, has_format = conversion
     if model.refusal or not (has_format or _run_models.would_change(roots, device, dtype)):
         return True
     devices = {weight.device for root in roots for weight in root.parameters()}
     if device and device.type != "cuda" and any(each.type == "cuda" for each in devices):
-        model.refuse(roots, "the program moves it off the GPU")  # It may do so at every step.
+        # The program may do so at every step, so the model is never shared again.
+        model.refuse(roots, "the program moves it off the GPU")
         return True
     device = device or (devices.pop() if len(devices) == 1 else None)
     if has_format or not device or not _run_models.has_only_plain_tensors(roots):
@@ -116,7 +117,7 @@ def _with_ordinal(conversion: _Conversion) -> _Conversion:
 
 
 def _on_train(module: Module, mode: bool = True) -> None:
-    """Frozen weights stay shared, as under an adapter."""
+    """Makes trainable weights private. Frozen weights, such as an adapter's base, stay shared."""
     if mode and (model := _run_models.model_of(module)):
         model.is_training = True
         _make_private(module.parameters(recurse=False), "it is being trained")

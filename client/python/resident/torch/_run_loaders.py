@@ -1,4 +1,4 @@
-"""What `resident run` does in place of each framework's loader. See _import_hooks.py."""
+"""The wrappers that replace each framework's loader under `resident run`. See _import_hooks.py."""
 
 from __future__ import annotations
 
@@ -15,20 +15,34 @@ from resident._draft import Request
 from resident.torch import _run_hooks
 from resident.torch._loading import is_loading, loading_explicitly
 from resident.torch._model_files import find_files
-from resident.torch._pretrained import REFUSED, PretrainedModel, dataset_name, only_device
+from resident.torch._pretrained import (
+    UNSUPPORTED_OPTIONS,
+    PretrainedModel,
+    dataset_name,
+    only_device,
+)
 from resident.torch._run_models import LoadedModel, models_in
 
 Loader = Callable[..., Any]
 
-# With one of these, transformers decides the placement or does more than a structure can repeat.
-_ORDINARY = (*REFUSED, "max_memory", "state_dict", "tp_size", "use_kernels", "force_download")
+# With any of these options, transformers decides the placement or does more than a stored structure
+# can reproduce.
+_NEEDS_ORDINARY_LOAD = (
+    *UNSUPPORTED_OPTIONS,
+    "max_memory",
+    "state_dict",
+    "tp_size",
+    "use_kernels",
+    "force_download",
+)
 
 
 def load_transformers(original: Loader, cls: Any, /, *arguments: Any, **options: Any) -> Any:
     source = arguments[0] if arguments else options.get("pretrained_model_name_or_path")
     if arguments and source and not is_loading.get():
         random_state = torch.get_rng_state()
-        with contextlib.suppress(Exception), loading_explicitly():  # The ordinary load will say.
+        # After a failure, the ordinary load below reports any real error.
+        with contextlib.suppress(Exception), loading_explicitly():
             model = _load_onto_gpu(original, cls, os.fspath(source), arguments[1:], dict(options))
             if model is not None:
                 return model
@@ -51,7 +65,7 @@ def load_timm(original: Loader, /, *arguments: Any, **options: Any) -> Any:
 def load_sentence_transformer(
     original: Loader, self: Any, /, *arguments: Any, **options: Any
 ) -> Any:
-    """transformers loads its encoder. This shares its other modules, such as static embeddings."""
+    """Shares the modules other than the encoder, which transformers loads, such as embeddings."""
     original(self, *arguments, **options)
     source = arguments[0] if arguments else options.get("model_name_or_path")
     for name, module in self.named_children() if source and not is_loading.get() else ():
@@ -64,7 +78,7 @@ def _load_and_share(load: Callable[[], Any], source: object, options: dict[str, 
         return load()
     with loading_explicitly():
         result = load()
-    model = result[0] if isinstance(result, tuple) else result  # With output_loading_info.
+    model = result[0] if isinstance(result, tuple) else result  # output_loading_info gives a tuple.
     if isinstance(model, torch.nn.Module):
         known = source if isinstance(source, str | os.PathLike) else type(model).__name__
         subfolder = options.get("subfolder")
@@ -80,11 +94,11 @@ def _share(model: torch.nn.Module, source: object) -> None:
 def _load_onto_gpu(
     original: Loader, cls: Any, source: str, arguments: tuple[Any, ...], options: dict[str, Any]
 ) -> Any:
-    """Loads straight into shared memory. None if the device map is not simply one GPU."""
+    """Loads directly into shared memory. Returns None unless the device map is a single GPU."""
     import transformers
 
     device = _gpu_of(options.pop("device_map", None))
-    if device is None or any(map(options.get, _ORDINARY)):
+    if device is None or any(map(options.get, _NEEDS_ORDINARY_LOAD)):
         return None
     request = Request(dataset_name(source), device)
     files = find_files(source, options, None)
@@ -93,10 +107,11 @@ def _load_onto_gpu(
     call = PretrainedModel(cls, load, source, files, arguments, options, request, transparent=True)
     if (model := call.through_structure()) is None:
         return None
-    if transformers.__version__.startswith("4."):  # Later ones record only a map of several.
+    # Later versions record the map only if it has several devices.
+    if transformers.__version__.startswith("4."):
         model.hf_device_map = {"": device}
     _run_hooks.install()
-    LoadedModel(model, source).account([model], "its weights differ from the others'")
+    LoadedModel(model, source).report_sharing([model], "its weights differ from the others'")
     return model
 
 
@@ -105,7 +120,7 @@ def _gpu_of(device_map: object) -> torch.device | None:
 
     if device_map is None or not torch.cuda.device_count():
         return None
-    # Where transformers has this function, it takes "cuda" for the GPU of the local rank.
+    # If transformers has this function, it interprets "cuda" as the GPU of the local rank.
     normalise = getattr(modeling_utils, "check_and_set_device_map", lambda given: given)
     named = only_device(normalise(device_map))
     if named is None:

@@ -1,7 +1,7 @@
-"""The models that a program has loaded under `resident run`, and when each is shared.
+"""Tracks the models that a program has loaded under `resident run`, and decides when to share.
 
-A model is shared where it lands: on its GPU, or on the CPU of a process that sees no GPU. A failure
-to share leaves it as it was, and goes into the report.
+A model is shared on its final device: its GPU, or the CPU in a process that sees no GPU. A failure
+to share leaves the model unchanged, and is recorded in the report.
 """
 
 from __future__ import annotations
@@ -16,30 +16,30 @@ from resident import _commands
 from resident._draft import Request
 from resident._lease import Identity, Lease
 from resident.torch._binding import bind_block
-from resident.torch._contents import Contents, Found
+from resident.torch._contents import Contents, FoundTensor
 from resident.torch._memory import PLAIN_CLASSES, memory_of, plain_dispatch
+from resident.torch._model_layout import Span, overlapping
 from resident.torch._pretrained import dataset_name
 from resident.torch._run_report import ModelReport
-from resident.torch._survey import Span, overlapping
 from resident.torch._weights import share_weights
 
-# A model's small buffers are always private. This much more is reported.
+# A model's small buffers are always private, so fewer private bytes than this are not reported.
 _SMALLEST_REPORTED = 1 << 20
 
 _models: weakref.WeakKeyDictionary[torch.nn.Module, LoadedModel] = weakref.WeakKeyDictionary()
 _parameters: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 
-# Datasets that this process has stopped using. Without Resident that memory would be free again.
+# Datasets that this process has stopped using. Without Resident, their memory would be free again.
 _released: list[Identity] = []
 _watched: weakref.WeakSet[Lease] = weakref.WeakSet()
 
 
 class LoadedModel:
-    """It holds no module, so that the program's own references decide when a model is freed.
+    """One loaded model. It holds no module, so only the program's references keep a model alive.
 
     Attributes:
-        is_training: Its trainable weights are not shared again when it moves.
-        refusal: Why none of it is shared again, or "".
+        is_training: If true, the trainable weights are not shared again when the model moves.
+        refusal: Why no part of the model is shared again, or "".
     """
 
     def __init__(self, root: torch.nn.Module, source: object) -> None:
@@ -51,7 +51,7 @@ class LoadedModel:
             _models[module] = self
 
     def share_in_place(self, roots: list[torch.nn.Module]) -> None:
-        """Shares what is not yet shared of these parts of the model, where they are now."""
+        """Shares the weights under `roots` that are not yet shared, on their current device."""
         tensors = _tensors_of(roots)
         devices = {tensor.device for tensor in tensors}
         if len(devices) > 1 or any(device.type not in ("cpu", "cuda") for device in devices):
@@ -64,8 +64,10 @@ class LoadedModel:
     def share(
         self, roots: list[torch.nn.Module], device: torch.device, dtype: torch.dtype | None
     ) -> None:
-        """Gives the weights the device, and the floating-point ones the dtype, in shared memory.
-        Those that cannot be shared stay as they are."""
+        """Moves the weights to shared memory on `device`, and casts floating-point ones to `dtype`.
+
+        Weights that cannot be shared stay unchanged.
+        """
         contents = Contents(roots[0] if len(roots) == 1 else roots)
         if contents.is_sharded or any("_hf_hook" in vars(m) for m in contents.modules.values()):
             self.refusal = "accelerate or torch.distributed manages its weights"
@@ -85,11 +87,11 @@ class LoadedModel:
                     bind_block(span.block, tensors, dataset[name], dataset.device, transparent=True)
         except Exception as error:
             reason = str(error) or type(error).__name__
-        self.account(roots, reason)
+        self.report_sharing(roots, reason)
         torch.cuda.empty_cache()
 
-    def account(self, roots: list[torch.nn.Module], reason: str) -> None:
-        """Reports how much of these parts is shared now, and follows what becomes of that."""
+    def report_sharing(self, roots: list[torch.nn.Module], reason: str) -> None:
+        """Reports how many bytes under `roots` are shared, and tracks later private copies."""
         shared, private = {}, {}
         for found in Contents(roots).tensors:
             if memory := memory_of(found.tensor):
@@ -101,8 +103,8 @@ class LoadedModel:
             elif found.is_weight:
                 private[id(found)] = found.tensor.nbytes
         unshared = sum(private.values())
-        is_worth_saying = unshared >= _SMALLEST_REPORTED or not shared
-        self._report.set(sum(shared.values()), unshared * is_worth_saying, reason * is_worth_saying)
+        should_report = unshared >= _SMALLEST_REPORTED or not shared
+        self._report.set(sum(shared.values()), unshared * should_report, reason * should_report)
 
     def refuse(self, roots: list[torch.nn.Module], reason: str) -> None:
         self.refusal = reason
@@ -122,7 +124,7 @@ class LoadedModel:
             elif not memory_of(tensor):
                 yield span
 
-    def _is_wanted(self, found: Found) -> bool:
+    def _is_wanted(self, found: FoundTensor) -> bool:
         trains = found.tensor.requires_grad and (self.is_training or found.tensor.grad is not None)
         return (found.is_registered or found.is_weight) and found.tensor.is_leaf and not trains
 
@@ -137,7 +139,7 @@ def model_of(module: torch.nn.Module) -> LoadedModel | None:
 
 
 def models_in(module: torch.nn.Module) -> dict[LoadedModel, list[torch.nn.Module]]:
-    """Each loaded model of which `module` has parts, with the outermost of those parts."""
+    """Returns each loaded model that `module` contains parts of, with the outermost such parts."""
     found: dict[LoadedModel, list[torch.nn.Module]] = {}
     pending, seen = [module], set()
     while pending and _models:
@@ -151,7 +153,7 @@ def models_in(module: torch.nn.Module) -> dict[LoadedModel, list[torch.nn.Module
 
 
 def shared_parameters() -> list[torch.Tensor]:
-    """Those that were ever shared, of all the models."""
+    """Returns the parameters of all models that have ever been shared."""
     return [weight for each in _parameters.valuerefs() if (weight := each()) is not None]
 
 
@@ -170,7 +172,7 @@ def would_change(
 
 
 def free_released() -> None:
-    """Has the server free the datasets that this process stopped using, unless others want them."""
+    """Evicts the datasets that this process has stopped using, unless others still want them."""
     while _released:
         with contextlib.suppress(Exception):
             _commands.evict_unless_wanted(_released.pop())

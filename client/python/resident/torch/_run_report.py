@@ -1,4 +1,4 @@
-"""Says what became of each model under `resident run`."""
+"""Reports the outcome for each model under `resident run`."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ import contextlib
 import os
 import sys
 
-_REPORT_VARIABLE = "RESIDENT_INTERNAL_REPORT"
-_SHARED, _PRIVATE = "S", "P"  # As Outcome in shim/report.h.
+from resident._text import printable_line
 
-_process = os.urandom(8).hex()  # Process ids can be equal.
+_REPORT_VARIABLE = "RESIDENT_INTERNAL_REPORT"
+_SHARED, _PRIVATE = "S", "P"  # Values of Outcome in shim/report.h.
+
+_process = os.urandom(8).hex()  # A random token, because pids are not unique.
 
 
 class ModelReport:
     """The shared and the private bytes of one model in this process.
 
-    Under `resident run` each change is appended to its report file, from which it makes the closing
-    line. With only the PYTHONPATH set there is no closing line, so the first change of each kind
-    goes to standard error at once.
+    Each change is appended to the report file from which `resident run` prints its closing line.
+    With only the PYTHONPATH set there is no closing line, so the first change of each kind goes to
+    standard error at once.
     """
 
     def __init__(self, name: str) -> None:
@@ -28,7 +30,7 @@ class ModelReport:
         self._printed: set[str] = set()
 
     def set_waiting(self, size: int) -> None:
-        """The model is on the CPU, and is shared if it moves to a GPU."""
+        """Reports that the model is on the CPU. It will be shared if it moves to a GPU."""
         self._append(_PRIVATE, size, f"{self._name} it stayed on the CPU")
 
     def set(self, shared: int, private: int = 0, reason: str = "") -> None:
@@ -36,7 +38,7 @@ class ModelReport:
         self._write()
 
     def add_private(self, size: int, reason: str) -> None:
-        """That many shared bytes have been copied."""
+        """Reports that `size` shared bytes have been copied to private memory."""
         self.set(max(self._shared - size, 0), self._private + size, self._reason or reason)
 
     def _write(self) -> None:
@@ -50,19 +52,15 @@ class ModelReport:
     def _print_once(self, outcome: str, size: int, text: str) -> None:
         if size and outcome not in self._printed:
             self._printed.add(outcome)
-            print(f"resident: {_one_line(text)}", file=sys.stderr)
+            print(f"resident: {printable_line(text)}", file=sys.stderr)
 
     def _append(self, outcome: str, size: int, detail: str) -> None:
         if path := os.environ.get(_REPORT_VARIABLE):
-            line = f"{_process}:{self._id}{outcome} {size} {outcome} {_one_line(detail)}\n"
+            line = f"{_process}:{self._id}{outcome} {size} {outcome} {printable_line(detail)}\n"
             with contextlib.suppress(OSError):  # `resident run` may have ended before this process.
                 file = os.open(path, os.O_WRONLY | os.O_APPEND)
-                os.write(file, line.encode(errors="backslashreplace"))
+                os.write(file, line.encode())
                 os.close(file)
-
-
-def _one_line(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _rename_process() -> None:

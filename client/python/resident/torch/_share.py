@@ -21,7 +21,7 @@ from resident.torch._binding import Binder
 from resident.torch._contents import Contents
 from resident.torch._loading import loading_explicitly
 from resident.torch._manifest import FORMAT, read_manifest
-from resident.torch._survey import Survey, contents_on
+from resident.torch._model_layout import ModelLayout, contents_on
 
 Model = TypeVar("Model")
 
@@ -39,7 +39,7 @@ def share(
     timeout: float | None = None,
     socket: Socket = None,
 ) -> Model:
-    """Returns what `build` does, with its parameters and constant tensors in shared memory.
+    """Returns the result of `build`, with its parameters and constant tensors in shared memory.
 
     One process calls `build`. The others get the model without loading or allocating its weights.
     Shared parameters are read-only and need no gradient. `key` and the last five arguments are as
@@ -47,7 +47,7 @@ def share(
 
     Args:
         build: Returns a module, or whatever holds modules, such as a pipeline, a tuple or a dict.
-            It is as it is to be used: cast, fused, quantised, and in `eval()`.
+            The result must be ready to use: cast, fused, quantised, and in `eval()`.
         skeleton: Constructs the same architecture without loading anything, and is called under
             `torch.device("meta")`. It is needed only where the model cannot be pickled, or was
             shared by another user or container.
@@ -66,15 +66,16 @@ def share(
     model = _BuiltModel(name, builder, skeleton, sorted_patterns(private))
     with loading_explicitly():
         if key is not None:
-            # Data that was stored in format 1 keeps its name, and is found by that format's rules.
+            # Data that was stored in format 1 keeps its name, so it is looked up by that format's
+            # rules.
             first = builder.key, model.private, torch.get_default_dtype()
             first_key = f"module 1 {fingerprint(first, origins=FixedOrigins())}"
             if lease := request.find(first_key):
-                outline = fingerprint(build, lenient=True, origins=FixedOrigins())
-                return model.read(Dataset(lease), f"{first_key} {outline}")
+                code_fingerprint = fingerprint(build, lenient=True, origins=FixedOrigins())
+                return model.read(Dataset(lease), f"{first_key} {code_fingerprint}")
         parts = builder.key, model.private, str(torch.get_default_dtype()), str(torch.__version__)
         full_key = f"module {FORMAT} {fingerprint(parts)}"
-        purpose = f"{full_key} {builder.outline}"  # No other builder may take this one's pickle.
+        purpose = f"{full_key} {builder.code_fingerprint}"  # No other builder may load this pickle.
         return builder.obtain(
             request,
             full_key,
@@ -92,7 +93,7 @@ def default_device(device: object) -> object:
 
 
 def torch_device(device: object) -> torch.device:
-    """The device that `default_device`'s result stands for."""
+    """Returns the torch device for a result of `default_device`."""
     text = str(device)
     if text in ("cpu", "host") or (device is None and not torch.cuda.is_available()):
         return torch.device("cpu")
@@ -118,24 +119,26 @@ class _BuiltModel(Generic[Model]):
 
     def store(self, draft: Draft, purpose: str, metadata: dict[str, str]) -> Model:
         root = self.builder.run()
-        survey = Survey(root, self.private, _stored.device_of(draft))
-        if not (survey.contents.modules or survey.spans or survey.contents.unshareable):
+        model_layout = ModelLayout(root, self.private, _stored.device_of(draft))
+        if not (
+            model_layout.contents.modules or model_layout.spans or model_layout.contents.unshareable
+        ):
             raise TypeError(
                 f"the builder returned a {type(root).__name__}, which is not a torch.nn.Module and"
                 " holds none"
             )
-        manifest = survey.manifest()
+        manifest = model_layout.manifest()
         for setting, value in _process_state.settings().items():
             if value != self.settings[setting]:
                 manifest["unpicklable"] = f"the builder changes {setting} for its whole process"
-        dataset = _stored.store_model(draft, root, survey, manifest, purpose, metadata)
-        Binder(manifest, dataset).bind(survey.tensors)
+        dataset = _stored.store_model(draft, root, model_layout, manifest, purpose, metadata)
+        Binder(manifest, dataset).bind(model_layout.tensors)
         torch.cuda.empty_cache()
         _stored.warn_of_unshared(self.name, manifest)
         return root
 
     def read(self, dataset: Dataset, purpose: str) -> Model:
-        """By the skeleton if there is one, else by the pickle, and else by building it."""
+        """Restores the model from the skeleton if given, else the pickle, else by building it."""
         binder = Binder(read_manifest(dataset), dataset)
         _stored.warn_of_unshared(self.name, binder.manifest)
         is_complete = binder.manifest.get("is_complete", True)

@@ -18,9 +18,9 @@ from resident.torch._binding import Binder
 from resident.torch._bytes import read_bytes
 from resident.torch._manifest import MANIFEST, STRUCTURE, Manifest
 from resident.torch._memory import unguarded
-from resident.torch._survey import Span, Survey
+from resident.torch._model_layout import ModelLayout, Span
 
-_MOST_PARTS_NAMED = 3
+_MAX_LISTED_PARTS = 3
 
 
 def device_of(draft: Draft) -> torch.device:
@@ -30,20 +30,22 @@ def device_of(draft: Draft) -> torch.device:
 def store_model(
     draft: Draft,
     root: object,
-    survey: Survey,
+    model_layout: ModelLayout,
     manifest: Manifest,
     purpose: str,
     metadata: Mapping[str, str],
 ) -> Dataset:
-    """Stores the manifest, the blocks that no source has, and a pickle signed for `purpose`.
+    """Stores the manifest, the blocks that are in no source, and a pickle signed for `purpose`.
 
-    There is no pickle if the manifest says why not, or if making one fails.
+    The pickle is omitted if the manifest has an "unpicklable" reason, or if pickling fails.
     """
-    spans = [s for s in survey.spans if s.block["sharing"] != "zeros" and "source" not in s.block]
+    spans = [
+        s for s in model_layout.spans if s.block["sharing"] != "zeros" and "source" not in s.block
+    ]
     arrays = {span.block["name"]: span.array() for span in spans}
     if not manifest["unpicklable"]:
         try:
-            signed = _signing.sign(_structure.dump(root, survey), purpose)
+            signed = _signing.sign(_structure.dump(root, model_layout), purpose)
             arrays[STRUCTURE] = array_of_bytes(signed)
         except Exception as error:
             manifest["unpicklable"] = str(error) or type(error).__name__
@@ -54,7 +56,7 @@ def store_model(
 def store_spans(
     draft: Draft, spans: Sequence[Span], arrays: Mapping[str, Array], metadata: Mapping[str, str]
 ) -> Dataset:
-    """If the GPU has no room for a second copy of the spans, they move to the host first."""
+    """Stores `arrays`. If a second copy does not fit the GPU, moves `spans` to the host first."""
     try:
         draft.allocate(arrays)
     except MemoryError:
@@ -74,7 +76,7 @@ def store_spans(
 
 
 def unpickle_model(binder: Binder, purpose: str) -> Any:
-    """It raises, with a reason for the user, if this process has to construct the model."""
+    """Unpickles the model, or raises with the reason why this process must construct it."""
     dataset = binder.dataset
     if STRUCTURE not in dataset:
         raise TypeError(f"it cannot be pickled: {binder.manifest['unpicklable']}")
@@ -85,6 +87,6 @@ def unpickle_model(binder: Binder, purpose: str) -> Any:
 
 def warn_of_unshared(name: str, manifest: Manifest) -> None:
     if parts := [f"{path} is {kind}" for path, kind in manifest.get("unshared", {}).items()]:
-        more = len(parts) - _MOST_PARTS_NAMED
-        listed = "; ".join(parts[:_MOST_PARTS_NAMED]) + f"; and {more} more" * (more > 0)
+        more = len(parts) - _MAX_LISTED_PARTS
+        listed = "; ".join(parts[:_MAX_LISTED_PARTS]) + f"; and {more} more" * (more > 0)
         warn(f"parts of {name!r} stay private: {listed}.", PrivateTensorWarning)

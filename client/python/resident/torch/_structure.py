@@ -1,4 +1,4 @@
-"""A model without its tensors, as a pickle."""
+"""Pickles and unpickles a model without its tensors."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ from typing import Any
 import torch
 
 from resident.torch import _process_state
-from resident.torch._guard import adopt
+from resident.torch._guard import guard_tensor
 from resident.torch._memory import PLAIN_CLASSES, is_wrapper, memory_of
-from resident.torch._survey import Survey
+from resident.torch._model_layout import ModelLayout
 
 
-def dump(root: object, survey: Survey) -> bytes:
-    """It raises whatever pickle does, and TypeError for what a pickle would lose."""
-    if survey.contents.is_sharded:
+def dump(root: object, model_layout: ModelLayout) -> bytes:
+    """Pickles `root`. Raises what pickle raises, and TypeError if a pickle would lose something."""
+    if model_layout.contents.is_sharded:
         raise TypeError("each rank has its own part of a DTensor")
-    tensors = survey.tensors
+    tensors = model_layout.tensors
     indices = {id(tensor): index for index, tensor in enumerate(tensors)}
     definitions: dict[object, None] = {}
 
@@ -32,7 +32,7 @@ def dump(root: object, survey: Survey) -> bytes:
             if isinstance(value, type | types.FunctionType):
                 definitions[value] = None
             elif isinstance(value, torch.device) and value.type == "cuda":
-                return "device"  # Its ordinal may be another there.
+                return "device"  # The device's ordinal may differ in another process.
             elif isinstance(value, torch.Tensor):
                 _check_tensor(value, is_stored=id(value) in indices)
                 index = indices.get(id(value))
@@ -41,14 +41,14 @@ def dump(root: object, survey: Survey) -> bytes:
             return None
 
         def reducer_override(self, value: Any) -> Any:
-            # pickle would look a method up by its name, and lose one that was put on an instance.
+            # pickle looks a method up by name, and would lose one that was set on an instance.
             if isinstance(value, types.MethodType) and not _is_inherited(value):
                 return _bind_method, (value.__func__, value.__self__)
             return NotImplemented
 
     stream = io.BytesIO()
     pickler = Pickler(stream, protocol=5)
-    modules = list(survey.contents.modules.values())
+    modules = list(model_layout.contents.modules.values())
     pickler.dump((root, [vars(tensor) for tensor in tensors]))
     used = list(definitions)
     configs = _process_state.unmodified_configs(modules)
@@ -57,7 +57,7 @@ def dump(root: object, survey: Survey) -> bytes:
 
 
 def load(data: bytes, tensors: list[torch.Tensor], device: str) -> Any:
-    """It raises if the result might not behave as the model that was built."""
+    """Unpickles a model. Raises if the result might behave differently from the built model."""
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, index: Any) -> object:
@@ -68,7 +68,7 @@ def load(data: bytes, tensors: list[torch.Tensor], device: str) -> Any:
     stream = io.BytesIO(data)
     unpickler = Unpickler(stream)
     root, attributes = unpickler.load()
-    has_more = stream.tell() < len(data)  # Format 1 has only a module.
+    has_more = stream.tell() < len(data)  # A format 1 pickle contains only the module.
     more = unpickler.load() if has_more else ([*root.modules()], [], [], {})
     modules, configs, definitions, digests = more
     for tensor, own in zip(tensors, attributes, strict=True):
@@ -84,7 +84,7 @@ def load(data: bytes, tensors: list[torch.Tensor], device: str) -> Any:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """A model is thousands of new objects, and a full collection would cost more than they do."""
+    """Pauses the garbage collector, which would cost more than creating a model's many objects."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -116,12 +116,12 @@ def _with_class(tensor: torch.Tensor, kind: type[torch.Tensor]) -> torch.Tensor:
         memory = memory_of(tensor)
         tensor.__class__ = kind
         if memory:
-            adopt(tensor, memory)
+            guard_tensor(tensor, memory)
     return tensor
 
 
 def _intern_names(module: torch.nn.Module) -> None:
-    """A forward pass finds its attributes measurably slower by strings that came from a pickle."""
+    """Interns attribute names, because unpickled strings make a forward pass measurably slower."""
     for table in (module._parameters, module._buffers, module._modules, vars(module)):
         if table:
             entries = [(sys.intern(str(name)), value) for name, value in table.items()]

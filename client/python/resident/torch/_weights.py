@@ -1,9 +1,10 @@
-"""Finds or makes the shared copy of weights that this process has loaded.
+"""Finds or creates the shared copy of weights that this process has loaded.
 
-Weights that are still a checkpoint's own come from that checkpoint's replica. The others go into a
-dataset whose key is made of their layout and a few samples. That key only nominates: a process that
-finds the dataset compares every byte, and keeps its own copy of a tensor that differs. So equal
-models share, by whatever options and steps they were loaded.
+Weights that are still a checkpoint's unmodified bytes come from that checkpoint's replica. The
+others go into a dataset whose key is made of their layout and a few samples. A matching key only
+identifies a candidate: a process that finds the dataset compares every byte, and keeps its own copy
+of any tensor that differs. So equal models share memory, regardless of the options and steps that
+loaded them.
 """
 
 from __future__ import annotations
@@ -27,21 +28,21 @@ from resident.torch import _checkpoint, _stored
 from resident.torch._bytes import have_same_bytes, read_bytes
 from resident.torch._manifest import FORMAT, Source
 from resident.torch._memory import memory_of, strided, unguarded
-from resident.torch._survey import Span
+from resident.torch._model_layout import Span
 
-# A replica has the whole checkpoint, so it is used only if this much of it is wanted.
-_LEAST_USED_SHARE = 0.75
+# A replica holds the whole checkpoint, so it is used only if at least this fraction is needed.
+_MIN_USED_FRACTION = 0.75
 
-# Beside a checkpoint, less than this does not get a dataset of its own.
+# If a checkpoint is shared, a remainder smaller than this does not get its own dataset.
 _SMALLEST_REMAINDER = 1 << 20
 
 _SAMPLE_SIZE = 256
 _CHECKED_TENSORS = 8
-_TOKEN = "token"  # The metadata entry that tells apart two datasets that have had one key.
+_TOKEN = "token"  # The metadata entry that distinguishes two datasets that have had the same key.
 
 
 class SharedWeights(NamedTuple):
-    """One dataset, and the name there of each span that it has."""
+    """One dataset, with the tensor name of each span that it contains."""
 
     dataset: Dataset
     source: Source
@@ -49,7 +50,7 @@ class SharedWeights(NamedTuple):
 
 
 class Prefetch:
-    """Has the server load a directory's checkpoint while this process constructs the model."""
+    """Makes the server load a directory's checkpoint while this process constructs the model."""
 
     def __init__(self, directory: Path, request: Request) -> None:
         self._lease: Lease | None = None
@@ -57,7 +58,7 @@ class Prefetch:
         self._thread.start()
 
     def finish(self, shared: list[SharedWeights]) -> None:
-        """If the checkpoint turned out to be of no use, the server frees it again."""
+        """Waits for the prefetch, and evicts the checkpoint if `shared` does not use it."""
         self._thread.join()
         identity, self._lease = self._lease and self._lease.identity, None
         if identity and all(each.dataset.name != identity.name for each in shared):
@@ -65,7 +66,7 @@ class Prefetch:
                 _commands.evict_unless_wanted(identity)
 
     def _load(self, directory: Path, request: Request) -> None:
-        with contextlib.suppress(Exception):  # `share_weights` meets any error that matters.
+        with contextlib.suppress(Exception):  # `share_weights` will hit any error that matters.
             if checkpoint := _checkpoint.usual_checkpoint_in(directory):
                 self._lease = request.open(next(_sources_of(checkpoint, request)))
 
@@ -76,10 +77,10 @@ def share_weights(
     keep_alignment: bool = False,
     prefetch: Prefetch | None = None,
 ) -> list[SharedWeights]:
-    """It binds nothing. A span that is in none of the results has no shared copy.
+    """Finds or creates shared copies of `spans`, without binding any tensor.
 
-    With `keep_alignment`, each tensor's address stays the same modulo 64, and so do the last
-    bits of what the CPU computes from it.
+    A span that is in none of the results has no shared copy. With `keep_alignment`, each tensor's
+    address stays the same modulo 64, so that the CPU's results stay identical to the last bit.
     """
     spans = [span for span in spans if span.is_constant and span.block["nbytes"]]
     skews = {span: span.skew if keep_alignment else 0 for span in spans}
@@ -96,7 +97,7 @@ def share_weights(
 
 
 def open_source(source: Source, request: Request) -> Dataset | None:
-    """None if the dataset has gone, or has other bytes now."""
+    """Opens a manifest's source. Returns None if the dataset is gone or has different bytes now."""
     lease: Lease | None = None
     if source["key"]:
         lease = request.find(source["key"])
@@ -114,7 +115,7 @@ def _source(dataset: Dataset, key: str = "") -> Source:
 
 
 def _check_of(dataset: Dataset, key: str) -> str:
-    """Version numbers are a node's own, so they alone cannot tell a checkpoint from another."""
+    """Returns a Source's `check`. A version number alone would not do, as it is local to a node."""
     if key:
         return dataset.metadata[_TOKEN]
     tensors = list(dataset.values())
@@ -129,14 +130,14 @@ def _bytes_of(tensor: Tensor) -> torch.Tensor:
 
 
 def _in_registered(spans: Sequence[Span]) -> Iterator[SharedWeights]:
-    """The spans that are still whole tensors of the dataset that the model was loaded from."""
+    """Yields the spans that are still whole tensors of the dataset that the model came from."""
     by_lease: dict[Lease, dict[Span, str]] = {}
     for span in spans:
         memory = None if span.is_converted else memory_of(span.found[0].tensor)
         if memory and (span.address, span.block["nbytes"]) == _range_of(memory.block):
             by_lease.setdefault(memory.block._lease, {})[span] = memory.block.name
     for lease, names in by_lease.items():
-        if sum(span.block["nbytes"] for span in names) >= _LEAST_USED_SHARE * lease.nbytes:
+        if sum(span.block["nbytes"] for span in names) >= _MIN_USED_FRACTION * lease.nbytes:
             dataset = Dataset(lease)
             yield SharedWeights(dataset, _source(dataset), names)
 
@@ -147,9 +148,9 @@ def _range_of(tensor: Tensor) -> tuple[int, int]:
 
 def _in_checkpoints(spans: Sequence[Span], request: Request) -> Iterator[SharedWeights]:
     for checkpoint in _checkpoint.checkpoints_under(spans):
-        least = _LEAST_USED_SHARE * checkpoint.size
+        least = _MIN_USED_FRACTION * checkpoint.size
         if checkpoint.size < _SMALLEST_REMAINDER and len(checkpoint.names) < len(spans) / 2:
-            continue  # It is an adapter, say, and its tensors can join the remainder.
+            continue  # A small checkpoint, such as an adapter, joins the remainder.
         if sum(span.block["nbytes"] for span in checkpoint.names) < least:
             continue
         names = {
@@ -161,28 +162,28 @@ def _in_checkpoints(spans: Sequence[Span], request: Request) -> Iterator[SharedW
             # The server may not see these files, or may see others at the same path.
             with contextlib.suppress(FileNotFoundError, PermissionError, RuntimeError, ValueError):
                 dataset = Dataset(request.open(source))
-                if all(_begins_alike(span, dataset.get(name)) for span, name in names.items()):
+                if all(_has_same_prefix(span, dataset.get(name)) for span, name in names.items()):
                     yield SharedWeights(dataset, _source(dataset), names)
                     break
 
 
 def _sources_of(checkpoint: _checkpoint.Checkpoint, request: Request) -> Iterator[str]:
-    """Names and paths to try. A sidecar has downloaded a Hub model by itself, under a name."""
+    """Yields names and paths to try. A sidecar has its own copy of a Hub model, under a name."""
     if commit := checkpoint.commit:
         for dataset in _commands.list_datasets(request.socket):
             if dataset["commit"] == commit and int(dataset["size"]) >= checkpoint.size * 0.9:
                 yield dataset["name"]
-    yield from map(str, checkpoint.spellings)
+    yield from map(str, checkpoint.candidate_paths)
 
 
-def _begins_alike(span: Span, tensor: Tensor | None) -> bool:
+def _has_same_prefix(span: Span, tensor: Tensor | None) -> bool:
     if tensor is None or tensor.nbytes != span.block["nbytes"]:
         return False
     return read_bytes(span.bytes(_SAMPLE_SIZE)) == read_bytes(_bytes_of(tensor)[:_SAMPLE_SIZE])
 
 
 def _in_own_dataset(spans: list[Span], skews: dict[Span, int], request: Request) -> SharedWeights:
-    key = _nominating_key(spans, skews)
+    key = _candidate_key(spans, skews)
 
     def use(draft: Draft) -> SharedWeights:
         if draft.lease.is_loader:
@@ -202,9 +203,11 @@ def _is_equal(span: Span, dataset: Dataset, skew: int) -> bool:
     return have_same_bytes(_bytes_of(dataset[span.block["name"]])[skew:], span.bytes())
 
 
-def _nominating_key(spans: list[Span], skews: dict[Span, int]) -> str:
-    """The samples are of large tensors in the first half of the model. Adapters and a new head may
-    differ in each process, and must not keep the rest from being shared."""
+def _candidate_key(spans: list[Span], skews: dict[Span, int]) -> str:
+    """Computes a key from the layout and from samples of large tensors in the model's first half.
+
+    Adapters and a new head may differ in each process, and must not prevent sharing the rest.
+    """
     total = sum(span.block["nbytes"] for span in spans)
     digest, passed = hashlib.sha256(), 0
     for span in spans:

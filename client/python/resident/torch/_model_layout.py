@@ -8,36 +8,36 @@ import torch
 
 from resident._arrays import Array, locate_torch
 from resident._dtypes import BY_COMMON_NAME
-from resident.torch._contents import Contents, Found
+from resident.torch._contents import Contents, FoundTensor
 from resident.torch._manifest import Block, Manifest, Member, Sharing
 from resident.torch._memory import ALIGNMENT, plain_dispatch, set_data, strided
 
-# Smaller buffers are mostly statistics and counters, which kernels write to behind Python's back.
+# Smaller buffers are mostly statistics and counters, which kernels write without passing a guard.
 _SMALLEST_SHARED_BUFFER = 64 << 10
 
-# Less than this on the wrong device is the model's own bookkeeping, and not worth a warning.
+# Fewer bytes than this on the wrong device are the model's bookkeeping, and not worth a warning.
 _SMALLEST_REPORTED = 1 << 20
 
 _WIDEST_ELEMENT = 16
 
 
 class Span:
-    """Tensors that overlap in memory, and so make one block.
+    """Tensors that overlap in memory, and therefore form one block.
 
     Attributes:
-        is_constant: It would be shared if the user had not asked for a private copy.
-        is_converted: The block has another dtype than its one tensor has now.
+        is_constant: The block would be shared if the user had not asked for a private copy.
+        is_converted: The block's dtype differs from the current dtype of its single tensor.
     """
 
     def __init__(
-        self, found: list[Found], device: torch.device, dtype: torch.dtype | None = None
+        self, found: list[FoundTensor], device: torch.device, dtype: torch.dtype | None = None
     ) -> None:
         """`device` is where the model is shared. Only a dense span can be given a `dtype`."""
         self.found = found
         self._device = device
         first = found[0].tensor
         self._start = _start_of(first)
-        if len(found) > 1:  # Each keeps its alignment.
+        if len(found) > 1:  # Each tensor must keep its alignment.
             self._start -= self._start % _WIDEST_ELEMENT
         self._size = max(_end_of(each.tensor) for each in found) - self._start
         self._dtype = dtype or first.dtype
@@ -58,22 +58,22 @@ class Span:
 
     @property
     def is_dense(self) -> bool:
-        """Whether it is one tensor with neither gaps nor repeated elements."""
+        """Whether the span is one tensor with neither gaps nor repeated elements."""
         tensor = self.found[0].tensor
         return len(self.found) == 1 and tensor.nbytes == self._size and all(tensor.stride())
 
     @property
     def address(self) -> int:
-        """Where its bytes begin now."""
+        """The current address of the span's first byte."""
         return int(self.found[0].tensor.untyped_storage().data_ptr()) + self._start
 
     @property
     def skew(self) -> int:
-        """How far its bytes are from an aligned address. Converted ones would be aligned."""
+        """The span's offset from an aligned address. A converted span will be aligned."""
         return 0 if self.is_converted else self.address % ALIGNMENT
 
     def bytes(self, limit: int | None = None) -> torch.Tensor:
-        """The block, or its first `limit` bytes. It is a view unless it is converted."""
+        """Returns the block, or its first `limit` bytes, as a view unless the span is converted."""
         with plain_dispatch():
             tensor = self.found[0].tensor
             size = min(self.block["nbytes"], limit or self.block["nbytes"])
@@ -84,10 +84,10 @@ class Span:
             return flat.to(self._device, self._dtype).view(torch.uint8)
 
     def array(self, skew: int = 0) -> Array:
-        """With `skew`, it begins that many bytes before the block, in the same cache line."""
+        """Returns the block as an Array that begins `skew` bytes earlier in its cache line."""
 
-        def locate(gpu_will_do: bool) -> tuple[int, object]:
-            address, owner = locate_torch(self.bytes(), gpu_will_do)
+        def locate(allow_gpu: bool) -> tuple[int, object]:
+            address, owner = locate_torch(self.bytes(), allow_gpu)
             return address - skew, owner
 
         first = self.block["members"][0]
@@ -97,7 +97,7 @@ class Span:
         return Array("U8", (skew + self.block["nbytes"],), (), locate)
 
     def move_to(self, device: torch.device | str) -> None:
-        """Moves the tensors, which stay private."""
+        """Moves the span's tensors to private memory on `device`."""
         whole, self._start = self.bytes().to(device, copy=True), 0
         for found, member in zip(self.found, self.block["members"], strict=True):
             view = member["offset"], member["shape"], member["strides"]
@@ -112,11 +112,11 @@ class Span:
         if self._size < _SMALLEST_SHARED_BUFFER:
             return "private"
         own = strided(self.found[0].tensor, torch.uint8, self._start, (self._size,), (1,))
-        # One of zeros is a cache or scratch space.
+        # A buffer of zeros is a cache or scratch space.
         return "copy-on-write" if own[:4096].max() or own.max() else "zeros"
 
 
-class Survey:
+class ModelLayout:
     """The spans of a model that is to be shared on `device`."""
 
     def __init__(self, root: object, private: Sequence[str], device: torch.device) -> None:
@@ -157,9 +157,10 @@ class Survey:
 
 
 def contents_on(root: object, device: torch.device) -> Contents:
-    """The contents, once the tensors that must move by their own code are on `device`."""
+    """Lists the contents, after moving the tensors that only their own modules can move."""
     contents = Contents(root)
-    if "an object of packed weights" in contents.unshareable.values():  # Those need the CPU.
+    # Packed weights work only on the CPU.
+    if "an object of packed weights" in contents.unshareable.values():
         for found in contents.tensors:
             found.moves = False
         return contents
@@ -168,7 +169,7 @@ def contents_on(root: object, device: torch.device) -> Contents:
         if any(tensor.device != device for tensor in (*module.parameters(), *module.buffers())):
             module.to(device)
             changed = True
-    # As with Module.to, a buffer that the program holds elsewhere too must stay where it is.
+    # As with Module.to, a buffer that the program also references elsewhere must stay where it is.
     moving = {id(f.tensor) for f in contents.tensors if f.moves and f.tensor.device != device}
     aliases: dict[int, torch.Tensor] = {}
     for module in contents.modules.values():
@@ -180,14 +181,14 @@ def contents_on(root: object, device: torch.device) -> Contents:
     return Contents(root) if changed else contents
 
 
-def overlapping(found: list[Found]) -> Iterator[list[Found]]:
-    """A storage may hold more than its tensors need, such as a whole mapped file."""
-    by_storage: dict[object, list[Found]] = {}
+def overlapping(found: list[FoundTensor]) -> Iterator[list[FoundTensor]]:
+    """Groups tensors that overlap. Sharing a storage is not enough, as it may be a whole file."""
+    by_storage: dict[object, list[FoundTensor]] = {}
     for each in found:
         storage = each.tensor.device, each.tensor.untyped_storage().data_ptr()
         by_storage.setdefault(storage if each.tensor.numel() else id(each), []).append(each)
     for neighbours in by_storage.values():
-        group: list[Found] = []
+        group: list[FoundTensor] = []
         end = 0
         for each in sorted(neighbours, key=lambda one: _start_of(one.tensor)):
             if group and _start_of(each.tensor) >= end:
@@ -208,7 +209,7 @@ def _end_of(tensor: torch.Tensor) -> int:
     return _start_of(tensor) + (elements * tensor.element_size() if tensor.numel() else 0)
 
 
-def _describe(found: Found, block_start: int) -> Member:
+def _describe(found: FoundTensor, block_start: int) -> Member:
     tensor = found.tensor
     return Member(
         paths=found.paths,
