@@ -219,7 +219,9 @@ PyMethodDef WithKeywords(const char* name) {
       return PyErr_NoMemory();
     }
   };
-  return {name, std::bit_cast<PyCFunction>(entry), METH_VARARGS | METH_KEYWORDS};
+  // Python casts the function back to the type that the flags imply.
+  const auto generic = reinterpret_cast<void (*)()>(entry);
+  return {name, reinterpret_cast<PyCFunction>(generic), METH_VARARGS | METH_KEYWORDS};
 }
 
 auto methods = std::to_array<PyMethodDef>({

@@ -82,7 +82,7 @@ bool Arguments::RaiseEmbeddedNul(const char* name) {
 
 Reference ToPython(std::string_view text) {
   if (PyErr_Occurred()) return nullptr;
-  return Reference(PyUnicode_FromStringAndSize(text.data(), std::ssize(text)));
+  return Reference(PyUnicode_FromStringAndSize(text.data(), static_cast<Py_ssize_t>(text.size())));
 }
 
 Reference DictOf(std::initializer_list<std::pair<const char*, Reference>> entries) {
