@@ -56,7 +56,7 @@ cc_library(
     hdrs = STREAMING_API,
     visibility = [
         "//client/streaming:__pkg__",
-        "//server/streaming:__pkg__",
+        "//server/paging:__pkg__",
     ],
     deps = [":api"],
 )

@@ -24,7 +24,7 @@ cc_binary(
         "//common:socket_path",
         "//server/catalog",
         "//server/config",
-        "//server/memory",
+        "//server/device",
         "//server/rpc",
         "//server/telemetry:log",
         "//server/telemetry:metrics",

@@ -14,10 +14,10 @@
 #include "server/catalog/catalogs.h"
 #include "server/config/configuration.h"
 #include "server/detach.h"
+#include "server/device/gpu_device.h"
+#include "server/device/host_device.h"
 #include "server/flags.h"
-#include "server/herald.h"
-#include "server/memory/gpu_device.h"
-#include "server/memory/host_device.h"
+#include "server/readiness_notifier.h"
 #include "server/rpc/endpoint.h"
 #include "server/rpc/membership.h"
 #include "server/telemetry/log.h"
@@ -86,7 +86,7 @@ Catalogs::Options OptionsOf(const Flags& flags, const Config& config) {
                             .threads = Loader::DefaultThreads()};
   for (const TenantDeclaration& declared : config.tenants) {
     options.tenants.emplace_back(declared.tenant,
-                                 Bounds{Roots(declared.roots), Prefixes(declared.urls)});
+                                 SourceAllowlist{Roots(declared.roots), Prefixes(declared.urls)});
   }
   return options;
 }
@@ -193,7 +193,7 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
     AskToStop();
   });
   LogStart(socket, devices, no_gpu, metrics_port.get());
-  const std::jthread herald = HeraldReadiness(configuration);
+  const std::jthread herald = StartReadinessNotifier(configuration);
 
   for (int received = 0; sigwait(&signals, &received) == 0 && received == SIGHUP;) {
     configuration.Reload();

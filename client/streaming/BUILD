@@ -6,7 +6,7 @@ cc_library(
     name = "kernels",
     hdrs = ["kernels.h"],
     visibility = [
-        "//server/streaming:__pkg__",
+        "//server/paging:__pkg__",
         "//tests/stand_in:__pkg__",
     ],
     deps = ["//client:device"],

@@ -20,13 +20,12 @@ cc_directory(
         "//common:id",
         "//common:owned",
         "//common:quantity",
+        "//server/device",
         "//server/formats",
         "//server/loader",
-        "//server/memory",
+        "//server/paging",
         "//server/sources",
-        "//server/streaming",
-        "@env//:crypto",
-        "@env//:sqlite",
+        "//server/store",
     ],
 )
 
@@ -37,7 +36,7 @@ cc_library(
     visibility = ["//server/config:__pkg__"],
     deps = [
         ":catalog",
-        "//server/memory",
+        "//server/device",
         "//tests/support:scratch",
     ],
 )

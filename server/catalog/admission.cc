@@ -25,7 +25,7 @@ Result<std::unique_ptr<Memory>> AllocateOn(const Placement& placement, uint64_t 
 }  // namespace
 
 Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, uint64_t size,
-                                                    Errand& errand, Demand& demand,
+                                                    LoadState& errand, Demand& demand,
                                                     std::unique_ptr<Upload>* upload) {
   const Device& device = *placement.device;
   const Overhead overhead = device.overhead();
@@ -65,7 +65,7 @@ Result<std::unique_ptr<Allotment>> Admission::Allot(const Placement& placement, 
     if (freed > 0) continue;
     if (!demand.MayWaitForRoom()) return Failure(explain(memory.error()));
     RETURN_IF_ERROR(Check(demand.patience));
-    errand.set_obstacle(memory.error());
+    errand.set_shortage(memory.error());
     std::this_thread::sleep_for(std::chrono::milliseconds(100));
   }
 }
@@ -111,7 +111,7 @@ Result<uint64_t> Admission::Free(const Device& device, uint64_t spare, Demand& d
                   .margin = device.overhead().slack,
                   .tenant = tenant_.name,
                   .quota = tenant_.quota};
-  Errand errand(demand.urgency);
+  LoadState errand(demand.urgency);
   uint64_t freed = 0;
   Result<Room::Share> share =
       rooms_.at(&device).Take(need, errand, demand, EvictFor(device, demand, freed));

@@ -22,7 +22,7 @@ class Admission {
   // Memory for a replica, and the demand's pledge along with it. If the server is to fill it, it
   // passes `upload`, which gets the way in and must not outlive the memory.
   Result<std::unique_ptr<Allotment>> Allot(const Placement& placement, uint64_t size,
-                                           Errand& errand, Demand& demand,
+                                           LoadState& errand, Demand& demand,
                                            std::unique_ptr<Upload>* upload = nullptr);
 
   // Takes over the memory that a reader hands back, if it is what the receipt says.

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "server/catalog/room.h"
-#include "server/memory/device.h"
+#include "server/device/device.h"
 
 namespace resident::server {
 

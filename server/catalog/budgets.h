@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/devices.h"
+#include "server/device/devices.h"
 
 namespace resident::server {
 

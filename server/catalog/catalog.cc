@@ -1,12 +1,13 @@
 #include "server/catalog/catalog.h"
 
-#include "server/catalog/names.h"
-#include "server/streaming/pager.h"
+#include "server/model/names.h"
+#include "server/paging/pager.h"
 
 namespace resident::server {
 
 Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& options) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.state_directory));
+  ASSIGN_OR_RETURN(std::unique_ptr<MetadataStore> store,
+                   MetadataStore::Open(options.state_directory));
   ASSIGN_OR_RETURN(const std::vector<Registration> stored, store->ReadAll());
   pool.replicas.Enroll(options.tenant);
   std::unique_ptr<Catalog> catalog(new Catalog(pool, std::move(store), options));
@@ -19,7 +20,7 @@ Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& option
   return catalog;
 }
 
-Catalog::Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& options)
+Catalog::Catalog(Pool& pool, std::unique_ptr<MetadataStore> store, const Options& options)
     : tenant_(options.tenant),
       threads_(options.threads),
       bounds_(options.bounds),
@@ -173,7 +174,7 @@ Result<Grant> Catalog::AcquireFrom(const Dataset& dataset, const AcquireCommand&
   if (demand.urgency.priority == 0) demand.urgency.priority = dataset.options.priority;
   Replicas::Order order{version->name, version->content, placement, {}, demand, tenant_.name};
   if (command.may_wait) {
-    order.load = [&](Errand& errand) {
+    order.load = [&](LoadState& errand) {
       return Reload(dataset, *version,
                     {version->name, version->content, placement, demand, errand});
     };
@@ -231,8 +232,8 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 // takes with it the replicas that no name wants.
 Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
                                          const std::vector<Placement>& placements, Demand& demand) {
-  ASSIGN_OR_RETURN(Inspection opened, loader_.Inspect(command.source, bounds_));
-  const auto inspection = std::make_shared<const Inspection>(std::move(opened));
+  ASSIGN_OR_RETURN(OpenedSource opened, loader_.Inspect(command.source, bounds_));
+  const auto inspection = std::make_shared<const OpenedSource>(std::move(opened));
   if (command.options.cache_bytes) RETURN_IF_ERROR(CheckPageable(*inspection));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {
     return dataset->version->content;
@@ -242,7 +243,7 @@ Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterComm
 
   Admitted admitted{.claim = replicas_.NewClaim(found.content, {.pinned = true})};
   for (const Placement& placement : placements) {
-    const auto load = [&](Errand& errand) {
+    const auto load = [&](LoadState& errand) {
       return LoadFirst(
           inspection, found.sighting,
           {command.name, found.content, placement, demand, errand, placements.size() > 1});

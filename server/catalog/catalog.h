@@ -8,15 +8,15 @@
 #include <string>
 
 #include "server/catalog/admission.h"
-#include "server/catalog/devices.h"
 #include "server/catalog/drafts.h"
 #include "server/catalog/pool.h"
 #include "server/catalog/recognizer.h"
 #include "server/catalog/registry.h"
 #include "server/catalog/replicas.h"
-#include "server/catalog/store.h"
 #include "server/catalog/supply.h"
+#include "server/device/devices.h"
 #include "server/loader/loader.h"
+#include "server/store/metadata_store.h"
 
 namespace resident::server {
 
@@ -57,9 +57,9 @@ class Catalog {
  public:
   struct Options {
     Tenant tenant;
-    Bounds bounds;
+    SourceAllowlist bounds;
     std::string state_directory;
-    bool state_is_chosen = true;  // See Vault.
+    bool state_is_chosen = true;  // See BlobStore.
     int threads = 1;              // Each tenant has its own, so that none takes another's.
     Catalog* commons = nullptr;   // For a tenant the operator's, which may share names with it.
     Peers* peers = nullptr;       // In a cluster.
@@ -81,7 +81,7 @@ class Catalog {
   Result<std::shared_ptr<const Dataset>> Resolve(const std::string& name, bool thorough = true);
 
   // The files or the durable copy that hold the current version, as far as can be told unread.
-  Result<InspectionPtr> OpenOrigin(const Dataset& dataset) const;
+  Result<OpenedSourcePtr> OpenOrigin(const Dataset& dataset) const;
 
   // What the operator shares with this tenant.
   std::vector<std::shared_ptr<const Dataset>> Shared() const;
@@ -141,11 +141,11 @@ class Catalog {
   Drafts& drafts() { return drafts_; }
   const Bids& bids() const { return bids_; }
   Turns& digesting() { return digesting_; }
-  Store& store() { return *store_; }
+  MetadataStore& store() { return *store_; }
   Turns& returning() { return returning_; }
 
  private:
-  Catalog(Pool& pool, std::unique_ptr<Store> store, const Options& options);
+  Catalog(Pool& pool, std::unique_ptr<MetadataStore> store, const Options& options);
 
   // Until the claim goes, what was loaded stays.
   struct Admitted {
@@ -159,7 +159,7 @@ class Catalog {
     const std::shared_ptr<Content>& content;
     const Placement& placement;
     Demand& demand;
-    Errand& errand;
+    LoadState& errand;
     bool will_be_read_again = false;
   };
   using Loaded = Result<std::shared_ptr<Allotment>>;
@@ -179,11 +179,11 @@ class Catalog {
 
   // In catalog_loading.cc.
   Supply SupplyOf(Supply::Order order, Demand& demand);
-  Loaded LoadFirst(const InspectionPtr& inspection, const Sighting& sighting,
+  Loaded LoadFirst(const OpenedSourcePtr& inspection, const Sighting& sighting,
                    const Shipment& shipment);
   Loaded Reload(const Dataset& dataset, const Version& version, const Shipment& shipment);
   Loaded Load(Supply& supply, const Shipment& shipment);
-  Result<Digest> Fill(Upload& upload, InspectionPtr supplier, Supply& supply,
+  Result<Digest> Fill(Upload& upload, OpenedSourcePtr supplier, Supply& supply,
                       const Shipment& shipment);
 
   // In catalog_streaming.cc.
@@ -192,8 +192,8 @@ class Catalog {
   void Detach(std::function<void()> load);
   Status MakePaged(Replicas::Order& order, const Dataset& dataset, const Version& version,
                    const AcquireCommand& command, Demand& demand);
-  Result<InspectionPtr> OpenForPaging(const Dataset& dataset, const Demand& demand);
-  Loaded OpenCache(const Dataset& dataset, const Placement& placement, Errand& errand,
+  Result<OpenedSourcePtr> OpenForPaging(const Dataset& dataset, const Demand& demand);
+  Loaded OpenCache(const Dataset& dataset, const Placement& placement, LoadState& errand,
                    Demand& demand);
 
   // In catalog_copying.cc.
@@ -205,7 +205,7 @@ class Catalog {
 
   const Tenant tenant_;
   const int threads_;
-  const Bounds bounds_;
+  const SourceAllowlist bounds_;
   Catalog* const commons_;
   Peers* const peers_;
   const Devices& devices_;
@@ -214,8 +214,8 @@ class Catalog {
   Bids& bids_;
   Turns digesting_;  // By content.
   Loader loader_;
-  const std::unique_ptr<Store> store_;
-  Vault vault_;
+  const std::unique_ptr<MetadataStore> store_;
+  BlobStore vault_;
   Admission admission_;
   Registry registry_;
   Recognizer recognizer_;

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "server/catalog/catalog.h"
-#include "server/catalog/names.h"
+#include "server/model/names.h"
 
 namespace resident::server {
 namespace {
@@ -112,7 +112,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::FetchBuilt(const Drafts::Offer& 
     const std::shared_ptr<Content> content = supply.content();
     const Replicas::Claim claim = replicas_.NewClaim(content, {.pinned = true});
     Owned<std::string> file;
-    const auto load = [&](Errand& errand) -> Loaded {
+    const auto load = [&](LoadState& errand) -> Loaded {
       ASSIGN_OR_RETURN(auto memory, Load(supply, {name, content, offer.placement, demand, errand}));
       if (offer.durable) {
         ASSIGN_OR_RETURN(file, vault_.Keep(*content, *memory));

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "server/catalog/catalogs.h"
-#include "server/memory/host_device.h"
+#include "server/device/host_device.h"
 #include "tests/support/scratch.h"
 
 namespace resident::server {
@@ -153,7 +153,7 @@ class CatalogTest : public testing::Test {
   const Devices devices{OwnGpus(), OpenHost(kBlockSize)};
   Budgets budgets;
   Duration return_timeout{};
-  std::vector<std::pair<Tenant, Bounds>> tenants;
+  std::vector<std::pair<Tenant, SourceAllowlist>> tenants;
   std::atomic<Time> now;
   std::atomic<double> last_load_seconds = 0;
   std::unique_ptr<Catalogs> catalogs;

@@ -19,18 +19,21 @@ Failure NotThere(const Dataset& dataset, std::vector<ReplicaReport> replicas) {
 
 }  // namespace
 
-Result<InspectionPtr> Catalog::OpenOrigin(const Dataset& dataset) const {
+Result<OpenedSourcePtr> Catalog::OpenOrigin(const Dataset& dataset) const {
   const Content& content = *dataset.version->content;
   const bool durable = dataset.options.durable;
-  ASSIGN_OR_RETURN(Inspection origin, durable ? vault_.Open(content)
-                                              : loader_.Inspect(dataset.sighting.source, bounds_));
+  ASSIGN_OR_RETURN(OpenedSource origin,
+                   durable ? vault_.Open(content).transform([&](FilePtr file) {
+                     return OpenedSource::OfImage(std::move(file), content.layout().size);
+                   })
+                           : loader_.Inspect(dataset.sighting.source, bounds_));
   // With a digest to go by, files that were only touched or copied still load. A copy has one.
   const bool has_digest = content.digest() || dataset.options.copied;
   if (!durable && (origin.layout() != content.layout() ||
                    (!has_digest && origin.Sight().files != dataset.sighting.files))) {
     return NoLongerTheSame(origin.source());
   }
-  return std::make_shared<const Inspection>(std::move(origin));
+  return std::make_shared<const OpenedSource>(std::move(origin));
 }
 
 Supply Catalog::SupplyOf(Supply::Order order, Demand& demand) {
@@ -39,7 +42,7 @@ Supply Catalog::SupplyOf(Supply::Order order, Demand& demand) {
   return {peers_, bids_, loader_.stop_token(), std::move(order), demand};
 }
 
-Catalog::Loaded Catalog::LoadFirst(const InspectionPtr& inspection, const Sighting& sighting,
+Catalog::Loaded Catalog::LoadFirst(const OpenedSourcePtr& inspection, const Sighting& sighting,
                                    const Shipment& shipment) {
   Supply supply = SupplyOf({.query = {.name = shipment.name, .origin = OriginOf(sighting)},
                             .content = shipment.content,
@@ -55,7 +58,7 @@ Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
     return Fail(kVersionNotFound, "version ", version.number, " of ", Quote(version.name),
                 " is not resident there, and only the current version can be loaded.");
   }
-  const auto open_origin = [&]() -> Result<InspectionPtr> {
+  const auto open_origin = [&]() -> Result<OpenedSourcePtr> {
     if (dataset.options.durable || !dataset.has_no_source()) return OpenOrigin(dataset);
     return NotThere(dataset, replicas_.Report(*version.content));
   };
@@ -76,7 +79,7 @@ Catalog::Loaded Catalog::Reload(const Dataset& dataset, const Version& version,
 Catalog::Loaded Catalog::Load(Supply& supply, const Shipment& shipment) {
   const auto& [name, content, placement, demand, errand, will_be_read_again] = shipment;
   const uint64_t size = content->layout().size;
-  ASSIGN_OR_RETURN(const InspectionPtr first, supply.Next());
+  ASSIGN_OR_RETURN(const OpenedSourcePtr first, supply.Next());
   const auto make = [&]() -> Loaded {
     std::shared_ptr<Allotment> memory;
     std::unique_ptr<Upload> upload;
@@ -97,9 +100,9 @@ Catalog::Loaded Catalog::Load(Supply& supply, const Shipment& shipment) {
 }
 
 // Each supplier goes on where the one before it failed.
-Result<Digest> Catalog::Fill(Upload& upload, InspectionPtr supplier, Supply& supply,
+Result<Digest> Catalog::Fill(Upload& upload, OpenedSourcePtr supplier, Supply& supply,
                              const Shipment& shipment) {
-  Errand& errand = shipment.errand;
+  LoadState& errand = shipment.errand;
   for (Digest arrived;;) {
     const uint64_t before = errand.loaded;
     const Result<Digest> digest = loader_.Load(

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "server/catalog/catalog.h"
-#include "server/streaming/pager.h"
+#include "server/paging/pager.h"
 
 namespace resident::server {
 namespace {
@@ -17,7 +17,7 @@ void Catalog::MakeEarly(Replicas::Order& order, const Dataset& dataset,
                         const std::shared_ptr<const Version>& version,
                         std::vector<std::string> first) {
   order.load = [this, dataset, version, placement = order.placement,
-                urgency = order.demand.urgency](Errand& errand) {
+                urgency = order.demand.urgency](LoadState& errand) {
     Demand demand({}, [stop = loader_.stop_token()] { return !stop.stop_requested(); });
     demand.urgency = urgency;
     return Reload(dataset, *version, {version->name, version->content, placement, demand, errand});
@@ -51,7 +51,7 @@ Status Catalog::MakePaged(Replicas::Order& order, const Dataset& dataset, const 
                 " was not registered with a cache. Give the size of one.");
   }
   RETURN_IF_ERROR(CheckCacheSize(bytes));
-  order.load = [&](Errand& errand) -> Loaded {
+  order.load = [&](LoadState& errand) -> Loaded {
     if (version.number == dataset.version->number) {
       return OpenCache(dataset, order.placement, errand, demand);
     }
@@ -71,8 +71,8 @@ Status Catalog::MakePaged(Replicas::Order& order, const Dataset& dataset, const 
 
 // No digest covers a single page, so the files' identity has to vouch for each. Where it does not
 // vouch for the version, they are read once through.
-Result<InspectionPtr> Catalog::OpenForPaging(const Dataset& dataset, const Demand& demand) {
-  ASSIGN_OR_RETURN(InspectionPtr origin, OpenOrigin(dataset));
+Result<OpenedSourcePtr> Catalog::OpenForPaging(const Dataset& dataset, const Demand& demand) {
+  ASSIGN_OR_RETURN(OpenedSourcePtr origin, OpenOrigin(dataset));
   RETURN_IF_ERROR(CheckPageable(*origin));
   const Time limit = DeadlineIn(std::chrono::seconds(kTimestampStepSeconds + 1));
   while (origin->seeking() == Seeking::kFree && !origin->Sight().settled &&
@@ -88,8 +88,8 @@ Result<InspectionPtr> Catalog::OpenForPaging(const Dataset& dataset, const Deman
 }
 
 Catalog::Loaded Catalog::OpenCache(const Dataset& dataset, const Placement& placement,
-                                   Errand& errand, Demand& demand) {
-  ASSIGN_OR_RETURN(InspectionPtr origin, OpenForPaging(dataset, demand));
+                                   LoadState& errand, Demand& demand) {
+  ASSIGN_OR_RETURN(OpenedSourcePtr origin, OpenForPaging(dataset, demand));
   const CacheShape shape = CacheShape::Of(origin->layout().size, placement.cache_bytes);
   const int threads = origin->seeking() == Seeking::kFree ? std::min(threads_, kMaxPagingThreads)
                                                           : kPagingConnections;

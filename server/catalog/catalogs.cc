@@ -66,7 +66,7 @@ void Catalogs::Stop() {
   const Fd file(open(vacated_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
-Status Catalogs::Add(const Options& options, const Tenant& tenant, const Bounds& bounds) {
+Status Catalogs::Add(const Options& options, const Tenant& tenant, const SourceAllowlist& bounds) {
   const std::string directory =
       options.state_directory + (tenant.is_operator() ? "" : "/tenants/" + tenant.name);
   std::error_code error;

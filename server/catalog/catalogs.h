@@ -18,10 +18,10 @@ class Catalogs {
     Duration idle_timeout = kNever;
     Clock clock = std::chrono::steady_clock::now;
     ReplicaListener listener;
-    bool state_is_chosen = true;  // See Vault.
+    bool state_is_chosen = true;  // See BlobStore.
     Budgets budgets;
     int threads = 1;
-    std::vector<std::pair<Tenant, Bounds>> tenants;
+    std::vector<std::pair<Tenant, SourceAllowlist>> tenants;
     Peers* peers = nullptr;
   };
 
@@ -36,7 +36,7 @@ class Catalogs {
   Catalog& operators() const { return *all_.front(); }
   Catalog* Of(const std::string& tenant) const;  // Null if this server has none such.
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): Open sets it.
-  const Notary& notary() const { return *notary_; }
+  const ReceiptSigner& notary() const { return *notary_; }
 
   // Readers can connect from now on. Loads have waited for them since Open, and do for this long.
   void AwaitReadersFor(Duration time);
@@ -54,14 +54,14 @@ class Catalogs {
  private:
   Catalogs(const Devices& devices, const Options& options);
 
-  Status Add(const Options& options, const Tenant& tenant, const Bounds& bounds);
+  Status Add(const Options& options, const Tenant& tenant, const SourceAllowlist& bounds);
   void ExpectReaders();
 
   const Clock clock_;
   const std::string vacated_;  // That file's path.
   Pool pool_;
   std::vector<std::unique_ptr<Catalog>> all_;
-  std::optional<Notary> notary_;
+  std::optional<ReceiptSigner> notary_;
 };
 
 }  // namespace resident::server

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "server/catalog/patience.h"
-#include "server/catalog/version.h"
-#include "server/loader/errand.h"
+#include "server/loader/load_state.h"
+#include "server/model/content.h"
 
 namespace resident::server {
 

@@ -1,7 +1,7 @@
 #include "server/catalog/drafts.h"
 
-#include "server/catalog/names.h"
-#include "server/formats/offer.h"
+#include "server/formats/client_layout.h"
+#include "server/model/names.h"
 
 namespace resident::server {
 
@@ -68,16 +68,16 @@ Result<Grant> Drafts::Acquire(const Offer& offer, Demand& demand) {
 
 Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors,
                                const Patience& patience) {
-  ASSIGN_OR_RETURN(Layout layout, OfferedLayout(std::move(tensors)));
+  ASSIGN_OR_RETURN(Layout layout, LayoutFromClient(std::move(tensors)));
   ASSIGN_OR_RETURN(const Exclusive call, Take(id));
-  const auto& [version, allocated, placement, draft, arrivals] = call.leased;
+  const auto& [version, allocated, placement, draft, early] = call.leased;
   if (!draft) return Fail(kInvalidArgument, "only a loader can allocate, and this is a reader.");
   if (allocated) {
     if (version->content->layout() == layout) return replicas_.Revise(id, version, allocated);
     return Fail(kInvalidArgument, "the lease has memory for other tensors. Acquire anew.");
   }
   Demand demand(draft->hints, patience);
-  Errand errand(demand.urgency);
+  LoadState errand(demand.urgency);
   auto memory = admission_.Allot(placement, layout.size, errand, demand);
   if (!memory) {
     return admission_.CannotFit(memory.error(), version->name, layout.size, *placement.device,
@@ -88,12 +88,12 @@ Result<Grant> Drafts::Allocate(const LeaseId& id, std::vector<Tensor> tensors,
 
 Result<Grant> Drafts::Seal(const LeaseId& id, const Finish& finish) {
   ASSIGN_OR_RETURN(const Exclusive call, Take(id));
-  const auto& [unsealed, memory, placement, draft, arrivals] = call.leased;
+  const auto& [unsealed, memory, placement, draft, early] = call.leased;
   if (!draft) return replicas_.Renew(id, std::nullopt);  // A retry.
   if (!memory) return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
 
   Layout layout = unsealed->content->layout();
-  ASSIGN_OR_RETURN(layout.metadata, OfferedMetadata(finish.metadata));
+  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(finish.metadata));
   const uint64_t digest_size = BlocksIn(layout.size) * sizeof(Hash);
   if (finish.digest && finish.digest->size() != digest_size) {
     return Fail(kInvalidArgument, "the digest must have ", digest_size, " bytes.");

@@ -16,7 +16,8 @@ namespace resident::server {
 // only its loader's lease knows of. residency.proto gives the contracts. Thread-safe.
 class Drafts {
  public:
-  Drafts(Turns& turns, Registry& registry, Vault& vault, Replicas& replicas, Admission& admission)
+  Drafts(Turns& turns, Registry& registry, BlobStore& vault, Replicas& replicas,
+         Admission& admission)
       : turns_(turns),
         registry_(registry),
         vault_(vault),
@@ -65,7 +66,7 @@ class Drafts {
 
   Turns& turns_;  // By tenant and name: who is the loader.
   Registry& registry_;
-  Vault& vault_;
+  BlobStore& vault_;
   Replicas& replicas_;
   Admission& admission_;
   Turns calls_;  // By lease.

@@ -11,7 +11,7 @@ namespace resident::server {
 // Takes back the leases of one connection, as resident.v1.HandBack describes. Not thread-safe.
 class HandBacks {
  public:
-  HandBacks(Catalog& catalog, const Notary& notary, LifelineId lifeline)
+  HandBacks(Catalog& catalog, const ReceiptSigner& notary, LifelineId lifeline)
       : catalog_(catalog), notary_(notary), lifeline_(std::move(lifeline)) {}
 
   // The lease is back when its last segment has come.
@@ -21,7 +21,7 @@ class HandBacks {
   Status Complete(const Receipt& receipt, std::vector<Segment> segments);
 
   Catalog& catalog_;
-  const Notary& notary_;
+  const ReceiptSigner& notary_;
   const LifelineId lifeline_;
   std::string begun_;  // The receipt of those that have come so far.
   std::vector<Segment> segments_;

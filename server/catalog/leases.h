@@ -11,21 +11,11 @@
 
 #include "common/id.h"
 #include "server/catalog/patience.h"
-#include "server/catalog/tenant.h"
-#include "server/catalog/version.h"
+#include "server/model/content.h"
+#include "server/model/receipt.h"
+#include "server/model/tenant.h"
 
 namespace resident::server {
-
-using LeaseId = TenantsId<struct LeaseTag>;
-using LifelineId = TenantsId<struct LifelineTag>;
-using RequestId = TenantsId<struct RequestTag>;
-using Ticket = TenantsId<struct TicketTag>;
-
-// For display only: two containers' processes may well have the same id.
-struct Reader {
-  uint32_t pid = 0;
-  std::string program;
-};
 
 class Pledge;
 struct Draft;

@@ -12,7 +12,7 @@ auto StandingOf(const Line::Request& request) {
 
 }  // namespace
 
-Line::Place Line::Join(const Need& need, const Errand& errand) {
+Line::Place Line::Join(const Need& need, const LoadState& errand) {
   return requests_.emplace(requests_.end(), need, errand);
 }
 

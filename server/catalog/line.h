@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "server/loader/errand.h"
+#include "server/loader/load_state.h"
 
 namespace resident::server {
 
@@ -31,13 +31,13 @@ class Line {
 
   struct Request {
     Need need;
-    const Errand& errand;
+    const LoadState& errand;
     bool blocked = false;  // It has found too little room, and waits.
     int overtaken = 0;
   };
   using Place = std::list<Request>::iterator;
 
-  Place Join(const Need& need, const Errand& errand);
+  Place Join(const Need& need, const LoadState& errand);
   void Leave(Place place, bool served);
 
   struct Ahead {

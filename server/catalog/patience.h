@@ -6,12 +6,9 @@
 #include <mutex>
 
 #include "common/error.h"
+#include "server/base/clock.h"
 
 namespace resident::server {
-
-using Time = std::chrono::steady_clock::time_point;
-using Duration = std::chrono::steady_clock::duration;
-using Clock = std::function<Time()>;
 
 // Whether a caller still wants its answer. Empty means that it always does.
 using Patience = std::function<bool()>;

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/version.h"
-#include "server/loader/inspection.h"
+#include "server/loader/opened_source.h"
+#include "server/model/content.h"
 
 namespace resident::server {
 

@@ -14,7 +14,7 @@ std::string KeyOf(const Sighting& sighting) {
 
 }  // namespace
 
-Result<Recognizer::Recognized> Recognizer::Recognize(const Inspection& inspection,
+Result<Recognizer::Recognized> Recognizer::Recognize(const OpenedSource& inspection,
                                                      std::shared_ptr<Content> previous,
                                                      const Demand& demand) {
   // One at a time for the same files, so that simultaneous callers agree on a new content.
@@ -57,7 +57,7 @@ Recognizer::Recognized Recognizer::Recall(const std::string& key) {
   return {memo->second.content.lock(), memo->second.sighting};
 }
 
-Result<bool> Recognizer::Holds(const Inspection& inspection, const Sighting& now,
+Result<bool> Recognizer::Holds(const OpenedSource& inspection, const Sighting& now,
                                const Recognized& before, const Urgency& urgency) {
   const bool same_identity = now.files == before.sighting.files;
   if (same_identity && before.sighting.settled) return true;

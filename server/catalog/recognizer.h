@@ -7,8 +7,8 @@
 
 #include "server/catalog/demand.h"
 #include "server/catalog/turns.h"
-#include "server/catalog/version.h"
 #include "server/loader/loader.h"
+#include "server/model/content.h"
 
 namespace resident::server {
 
@@ -25,7 +25,7 @@ class Recognizer {
 
   // The candidates are what the same inodes or URLs held when last seen, and `previous`, if not
   // null.
-  Result<Recognized> Recognize(const Inspection& inspection, std::shared_ptr<Content> previous,
+  Result<Recognized> Recognize(const OpenedSource& inspection, std::shared_ptr<Content> previous,
                                const Demand& demand);
 
   void Remember(const Recognized& recognized);
@@ -43,7 +43,7 @@ class Recognizer {
   };
 
   Recognized Recall(const std::string& key);
-  Result<bool> Holds(const Inspection& inspection, const Sighting& now, const Recognized& before,
+  Result<bool> Holds(const OpenedSource& inspection, const Sighting& now, const Recognized& before,
                      const Urgency& urgency);
 
   Loader& loader_;

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "server/catalog/replicas.h"
-#include "server/catalog/store.h"
-#include "server/catalog/vault.h"
+#include "server/store/blob_store.h"
+#include "server/store/metadata_store.h"
 
 namespace resident::server {
 
@@ -31,7 +31,7 @@ struct Dataset : Registration {
 // can be seen, and lookups never wait for the disk. Thread-safe.
 class Registry {
  public:
-  Registry(Store& store, Vault& vault, Replicas& replicas)
+  Registry(MetadataStore& store, BlobStore& vault, Replicas& replicas)
       : store_(store), vault_(vault), replicas_(replicas) {}
 
   // Takes up a registration that is already stored.
@@ -117,8 +117,8 @@ class Registry {
   // Swaps the name's entry with `entry`, where one without a dataset stands for none.
   void Exchange(const std::string& name, Entry& entry);
 
-  Store& store_;
-  Vault& vault_;
+  MetadataStore& store_;
+  BlobStore& vault_;
   Replicas& replicas_;
   std::mutex change_mutex_;  // Orders changes, and is held while they are stored.
   std::atomic<Turn> last_turn_ = 0;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/streaming/pager.h"
+#include "server/paging/pager.h"
 
 namespace resident::server {
 
@@ -19,7 +19,7 @@ ReplicaReport ReportOf(const Replica& replica, bool pinned, const std::string& v
                        .key = replica.key,
                        .placement = replica.placement,
                        .size = replica.size(),
-                       .waiting = replica.errand.obstacle().has_value(),
+                       .waiting = replica.errand.shortage().has_value(),
                        .pinned = pinned,
                        .damaged = replica.damaged};
   if (replica.loading) report.loaded = replica.errand.loaded;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "server/catalog/allotment.h"
-#include "server/catalog/devices.h"
 #include "server/catalog/leases.h"
-#include "server/catalog/receipt.h"
+#include "server/device/devices.h"
+#include "server/store/receipt_signer.h"
 
 namespace resident::server {
 
@@ -21,7 +21,7 @@ struct Replica {
   const std::string key;
   const std::shared_ptr<Content> content;
   const Placement placement;
-  Errand errand;
+  LoadState errand;
 
   Time begun;
   bool drafted = false;      // A client loads it, and it goes with that client,

@@ -10,7 +10,7 @@ namespace {
 using enum ReplicaEvent::Kind;
 
 // Others are waiting for the outcome, so there must be one.
-Result<std::shared_ptr<Allotment>> RunLoad(const Replicas::LoadFunction& load, Errand& errand) {
+Result<std::shared_ptr<Allotment>> RunLoad(const Replicas::LoadFunction& load, LoadState& errand) {
   try {
     return load(errand);
   } catch (const std::exception& error) {
@@ -216,16 +216,16 @@ Result<std::shared_ptr<Replica>> Replicas::MakeResident(Lock& lock, const Order&
 Status Replicas::AwaitLoad(Lock& lock, Replica& replica, const Order& order) {
   if (!replica.loading) return {};
   const Demand& demand = order.demand;
-  replica.errand.Hasten(demand.urgency);
-  if (order.early) replica.errand.arrivals.Watch();
-  std::optional<Error> obstacle;
+  replica.errand.RaiseUrgency(demand.urgency);
+  if (order.early) replica.errand.early.Watch();
+  std::optional<Error> shortage;
   RETURN_IF_ERROR(WaitUntil(load_ended_, lock.held, demand.patience, [&] {
     if (!replica.loading) return true;
     if (order.early && !replica.memory) replica.memory = replica.filling.lock();
-    if (!demand.MayWaitForRoom()) obstacle = replica.errand.obstacle();
-    return obstacle || (order.early && replica.memory);
+    if (!demand.MayWaitForRoom()) shortage = replica.errand.shortage();
+    return shortage || (order.early && replica.memory);
   }));
-  return obstacle ? Failure(*obstacle) : Status();
+  return shortage ? Failure(*shortage) : Status();
 }
 
 // Unless the order is early, the load has ended on return.
@@ -236,15 +236,15 @@ Result<std::shared_ptr<Replica>> Replicas::LoadNew(Lock& lock, const Order& orde
                                                         .key = order.key,
                                                         .content = order.content,
                                                         .placement = order.placement,
-                                                        .errand = Errand(order.demand.urgency),
+                                                        .errand = LoadState(order.demand.urgency),
                                                         .begun = clock_()});
   ++tallies_.at(order.owner).loads;
   if (!order.early) {
     Fill(lock, replica, order.load);
     return replica;
   }
-  const auto load = [arrange = order.early->arrange, load = order.load](Errand& errand) {
-    errand.arrivals.Arrange(arrange());
+  const auto load = [arrange = order.early->arrange, load = order.load](LoadState& errand) {
+    errand.early.Arrange(arrange());
     return load(errand);
   };
   try {
@@ -271,7 +271,7 @@ void Replicas::Conclude(Lock& lock, const std::shared_ptr<Replica>& replica,
                         Result<std::shared_ptr<Allotment>> memory) {
   replica->loading = false;
   replica->last_used = clock_();
-  replica->errand.arrivals.End(memory.transform([](const auto&) {}));
+  replica->errand.early.End(memory.transform([](const auto&) {}));
   load_ended_.notify_all();
   if (memory) {
     replica->memory = *std::move(memory);

@@ -15,12 +15,9 @@
 #include "server/catalog/demand.h"
 #include "server/catalog/replica_event.h"
 #include "server/catalog/shelf.h"
-#include "server/catalog/version.h"
+#include "server/model/content.h"
 
 namespace resident::server {
-
-// Longer than any server runs, and short enough to add to a Time.
-inline constexpr Duration kNever = std::chrono::years(100);
 
 // As in AcquireRequest.
 struct LeaseTerms {
@@ -55,7 +52,7 @@ struct Grant {
 // frees memory has done so when it returns, and one that hangs holds up no other replica.
 class Replicas {
  public:
-  using LoadFunction = std::function<Result<std::shared_ptr<Allotment>>(Errand&)>;
+  using LoadFunction = std::function<Result<std::shared_ptr<Allotment>>(LoadState&)>;
 
   // For an order that is met as soon as the load has its memory.
   struct Early {
@@ -172,7 +169,7 @@ class Replicas {
     std::shared_ptr<const Allotment> memory;  // Null for a loader that has not allocated.
     Placement placement;
     std::shared_ptr<Draft> draft;  // Null for a reader.
-    std::shared_ptr<const Arrivals> arrivals;
+    std::shared_ptr<const EarlyProgress> early;
   };
   Result<Leased> Find(const LeaseId& id);
 

@@ -112,7 +112,7 @@ Result<Grant> Replicas::Publish(const LeaseId& id, const Naming& name) {
   Lock lock(*this);
   if (replica->memory) {  // It may have been evicted by force.
     replica->loading = false;
-    replica->errand.arrivals.End({});
+    replica->errand.early.End({});
     Tell(lock, *replica, ReplicaEvent::Kind::kLoaded);
     load_ended_.notify_all();
   }
@@ -167,7 +167,7 @@ Result<Replicas::Leased> Replicas::Find(const LeaseId& id) {
                 replica->memory,
                 replica->placement,
                 lease->draft,
-                {replica, &replica->errand.arrivals}};
+                {replica, &replica->errand.early}};
 }
 
 Replicas::Lifeline Replicas::OpenLifeline(const std::string& tenant, Leases::OnEnd on_end) {

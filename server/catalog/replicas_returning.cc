@@ -51,7 +51,7 @@ Status Replicas::TakeBack(const Return& returned) {
                                             .loading = false,
                                             .damaged = damaged,
                                             .memory = *std::move(memory)});
-    adopted->errand.arrivals.End({});
+    adopted->errand.early.End({});
     Tell(lock, *adopted, ReplicaEvent::Kind::kAdopted);
     load_ended_.notify_all();
   }

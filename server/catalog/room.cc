@@ -16,12 +16,12 @@ uint64_t Excess(uint64_t a, uint64_t b) { return a - std::min(a, b); }
 
 }  // namespace
 
-Result<Room::Share> Room::Take(const Need& need, Errand& errand, const Demand& demand,
+Result<Room::Share> Room::Take(const Need& need, LoadState& errand, const Demand& demand,
                                const Evict& evict) {
   ASSIGN_OR_RETURN(const Line::Place place, Join(need, errand));
   bool served = false;
   const Owned<Line::Place> in_line(place, [&](Line::Place left) {
-    errand.set_obstacle(std::nullopt);
+    errand.set_shortage(std::nullopt);
     if (served) return;
     const std::scoped_lock lock(mutex_);
     parts_.at(need.tenant).line.Leave(left, /*served=*/false);
@@ -31,7 +31,7 @@ Result<Room::Share> Room::Take(const Need& need, Errand& errand, const Demand& d
     ASSIGN_OR_RETURN(std::optional<Share> share, Try(place, errand, demand, evict, settled_by));
     served = share.has_value();
     if (share) return *std::move(share);
-    if (errand.obstacle()) RETURN_IF_ERROR(Check(demand.patience));
+    if (errand.shortage()) RETURN_IF_ERROR(Check(demand.patience));
   }
 }
 
@@ -58,7 +58,7 @@ const char* Room::Lack::what() const {
 }
 
 // Refuses what no wait would help.
-Result<Line::Place> Room::Join(const Need& need, const Errand& errand) {
+Result<Line::Place> Room::Join(const Need& need, const LoadState& errand) {
   Lock lock(mutex_);
   if (!capacity_) Measure(lock);
   if (budget_ && need.footprint > *budget_) {
@@ -76,7 +76,7 @@ Result<Line::Place> Room::Join(const Need& need, const Errand& errand) {
 }
 
 // Gives nothing when something has changed, or it has waited a while for that.
-Result<std::optional<Room::Share>> Room::Try(Line::Place place, Errand& errand,
+Result<std::optional<Room::Share>> Room::Try(Line::Place place, LoadState& errand,
                                              const Demand& demand, const Evict& evict,
                                              Time& settled_by) {
   Owned<uint64_t> eviction;  // It ends after the lock has.
@@ -103,12 +103,12 @@ Result<std::optional<Room::Share>> Room::Try(Line::Place place, Errand& errand,
     if (MayGoWithoutMargin(place->need)) return Serve(place);
   }
 
-  const Failure obstacle =
+  const Failure shortage =
       ahead.count ? Fail(kOutOfMemory, "the room is kept for ", Count(ahead.count, "request"),
                          " ahead of this one")
                   : Fail(kOutOfMemory, lack.what(), " is short by ", ByteSize(lack.bytes()));
-  if (!demand.MayWaitForRoom()) return obstacle;
-  errand.set_obstacle(obstacle.error());
+  if (!demand.MayWaitForRoom()) return shortage;
+  errand.set_shortage(shortage.error());
   if (!std::exchange(place->blocked, true)) Changed();
   seen = changes_;
   changed_.wait_until(lock, std::min(now + kLookInterval, demand.urgency.deadline.value_or(now)),

@@ -11,8 +11,8 @@
 #include "server/catalog/demand.h"
 #include "server/catalog/line.h"
 #include "server/catalog/promises.h"
-#include "server/catalog/tenant.h"
-#include "server/memory/device.h"
+#include "server/device/device.h"
+#include "server/model/tenant.h"
 
 namespace resident::server {
 
@@ -39,8 +39,8 @@ class Room {
       : device_(device), budget_(budget), clock_(std::move(clock)) {}
 
   // Makes room, in its turn. Where there is none it waits until the demand's deadline, with the
-  // cause as the errand's obstacle, and then fails with OUT_OF_MEMORY.
-  Result<Share> Take(const Need& need, Errand& errand, const Demand& demand, const Evict& evict);
+  // cause as the errand's shortage, and then fails with OUT_OF_MEMORY.
+  Result<Share> Take(const Need& need, LoadState& errand, const Demand& demand, const Evict& evict);
 
   // For memory that is there already, whether or not there is room for it.
   std::unique_ptr<Charge> Admit(const Need& need);
@@ -77,8 +77,8 @@ class Room {
     uint64_t reserved = 0;
   };
 
-  Result<Line::Place> Join(const Need& need, const Errand& errand);
-  Result<std::optional<Share>> Try(Line::Place place, Errand& errand, const Demand& demand,
+  Result<Line::Place> Join(const Need& need, const LoadState& errand);
+  Result<std::optional<Share>> Try(Line::Place place, LoadState& errand, const Demand& demand,
                                    const Evict& evict, Time& settled_by);
   Lack LackFor(const Need& need, const Need& ahead) const;
   bool MayGoWithoutMargin(Need need) const;

@@ -122,8 +122,8 @@ Status Stock::PassOrigin(const Dataset& dataset, const Range& range, const Sink&
   if (!range.from_origin || !IsLoadable(dataset)) {
     return Fail(kReplicaAbsent, Quote(name), " is no longer resident there.");
   }
-  ASSIGN_OR_RETURN(const InspectionPtr origin, catalog_.HomeOf(name).OpenOrigin(dataset));
-  Inspection::Cursor cursor(*origin, range.offset, range.offset + range.size, Reading::kCached);
+  ASSIGN_OR_RETURN(const OpenedSourcePtr origin, catalog_.HomeOf(name).OpenOrigin(dataset));
+  OpenedSource::Cursor cursor(*origin, range.offset, range.offset + range.size, Reading::kCached);
   std::string block;
   for (uint64_t done = 0; done < range.size; done += kBlockSize) {
     block.resize(std::min(kBlockSize, range.size - done));

@@ -30,19 +30,19 @@ std::string OriginOf(const Sighting& sighting) {
   return Fingerprint(text);
 }
 
-Result<InspectionPtr> Supply::Next() {
+Result<OpenedSourcePtr> Supply::Next() {
   holding_.reset();
   // A file of this node's own is nearer than any peer.
   if (!peers_ || (order_.is_own && order_.query.origin.empty())) {
     if (peers_) demand_.bid = bids_.Place(order_.query, Bids::kWon);
-    if (InspectionPtr origin = FromOrigin()) return origin;
+    if (OpenedSourcePtr origin = FromOrigin()) return origin;
     if (!peers_ || !order_.content->digest()) return Exhausted(0);
   }
   for (;;) {
     if (stop_.stop_requested()) return Stopping();
     if (!demand_.bid) demand_.bid = bids_.Place(order_.query, StampNow());
     const Survey survey = InTurn(peers_->Locate(order_.query, /*thorough=*/false));
-    if (InspectionPtr peer = FromMemory(survey)) {
+    if (OpenedSourcePtr peer = FromMemory(survey)) {
       demand_.bid = nullptr;
       return peer;
     }
@@ -51,7 +51,7 @@ Result<InspectionPtr> Supply::Next() {
       continue;
     }
     demand_.bid = bids_.Place(order_.query, Bids::kWon);
-    if (InspectionPtr far = FromAfar(survey)) return far;
+    if (OpenedSourcePtr far = FromAfar(survey)) return far;
     return stop_.stop_requested() ? Stopping() : Exhausted(survey.unanswered);
   }
 }
@@ -81,48 +81,48 @@ Status Supply::Settle(const Status& outcome, uint64_t bytes) {
   return {};
 }
 
-InspectionPtr Supply::FromMemory(const Survey& survey) {
+OpenedSourcePtr Supply::FromMemory(const Survey& survey) {
   for (const Holding& holding : survey.holdings) {
     if (!holding.resident || !IsUsable(holding) || busy_.contains(holding.address)) continue;
-    if (InspectionPtr peer = From(holding)) return peer;
+    if (OpenedSourcePtr peer = From(holding)) return peer;
   }
   return nullptr;
 }
 
 // From the origin, itself or through the node that named it. Another node's path may be another
 // file here, so that is read only with a digest to go by.
-InspectionPtr Supply::FromAfar(const Survey& survey) {
+OpenedSourcePtr Supply::FromAfar(const Survey& survey) {
   if (order_.is_own) return FromOrigin();
   if (order_.content && digest()) {
-    if (InspectionPtr origin = FromOrigin()) return origin;
+    if (OpenedSourcePtr origin = FromOrigin()) return origin;
   }
   for (const Holding& holding : survey.holdings) {
     if (!holding.loadable || !IsUsable(holding)) continue;
-    const InspectionPtr peer = From(holding);
+    const OpenedSourcePtr peer = From(holding);
     if (!peer) continue;
-    const InspectionPtr origin = FromOrigin();
+    const OpenedSourcePtr origin = FromOrigin();
     return origin ? origin : peer;
   }
   return nullptr;
 }
 
-InspectionPtr Supply::FromOrigin() {
+OpenedSourcePtr Supply::FromOrigin() {
   if (!order_.open_origin || origin_failure_) return nullptr;
-  Result<InspectionPtr> origin = order_.open_origin();
+  Result<OpenedSourcePtr> origin = order_.open_origin();
   if (origin) holding_.reset();
   if (!origin) origin_failure_ = origin.error();
   return origin.value_or(nullptr);
 }
 
-InspectionPtr Supply::From(const Holding& holding) {
+OpenedSourcePtr Supply::From(const Holding& holding) {
   if (const Status checked = Check(holding); !checked) {
     Strike(holding, 0, checked.error());
     return nullptr;
   }
   holding_ = holding;
   const uint64_t size = order_.content->layout().size;
-  return std::make_shared<Inspection>(
-      Inspection::OfImage(peers_->Open(order_.query.tenant, holding, size, stop_), size));
+  return std::make_shared<OpenedSource>(
+      OpenedSource::OfImage(peers_->Open(order_.query.tenant, holding, size, stop_), size));
 }
 
 // Sees that what a node has is what is wanted, and learns the digest if that is not known yet.

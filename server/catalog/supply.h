@@ -11,7 +11,7 @@
 
 namespace resident::server {
 
-using InspectionPtr = std::shared_ptr<const Inspection>;
+using OpenedSourcePtr = std::shared_ptr<const OpenedSource>;
 
 // What other nodes would know a source's files by. Empty unless that is sure to mean the same
 // bytes on each, as a URL with its ETag does.
@@ -24,7 +24,7 @@ class Supply {
   struct Order {
     Query query;
     std::shared_ptr<Content> content;  // If null, the first node that has something decides.
-    std::function<Result<InspectionPtr>()> open_origin;  // None where a client made the data.
+    std::function<Result<OpenedSourcePtr>()> open_origin;  // None where a client made the data.
     bool is_own = false;  // The origin was named on this node, and so can be taken at its word.
   };
 
@@ -38,7 +38,7 @@ class Supply {
 
   // It waits while the nodes that have the bytes are busy, or another is about to have them. When
   // nothing is left to try, it fails as the origin did, or else with SOURCE_UNAVAILABLE.
-  Result<InspectionPtr> Next();
+  Result<OpenedSourcePtr> Next();
 
   // Takes the outcome of a load from the last supplier, and the right bytes that it brought. Fails
   // if another supplier would not help.
@@ -49,10 +49,10 @@ class Supply {
   const Digest* digest() const { return digest_ ? &*digest_ : order_.content->digest(); }
 
  private:
-  InspectionPtr FromMemory(const Survey& survey);
-  InspectionPtr FromAfar(const Survey& survey);
-  InspectionPtr FromOrigin();
-  InspectionPtr From(const Holding& holding);
+  OpenedSourcePtr FromMemory(const Survey& survey);
+  OpenedSourcePtr FromAfar(const Survey& survey);
+  OpenedSourcePtr FromOrigin();
+  OpenedSourcePtr From(const Holding& holding);
   Status Check(const Holding& holding);
   void Strike(const Holding& holding, uint64_t bytes, const Error& error);
   bool IsUsable(const Holding& holding) const;

@@ -34,7 +34,7 @@ void Compare(const Digest& found, const Content& content, Verdict& verdict) {
 Status Examine(Catalog& catalog, const std::shared_ptr<const Version>& version, Verdict& verdict,
                const Patience& patience) {
   Replicas& replicas = catalog.replicas();
-  Store& store = catalog.HomeOf(version->name).store();
+  MetadataStore& store = catalog.HomeOf(version->name).store();
   Content& content = *version->content;
   const Replicas::Lifeline lifeline = replicas.OpenLifeline(catalog.tenant().name);
   ASSIGN_OR_RETURN(const Grant grant,

@@ -9,10 +9,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "common/quantity.h"
-#include "server/catalog/names.h"
 #include "server/config/values.h"
+#include "server/formats/raw.h"
+#include "server/model/names.h"
+#include "server/paging/page_cache.h"
 #include "server/sources/local.h"
-#include "server/streaming/page_cache.h"
 
 namespace resident::server {
 namespace {

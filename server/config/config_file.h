@@ -10,7 +10,7 @@
 #include "common/handle_kind.h"
 #include "server/config/cluster.h"
 #include "server/config/tenants.h"
-#include "server/loader/source.h"
+#include "server/model/source.h"
 
 namespace resident::server {
 

@@ -9,8 +9,6 @@ namespace {
 constexpr size_t kMaxWorkers = 8;
 constexpr Duration kLongestPause = std::chrono::seconds(10);
 
-Time Now() { return std::chrono::steady_clock::now(); }
-
 }  // namespace
 
 Declarations::Declarations(Catalog& catalog, const Config& config, Listener listener,

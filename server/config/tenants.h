@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/tenant.h"
 #include "server/config/yaml.h"
+#include "server/model/tenant.h"
 
 namespace resident::server {
 

@@ -4,6 +4,7 @@ cc_directory(
     name = "formats",
     visibility = [
         "//server/catalog:__pkg__",
+        "//server/config:__pkg__",
         "//server/loader:__pkg__",
     ],
     deps = [
@@ -12,6 +13,7 @@ cc_directory(
         "//common:format",
         "//common:owned",
         "//common:quantity",
+        "//server/model",
         "//server/sources",
         "@env//:absl",
         "@env//:zip",

@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/gguf.h"
-#include "server/formats/impostor.h"
 #include "server/formats/shards.h"
 
 namespace resident::server {

@@ -6,8 +6,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "server/formats/dtype.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/gguf_values.h"
-#include "server/formats/impostor.h"
 
 namespace resident::server {
 namespace {

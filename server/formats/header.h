@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/error.h"
-#include "server/formats/layout.h"
+#include "server/model/layout.h"
 #include "server/sources/file.h"
 
 namespace resident::server {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "server/formats/dtype.h"
-#include "server/formats/impostor.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/npy_header.h"
 
 namespace resident::server {

@@ -1,6 +1,6 @@
 #include "server/formats/npz.h"
 
-#include "server/formats/impostor.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/npy.h"
 #include "server/formats/raw.h"
 #include "server/formats/zip_archive.h"

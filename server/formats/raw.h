@@ -5,17 +5,9 @@
 #include <vector>
 
 #include "server/formats/header.h"
+#include "server/model/source.h"
 
 namespace resident::server {
-
-// As resident.v1.RawArray.
-struct RawArray {
-  std::string dtype;
-  std::vector<int64_t> shape;
-  uint64_t offset = 0;
-
-  bool operator==(const RawArray&) const = default;
-};
 
 // As far as that needs no file.
 Status CheckRaw(const RawArray& array);

@@ -7,7 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "server/formats/impostor.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/json_reader.h"
 
 namespace resident::server {

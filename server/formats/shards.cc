@@ -3,7 +3,7 @@
 #include <ranges>
 #include <set>
 
-#include "server/formats/impostor.h"
+#include "server/formats/file_sniffing.h"
 #include "server/formats/json_reader.h"
 #include "server/formats/safetensors.h"
 

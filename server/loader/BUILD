@@ -5,7 +5,7 @@ cc_directory(
     visibility = [
         "//server/catalog:__pkg__",
         "//server/config:__pkg__",
-        "//server/streaming:__pkg__",
+        "//server/paging:__pkg__",
         "//tests/benchmarks:__pkg__",
         "//tests/fuzz:__pkg__",
     ],
@@ -13,15 +13,16 @@ cc_directory(
         "//common:digest",
         "//common:error",
         "//common:owned",
+        "//server/base",
+        "//server/device",
         "//server/formats",
-        "//server/memory",
+        "//server/model",
         "//server/sources",
-        "//server/system:control_group",
     ],
 )
 
 cc_unit_test(
-    name = "crew_test",
+    name = "worker_pool_test",
     tags = ["tsan"],
     deps = [":loader"],
 )
@@ -31,7 +32,7 @@ cc_unit_test(
     tags = ["tsan"],
     deps = [
         ":loader",
-        "//server/memory",
+        "//server/device",
         "//tests/fuzz:specimens",
         "//tests/support:scratch",
     ],

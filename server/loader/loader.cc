@@ -8,7 +8,7 @@
 #include <random>
 
 #include "common/owned.h"
-#include "server/system/control_group.h"
+#include "server/base/control_group.h"
 
 namespace resident::server {
 namespace {
@@ -58,27 +58,27 @@ uint64_t RunLength(Seeking seeking, uint64_t blocks) {
 // One load. Its runs of blocks can be copied in any order, and at once.
 class Loader::Job {
  public:
-  Job(const Loader& loader, const Inspection& source, Upload& upload, Errand& errand,
+  Job(const Loader& loader, const OpenedSource& source, Upload& upload, LoadState& load,
       const Options& options)
       : loader_(loader),
         source_(source),
         upload_(upload),
-        errand_(errand),
+        load_(load),
         expected_(options.expected),
         seeking_(source.seeking()),
         run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
         keep_cached_(options.will_be_read_again),
         stretches_((BlocksIn(upload.size()) / kBlocksInAStretch) + 1),
         digest_(options.arrived ? *options.arrived : fresh_),
-        announcer_(
-            errand.arrivals, source.is_piecewise() ? BlocksIn(source.layout().size) : 0,
-            [&] { return source.CheckUnchanged().and_then([&] { return upload.Flush(); }); }) {
+        announcer_(load.early, source.is_piecewise() ? BlocksIn(source.layout().size) : 0, [&] {
+          return source.CheckUnchanged().and_then([&] { return upload.Flush(); });
+        }) {
     const uint64_t size = source.layout().size;
     digest_.resize(BlocksIn(size));
     for (uint64_t block = 0; block < digest_.size(); ++block) {
       if (HasArrived(block)) resumed_at_ += std::min(kBlockSize, size - (block * kBlockSize));
     }
-    errand_.loaded = resumed_at_;
+    load_.loaded = resumed_at_;
   }
 
   // Loads of the same files, as onto several GPUs, then read the disk once between them.
@@ -121,7 +121,7 @@ class Loader::Job {
   }
 
   uint64_t BlockAt(uint64_t place) const {
-    return seeking_ == Seeking::kFromTheStart ? place : errand_.arrivals.BlockAt(place);
+    return seeking_ == Seeking::kFromTheStart ? place : load_.early.BlockAt(place);
   }
 
   Status CopyRun(uint64_t first) try {
@@ -134,7 +134,7 @@ class Loader::Job {
       }
       uint64_t end = start + 1;
       for (; place < last && BlockAt(place) == end && !HasArrived(end); ++place) ++end;
-      Inspection::Cursor cursor(source_, start * kBlockSize, end * kBlockSize, ReadingFor(start));
+      OpenedSource::Cursor cursor(source_, start * kBlockSize, end * kBlockSize, ReadingFor(start));
       for (uint64_t block = start; block < end && !failed_; ++block) {
         RETURN_IF_ERROR(CopyBlock(cursor, block));
       }
@@ -144,7 +144,7 @@ class Loader::Job {
     return Fail(kSystemFailed, "the load failed in the server: ", error.what());
   }
 
-  Status CopyBlock(Inspection::Cursor& cursor, uint64_t block) {
+  Status CopyBlock(OpenedSource::Cursor& cursor, uint64_t block) {
     if (loader_.stop_.stop_requested()) return Stopping();
     if (block < digest_.size()) digest_[block] = {};
     const uint64_t start = block * kBlockSize;
@@ -162,7 +162,7 @@ class Loader::Job {
     };
     RETURN_IF_ERROR(upload_.Write(start, size, fill));
     if (block < digest_.size()) RETURN_IF_ERROR(Record(block, hasher.Finish()));
-    errand_.loaded += data_size;
+    load_.loaded += data_size;
     return announcer_.Written(block);
   }
 
@@ -194,9 +194,9 @@ class Loader::Job {
   }
 
   const Loader& loader_;
-  const Inspection& source_;
+  const OpenedSource& source_;
   Upload& upload_;
-  Errand& errand_;
+  LoadState& load_;
   const Digest* const expected_;
   const Seeking seeking_;
   const uint64_t run_length_;
@@ -222,9 +222,9 @@ int Loader::DefaultThreads() {
   return std::min({cores, static_cast<int>(std::ceil(quota)), kMaxThreads});
 }
 
-Result<Digest> Loader::Load(const Inspection& source, Upload& upload, Errand& errand,
+Result<Digest> Loader::Load(const OpenedSource& source, Upload& upload, LoadState& load,
                             const Options& options) {
-  Job job(*this, source, upload, errand, options);
+  Job job(*this, source, upload, load, options);
   std::unique_lock lock(mutex_);
   for (Job* other : jobs_) job.Meet(*other);
   const Owned<std::list<Job*>::iterator> listed(jobs_.insert(jobs_.end(), &job), [this](auto at) {
@@ -232,16 +232,16 @@ Result<Digest> Loader::Load(const Inspection& source, Upload& upload, Errand& er
     jobs_.erase(at);
   });
   lock.unlock();
-  Crew& crew = job.is_download() ? downloaders_ : crew_;
-  crew.Run(job.step_count(), errand, [&](uint64_t run) { return job.Step(run); });
+  WorkerPool& crew = job.is_download() ? downloaders_ : crew_;
+  crew.Run(job.step_count(), load, [&](uint64_t run) { return job.Step(run); });
   return job.Finish();
 }
 
-Result<Digest> Loader::Scan(const Inspection& source, const Digest* expected,
+Result<Digest> Loader::Scan(const OpenedSource& source, const Digest* expected,
                             const Urgency& urgency) {
   Nowhere nowhere(source.layout().size);
-  Errand errand(urgency);
-  return Load(source, nowhere, errand, {.expected = expected, .will_be_read_again = true});
+  LoadState load(urgency);
+  return Load(source, nowhere, load, {.expected = expected, .will_be_read_again = true});
 }
 
 Failure Stopping() { return Fail(kServerUnavailable, "the server is stopping. Try again."); }

@@ -6,10 +6,10 @@
 #include <stop_token>
 
 #include "common/digest.h"
-#include "server/loader/crew.h"
-#include "server/loader/errand.h"
-#include "server/loader/inspection.h"
-#include "server/memory/device.h"
+#include "server/device/device.h"
+#include "server/loader/load_state.h"
+#include "server/loader/opened_source.h"
+#include "server/loader/worker_pool.h"
 
 namespace resident::server {
 
@@ -25,8 +25,8 @@ class Loader {
   // The processors that this process may use, up to the number that fills a PCIe 5 link.
   static int DefaultThreads();
 
-  Result<Inspection> Inspect(const Source& source, const Bounds& bounds = {}) const {
-    return Inspection::Of(source, bounds, stop_.get_token());
+  Result<OpenedSource> Inspect(const Source& source, const SourceAllowlist& bounds = {}) const {
+    return OpenedSource::Of(source, bounds, stop_.get_token());
   }
 
   struct Options {
@@ -38,13 +38,13 @@ class Loader {
     Digest* arrived = nullptr;
   };
 
-  // Fills `upload`, and adds to the errand's count as it goes. Fails with SOURCE_CHANGED if a file
+  // Fills `upload`, and adds to the load's count as it goes. Fails with SOURCE_CHANGED if a file
   // changes meanwhile, or at the first block that differs from what is expected.
-  Result<Digest> Load(const Inspection& source, Upload& upload, Errand& errand,
+  Result<Digest> Load(const OpenedSource& source, Upload& upload, LoadState& load,
                       const Options& options);
 
   // The same, with the bytes going nowhere.
-  Result<Digest> Scan(const Inspection& source, const Digest* expected, const Urgency& urgency);
+  Result<Digest> Scan(const OpenedSource& source, const Digest* expected, const Urgency& urgency);
 
   // Makes calls fail soon, those in progress and all later ones.
   void Stop() { stop_.request_stop(); }
@@ -57,8 +57,8 @@ class Loader {
   std::stop_source stop_;
   std::mutex mutex_;
   std::list<Job*> jobs_;
-  Crew crew_;
-  Crew downloaders_;
+  WorkerPool crew_;
+  WorkerPool downloaders_;
 };
 
 Failure Stopping();

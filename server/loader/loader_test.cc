@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "server/memory/host_device.h"
+#include "server/device/host_device.h"
 #include "tests/fuzz/specimens.h"
 #include "tests/support/scratch.h"
 
@@ -19,15 +19,15 @@ class LoaderTest : public testing::Test {
     Digest digest;
   };
 
-  Result<Loaded> Load(const Inspection& source, const Digest* expected = nullptr,
+  Result<Loaded> Load(const OpenedSource& source, const Digest* expected = nullptr,
                       Loader* other = nullptr) {
     ASSIGN_OR_RETURN(const auto memory, host->Allocate(source.layout().size, HandleKind::kHost));
     ASSIGN_OR_RETURN(const auto upload, memory->OpenUpload());
     Loaded loaded;
-    Errand errand;
+    LoadState load;
     ASSIGN_OR_RETURN(loaded.digest,
-                     (other ? *other : loader).Load(source, *upload, errand, {expected}));
-    progress = errand.loaded;
+                     (other ? *other : loader).Load(source, *upload, load, {expected}));
+    progress = load.loaded;
     RETURN_IF_ERROR(memory->Read(0, source.layout().size, [&](std::span<const std::byte> piece) {
       loaded.bytes.append(reinterpret_cast<const char*>(piece.data()), piece.size());
       return Status();
@@ -35,7 +35,7 @@ class LoaderTest : public testing::Test {
     return loaded;
   }
 
-  Inspection Inspect(const std::string& bytes) {
+  OpenedSource Inspect(const std::string& bytes) {
     return Must(loader.Inspect({scratch.Write("file", bytes)}));
   }
 
@@ -62,7 +62,7 @@ TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
       expected.resize(RoundUp(expected.size(), 256));
       expected += bytes;
     }
-    const Inspection source = Inspect(Safetensors(header + "}", data));
+    const OpenedSource source = Inspect(Safetensors(header + "}", data));
     const Loaded cached = Must(Load(source));
     EXPECT_TRUE(cached.bytes == expected) << round;
     EXPECT_TRUE(Must(Load(source, &cached.digest, &direct)).bytes == expected) << round;
@@ -83,7 +83,7 @@ TEST_F(LoaderTest, ViewsOfAFileArriveWholeInEachWay) {
                                     {"a.bvecs", rows},
                                     {"stored.npz", Zip({{"a.npy", npy}}, false)},
                                     {"deflated.npz", Zip({{"a.npy", npy}}, true)}}) {
-    const Inspection source = Must(loader.Inspect({scratch.Write(name, bytes)}));
+    const OpenedSource source = Must(loader.Inspect({scratch.Write(name, bytes)}));
     EXPECT_TRUE(Must(Load(source)).bytes == data) << name;
     EXPECT_TRUE(Must(Load(source, nullptr, &direct)).bytes == data) << name;
   }
@@ -112,7 +112,7 @@ TEST_F(LoaderTest, TheDigestIsXxh3OfEachBlock) {
     XXH128_canonicalFromHash(&hash, XXH3_128bits(block.data(), block.size()));
     expected.push_back(std::bit_cast<Hash>(hash));
   }
-  const Inspection source = Inspect(bytes);
+  const OpenedSource source = Inspect(bytes);
   EXPECT_EQ(Must(Load(source)).digest, expected);
   EXPECT_EQ(Must(loader.Scan(source, &expected, {})), expected);
 }
@@ -129,7 +129,7 @@ TEST_F(LoaderTest, OneOtherByteFailsAgainstTheDigest) {
 
 TEST_F(LoaderTest, AFileThatShrinksOrGrowsMeanwhileFails) {
   for (const char* later : {"12", "123456"}) {
-    const Inspection source = Inspect("1234");
+    const OpenedSource source = Inspect("1234");
     scratch.Write("file", later);
     EXPECT_THAT(Outcome(Load(source)), FailsWith(kSourceChanged, "while it was being read"));
     EXPECT_THAT(Outcome(Load(source, nullptr, &direct)), FailsWith(kSourceChanged));

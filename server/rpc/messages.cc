@@ -195,7 +195,7 @@ v1::Tensor ToMessage(const Tensor& tensor) {
   return message;
 }
 
-v1::Lease ToMessage(const Grant& grant, const Notary& notary) {
+v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& notary) {
   v1::Lease lease;
   lease.set_id(grant.id.text);
   lease.set_name(grant.version->name);

@@ -29,7 +29,7 @@ uint64_t Plausible(uint64_t bytes);
 std::optional<Duration> FromMilliseconds(uint32_t milliseconds);
 
 v1::Tensor ToMessage(const Tensor& tensor);
-v1::Lease ToMessage(const Grant& grant, const Notary& notary);
+v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& notary);
 v1::Verdict ToMessage(const Verdict& verdict);
 
 // As that catalog's tenant sees it.

@@ -114,7 +114,7 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
   return TensorPage(*version, token, request.page_size());
 }
 
-v1::AcquireResponse ToAcquireResponse(const Grant& grant, const Notary& notary,
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& notary,
                                       const std::string& handle_socket, bool with_digest,
                                       size_t limit) {
   v1::AcquireResponse response;

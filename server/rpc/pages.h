@@ -13,7 +13,7 @@ Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
 
 // The lease, its segments, and the first page of its tensors. That page is left empty if the
 // response would otherwise be larger than `limit` bytes.
-v1::AcquireResponse ToAcquireResponse(const Grant& grant, const Notary& notary,
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& notary,
                                       const std::string& handle_socket, bool with_digest,
                                       size_t limit = SIZE_MAX);
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "server/catalog/names.h"
-#include "server/catalog/records.h"
+#include "server/model/names.h"
+#include "server/model/records.h"
 #include "server/rpc/peer_file.h"
 #include "server/telemetry/log.h"
 

@@ -1,7 +1,7 @@
 #include "server/rpc/peer_service.h"
 
-#include "server/catalog/records.h"
 #include "server/catalog/stock.h"
+#include "server/model/records.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/pages.h"
 #include "server/rpc/peer_directory.h"

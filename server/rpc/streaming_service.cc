@@ -1,10 +1,10 @@
 #include "server/rpc/streaming_service.h"
 
 #include "resident/v1/streaming.grpc.pb.h"
+#include "server/paging/board_poller.h"
 #include "server/rpc/answer.h"
 #include "server/rpc/messages.h"
 #include "server/rpc/pages.h"
-#include "server/streaming/usher.h"
 
 namespace resident::server {
 namespace {
@@ -32,10 +32,9 @@ class StreamingService final : public v1::Streaming::Service {
   grpc::Status AcquireEarly(grpc::ServerContext* context, const v1::AcquireEarlyRequest* request,
                             v1::AcquireEarlyResponse* response) override {
     const auto seat = [&](const Grant& grant, const Replicas::Leased& leased) {
-      response->mutable_order()->Assign(leased.arrivals->order().begin(),
-                                        leased.arrivals->order().end());
-      return Usher::ForLoad(leased.arrivals, grant.version->content->layout().size,
-                            grant.receipt ? subject_.notary.Sign(*grant.receipt) : "");
+      response->mutable_order()->Assign(leased.early->order().begin(), leased.early->order().end());
+      return BoardPoller::ForLoad(leased.early, grant.version->content->layout().size,
+                                  grant.receipt ? subject_.notary.Sign(*grant.receipt) : "");
     };
     return AnswerCall(subject_, context, __func__, calls_, [&]() -> Status {
       ASSIGN_OR_RETURN(AcquireCommand command, StreamingCommand(request->acquire()));
@@ -48,7 +47,7 @@ class StreamingService final : public v1::Streaming::Service {
                             v1::AcquirePagedResponse* response) override {
     const auto seat = [&](const Grant&, const Replicas::Leased& leased) {
       response->set_table_offset(leased.memory->pager()->shape().table_offset());
-      return Usher::ForPages({leased.memory, leased.memory->pager()});
+      return BoardPoller::ForPages({leased.memory, leased.memory->pager()});
     };
     return AnswerCall(subject_, context, __func__, calls_, [&]() -> Status {
       ASSIGN_OR_RETURN(AcquireCommand command, StreamingCommand(request->acquire()));
@@ -62,7 +61,7 @@ class StreamingService final : public v1::Streaming::Service {
   struct Seat {
     std::shared_ptr<Gate> gate;
     Gate::Pass pass;
-    std::unique_ptr<Usher> usher;
+    std::unique_ptr<BoardPoller> usher;
   };
 
   Status Lend(grpc::ServerContext* context, const AcquireCommand& command, auto& response,

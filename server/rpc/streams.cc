@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "server/catalog/names.h"
+#include "server/model/names.h"
 #include "server/rpc/messages.h"
 
 namespace resident::server {

@@ -13,7 +13,7 @@ class PeerClient;
 // What one tenant's sockets serve, all of which must outlive them.
 struct Subject {
   Catalog& catalog;
-  const Notary& notary;
+  const ReceiptSigner& notary;
   const Configuration& configuration;
 
   // Told of each call that has been answered, on that call's thread.

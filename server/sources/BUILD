@@ -8,6 +8,7 @@ cc_directory(
         "//server/formats:__pkg__",
         "//server/loader:__pkg__",
         "//server/rpc:__pkg__",
+        "//server/store:__pkg__",
         "//tests/fuzz:__pkg__",
     ],
     deps = [
@@ -20,6 +21,8 @@ cc_directory(
         "//common:release",
         "//common:text",
         "//common:url",
+        "//server/base",
+        "//server/model",
         "@env//:absl",
         "@env//:curl",
     ],

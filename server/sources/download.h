@@ -8,27 +8,27 @@
 #include <string>
 
 #include "common/digest.h"
-#include "server/sources/site.h"
+#include "server/sources/http_origin.h"
 
 namespace resident::server {
 
 // What a reply says of the object that it is from.
-struct Edition {
+struct ObjectValidator {
   std::optional<uint64_t> size;
   std::string etag;
   std::string modified;
 
-  bool operator==(const Edition&) const = default;
+  bool operator==(const ObjectValidator&) const = default;
 };
 
 // An object on a site, as it was at first sight. Thread-safe after Download::Begin.
 struct Object {
-  std::shared_ptr<Site> site;
+  std::shared_ptr<HttpOrigin> site;
   std::string path;  // As File::path.
   std::string url;
   bool immutable = false;  // The URL names a commit.
 
-  Edition edition;
+  ObjectValidator edition;
   bool ranged = false;   // Parts can be asked for, and would show if they were of another edition.
   bool settled = false;  // As File::IsSettled.
 
@@ -66,11 +66,11 @@ class Download {
 
   const Object& object_;
   const uint64_t end_;
-  Site::Borrowed connection_;
-  Edition edition_;        // The reply's,
-  uint64_t position_ = 0;  // of which this byte comes next,
-  uint64_t limit_ = 0;     // and this one no more.
-  uint64_t run_ = 0;       // How much has been read without a jump.
+  HttpOrigin::Borrowed connection_;
+  ObjectValidator edition_;  // The reply's,
+  uint64_t position_ = 0;    // of which this byte comes next,
+  uint64_t limit_ = 0;       // and this one no more.
+  uint64_t run_ = 0;         // How much has been read without a jump.
 
   // Without ranges, each reply begins at the start and must repeat those before it. These are the
   // hashes of what they gave, by their lengths.

@@ -9,16 +9,9 @@
 #include <string>
 
 #include "common/error.h"
+#include "server/model/source.h"
 
 namespace resident::server {
-
-// What can be known of a file's contents without reading them.
-struct FileIdentity {
-  std::string place;  // The same for the same file, by any path and whatever it holds.
-  std::string state;  // Its size and timestamps, or its ETag.
-
-  bool operator==(const FileIdentity&) const = default;
-};
 
 // Through the page cache or past it.
 enum class Reading { kCached, kDirect };

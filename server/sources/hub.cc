@@ -22,7 +22,7 @@ struct Repository {
   std::string name;   // "hf://owner/model"
   std::string cache;  // Its directory there, which need not exist.
   Roots roots;
-  std::shared_ptr<Site> site;
+  std::shared_ptr<HttpOrigin> site;
   std::string api;  // These URLs lack the revision.
   std::string resolve;
 };
@@ -79,7 +79,8 @@ class HubFolder final : public Folder {
   const std::string directory_;
 };
 
-Result<Repository> RepositoryAt(const HubAddress& address, const Route& route, const Roots& roots) {
+Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& route,
+                                const Roots& roots) {
   const Access& access = route.access;
   const auto home =
       UrlParts::Parse(access.endpoint.empty() ? "https://huggingface.co" : access.endpoint);
@@ -91,12 +92,12 @@ Result<Repository> RepositoryAt(const HubAddress& address, const Route& route, c
   const std::string api = Cat(root, "/api/", address.kind, "/", address.id, "/revision/");
   const std::string resolve = Cat(root, "/", id, "/resolve/");
   const std::string small_files = Cat(root, "/api/resolve-cache/", address.kind, "/", address.id);
-  ASSIGN_OR_RETURN(Route to_hub, route.To("hf://" + id, {api, resolve, small_files}));
+  ASSIGN_OR_RETURN(FetchOptions to_hub, route.To("hf://" + id, {api, resolve, small_files}));
   return Repository{.name = "hf://" + id,
                     .cache = Cat(access.cache, "/", address.kind, "--",
                                  absl::StrReplaceAll(address.id, {{"/", "--"}})),
                     .roots = roots,
-                    .site = std::make_shared<Site>(Service::kHub, *home, std::move(to_hub)),
+                    .site = std::make_shared<HttpOrigin>(Service::kHub, *home, std::move(to_hub)),
                     .api = api,
                     .resolve = resolve};
 }
@@ -105,9 +106,9 @@ Result<Repository> RepositoryAt(const HubAddress& address, const Route& route, c
 Result<Snapshot> AskHub(const Repository& repository, const std::string& revision) {
   const std::string name = Cat(repository.name, "@", revision);
   std::string text;
-  Site& site = *repository.site;
+  HttpOrigin& site = *repository.site;
   RETURN_IF_ERROR(site.Retry(name, [&](std::chrono::seconds& wait) -> Status {
-    const Site::Borrowed connection = site.Borrow();
+    const HttpOrigin::Borrowed connection = site.Borrow();
     const auto sent =
         site.Get(*connection.get(), repository.api + EncodeSegment(revision) + "?blobs=true", "");
     wait = connection.get()->retry_after();
@@ -133,8 +134,8 @@ Result<Snapshot> AskHub(const Repository& repository, const std::string& revisio
 }  // namespace
 
 // As the Hub's own client does, it makes do with the cache when it cannot ask.
-Result<Place> LocateOnHub(const std::string& address, const std::string& commit, const Route& route,
-                          const Roots& roots) {
+Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
+                          const FetchOptions& route, const Roots& roots) {
   const Access& access = route.access;
   ASSIGN_OR_RETURN(const HubAddress parsed, HubAddress::Parse(address));
   ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, route, roots));

@@ -3,14 +3,14 @@
 
 #include <string>
 
+#include "server/sources/fetch_options.h"
 #include "server/sources/folder.h"
 #include "server/sources/roots.h"
-#include "server/sources/route.h"
 
 namespace resident::server {
 
 // `address` is what follows "hf://". A `commit` that is not empty replaces its revision.
-Result<Place> LocateOnHub(const std::string& address, const std::string& commit, const Route& route,
-                          const Roots& roots);
+Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
+                          const FetchOptions& route, const Roots& roots);
 
 }  // namespace resident::server

@@ -40,15 +40,16 @@ Access Completed(Access given, Access own) {
 
 }  // namespace
 
-Result<Place> Locate(const Location& location, const Bounds& bounds, const std::stop_token& stop) {
+Result<Place> Locate(const Location& location, const SourceAllowlist& bounds,
+                     const std::stop_token& stop) {
   const std::string scheme = SchemeOf(location.typed);
   if (scheme.empty()) return LocatePath(location.typed, bounds.roots);
 
   const Access own = Access::FromEnvironment(location.typed);
   const Access access =
       Completed(bounds.prefixes.are_set() ? WithoutDetours(location.access) : location.access, own);
-  const Route route{access, bounds.prefixes,
-                    WithoutSecrets(access.endpoint) == WithoutSecrets(own.endpoint), stop};
+  const FetchOptions route{access, bounds.prefixes,
+                           WithoutSecrets(access.endpoint) == WithoutSecrets(own.endpoint), stop};
   const std::string sent = Cat(location.typed, access.endpoint, access.region, access.key_id,
                                access.secret_key, access.token);
   if (std::ranges::any_of(sent, absl::ascii_iscntrl)) {

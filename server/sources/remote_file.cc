@@ -94,7 +94,7 @@ class RemoteFile final : public File {
 
 }  // namespace
 
-Result<FilePtr> OpenRemoteFile(std::shared_ptr<Site> site, std::string path, std::string url,
+Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> site, std::string path, std::string url,
                                bool immutable) {
   auto object =
       std::make_unique<Object>(std::move(site), std::move(path), std::move(url), immutable);

@@ -12,7 +12,7 @@ namespace {
 class WebFolder final : public Folder {
  public:
   // `url` is the folder's, or that of a file in it.
-  WebFolder(std::string path, std::shared_ptr<Site> site, UrlParts url)
+  WebFolder(std::string path, std::shared_ptr<HttpOrigin> site, UrlParts url)
       : Folder(std::move(path)), site_(std::move(site)), url_(std::move(url)) {}
 
   std::string first() const { return PercentDecoded(url_.path.substr(url_.path.rfind('/') + 1)); }
@@ -41,14 +41,15 @@ class WebFolder final : public Folder {
   bool is_remote() const override { return true; }
 
  private:
-  const std::shared_ptr<Site> site_;
+  const std::shared_ptr<HttpOrigin> site_;
   const UrlParts url_;
 };
 
 // `path` is the URL as messages show it.
-Place PlaceOf(const std::string& path, Service service, const UrlParts& url, const Route& route) {
+Place PlaceOf(const std::string& path, Service service, const UrlParts& url,
+              const FetchOptions& route) {
   auto folder = std::make_unique<WebFolder>(path.substr(0, path.rfind('/') + 1),
-                                            std::make_shared<Site>(service, url, route), url);
+                                            std::make_shared<HttpOrigin>(service, url, route), url);
   std::string name = folder->first();
   return {std::move(folder), std::move(name)};
 }
@@ -73,7 +74,7 @@ std::string UrlOfBucket(const std::string& bucket, const Access& access) {
 
 // A malformed URL is not quoted, because there is no telling where its password is.
 
-Result<Place> LocateOnWeb(const std::string& url, const Route& route) {
+Result<Place> LocateOnWeb(const std::string& url, const FetchOptions& route) {
   const std::optional<UrlParts> parts = UrlParts::Parse(url);
   if (!parts) {
     return Fail(kInvalidArgument, "the URL is malformed. Check its host and port, and ",
@@ -82,7 +83,7 @@ Result<Place> LocateOnWeb(const std::string& url, const Route& route) {
   return PlaceOf(parts->origin + parts->path, Service::kWeb, *parts, route);
 }
 
-Result<Place> LocateInBucket(const std::string& address, const Route& route) {
+Result<Place> LocateInBucket(const std::string& address, const FetchOptions& route) {
   const Access& access = route.access;
   const std::string bucket = address.substr(0, address.find('/'));
   const std::string key = address.size() > bucket.size() ? address.substr(bucket.size()) : "/";
@@ -107,7 +108,7 @@ Result<Place> LocateInBucket(const std::string& address, const Route& route) {
   const std::string path = Cat("s3://", bucket, key);
   const bool has_neighbours = route.prefixes.Check(path.substr(0, path.rfind('/'))).has_value();
   const std::string first = url->Join();
-  ASSIGN_OR_RETURN(const Route to_bucket,
+  ASSIGN_OR_RETURN(const FetchOptions to_bucket,
                    route.To(path, {has_neighbours ? first.substr(0, first.rfind('/')) : first}));
   return PlaceOf(path, Service::kS3, *url, to_bucket);
 }

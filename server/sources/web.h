@@ -3,14 +3,14 @@
 
 #include <string>
 
+#include "server/sources/fetch_options.h"
 #include "server/sources/folder.h"
-#include "server/sources/route.h"
 
 namespace resident::server {
 
-Result<Place> LocateOnWeb(const std::string& url, const Route& route);
+Result<Place> LocateOnWeb(const std::string& url, const FetchOptions& route);
 
 // `address` is what follows "s3://".
-Result<Place> LocateInBucket(const std::string& address, const Route& route);
+Result<Place> LocateInBucket(const std::string& address, const FetchOptions& route);
 
 }  // namespace resident::server

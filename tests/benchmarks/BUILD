@@ -26,8 +26,8 @@ cc_binary(
     name = "time_ways",
     srcs = ["time_ways.cc"],
     deps = [
+        "//server/device",
         "//server/loader",
-        "//server/memory",
     ],
 )
 

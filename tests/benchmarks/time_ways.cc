@@ -12,8 +12,8 @@
 #include <filesystem>
 #include <random>
 
+#include "server/device/gpu_device.h"
 #include "server/loader/loader.h"
-#include "server/memory/gpu_device.h"
 #include "server/sources/local.h"
 
 namespace resident::server {
@@ -34,15 +34,15 @@ struct Subject {
   Device& gpu;
 };
 
-Result<double> Trial(const Subject& subject, const Inspection& source, Upload& upload, Way& way) {
+Result<double> Trial(const Subject& subject, const OpenedSource& source, Upload& upload, Way& way) {
   if (subject.cold) {
     const Fd file(open(subject.path.c_str(), O_RDONLY | O_CLOEXEC));
     posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
   }
-  Errand errand;
+  LoadState load;
   const std::clock_t cpu = std::clock();
   const auto start = std::chrono::steady_clock::now();
-  RETURN_IF_ERROR(way.loader.Load(source, upload, errand, {}));
+  RETURN_IF_ERROR(way.loader.Load(source, upload, load, {}));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
   std::printf("%lu %s %.9f %.6f\n", source.layout().size, way.name, time.count(),
               static_cast<double>(std::clock() - cpu) / CLOCKS_PER_SEC);
@@ -55,7 +55,7 @@ Status Compare(const Subject& subject, uint64_t size, std::vector<std::unique_pt
   constexpr uint64_t kLarge = 64 << 20;
   constexpr double kFarBehind = 3;
   ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(subject.path));
-  const Inspection source = Inspection::OfImage(std::move(file), size);
+  const OpenedSource source = OpenedSource::OfImage(std::move(file), size);
   ASSIGN_OR_RETURN(const auto memory, subject.gpu.Allocate(size, HandleKind::kCudaVmm));
   ASSIGN_OR_RETURN(const auto upload, memory->OpenUpload());
   std::minstd_rand random(size);

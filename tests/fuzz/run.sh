@@ -15,7 +15,7 @@ clang=("$env/bin/clang++-22" -std=c++23 -O1 -g1 -w -DNDEBUG -DNDEBUG_SANITIZER -
 # Each directory is one unit, as for clang-tidy.
 unit() { printf '#include "%s"\n' "${@:2}" | grep -v _test >"$out/$1.cc"; }
 unit formats server/formats/*.cc
-unit sources server/sources/*.cc server/loader/inspection.cc
+unit sources server/sources/*.cc server/loader/opened_source.cc server/model/{layout,location}.cc
 unit common common/{access,digest,error,fd,quantity,socket_path,text,url}.cc
 unit fuzz tests/fuzz/*.cc
 printf '%s\n' formats sources common fuzz |

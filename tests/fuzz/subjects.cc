@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <stdexcept>
 
-#include "server/loader/inspection.h"
+#include "server/loader/opened_source.h"
 #include "server/sources/hub_address.h"
 #include "tests/fuzz/specimens.h"
 
@@ -59,12 +59,12 @@ bool Refused(const Error& error) {
 }
 
 // With a new cursor for each run.
-Result<std::vector<std::byte>> ReadInRuns(const Inspection& source, uint64_t run) {
+Result<std::vector<std::byte>> ReadInRuns(const OpenedSource& source, uint64_t run) {
   std::vector<std::byte> bytes(source.layout().size);
   for (uint64_t start = 0; start < bytes.size(); start += run) {
     const std::span part = std::span(bytes).subspan(start, std::min(run, bytes.size() - start));
     RETURN_IF_ERROR(
-        Inspection::Cursor(source, start, start + part.size(), Reading::kCached).Read(part));
+        OpenedSource::Cursor(source, start, start + part.size(), Reading::kCached).Read(part));
   }
   RETURN_IF_ERROR(source.Verify());
   return bytes;
@@ -87,7 +87,7 @@ bool Loads(const std::string& name, const std::string& input, Contents neighbour
       Require(IsUtf8(key) && IsUtf8(value), "metadata is text");
   }
 
-  const Inspection source({}, std::move(parsed->files));
+  const OpenedSource source({}, std::move(parsed->files));
   if (source.layout().size > 64 << 10) return true;
   const auto whole = ReadInRuns(source, 64 << 10);
   if (!whole) return Refused(whole.error());

@@ -1,0 +1,20 @@
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
+
+cc_directory(
+    name = "base",
+    visibility = [
+        "//server:__subpackages__",
+    ],
+    deps = [
+        "//common:error",
+        "//common:owned",
+    ],
+)
+
+cc_unit_test(
+    name = "control_group_test",
+    deps = [
+        ":base",
+        "//tests/support:scratch",
+    ],
+)

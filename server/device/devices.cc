@@ -1,0 +1,78 @@
+#include "server/device/devices.h"
+
+namespace resident::server {
+namespace {
+
+bool Has(const Device& device, HandleKind kind) {
+  return kind != HandleKind::kUnspecified && device.is_host() == (kind == HandleKind::kHost);
+}
+
+}  // namespace
+
+Devices::Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Device> host)
+    : all_(std::move(gpus)) {
+  all_.push_back(std::move(host));
+}
+
+Result<DeviceId> Devices::Resolve(const std::string& name) const {
+  if (!name.starts_with("cuda:")) return name == "cpu" ? HostId() : DeviceId{name};
+  for (size_t gpu = 0; gpu < gpu_count(); ++gpu) {
+    if (name == Cat("cuda:", gpu)) return all_[gpu]->id();
+  }
+  return Fail(kDeviceNotFound, "the server has ", Count(gpu_count(), "GPU"), ", and so no ",
+              Printable(name), ".");
+}
+
+Result<Device*> Devices::Find(const DeviceId& id) const {
+  for (const auto& device : all_) {
+    if (device->id() == id) return device.get();
+  }
+  return Fail(kDeviceNotFound, "the server has no device ", Quote(id.text), ". Use ", Choices(),
+              ", or start a server that sees that one.");
+}
+
+Result<Placement> Devices::Place(const DeviceId& id, HandleKind kind, HandleKind usual) const {
+  const bool unspecified = kind == HandleKind::kUnspecified;
+  ASSIGN_OR_RETURN(Device* const device,
+                   id.text.empty() ? Default(unspecified ? usual : kind) : Find(id));
+  if (unspecified) {
+    const HandleKind natural = device->is_host() ? HandleKind::kHost : HandleKind::kCudaVmm;
+    return Placement{device, Has(*device, usual) ? usual : natural};
+  }
+  if (!Has(*device, kind)) {
+    return Fail(kInvalidArgument, "the device ", device->id().text, " has no ", Name(kind),
+                " handles. Leave the kind out, or use another device.");
+  }
+  return Placement{device, kind};
+}
+
+Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind kind) const {
+  std::vector<DeviceId> ids;
+  if (id.text != "all") {
+    ids = {id};
+  } else if (gpu_count() == 0 || kind == HandleKind::kHost) {
+    ids = {HostId()};
+  } else {
+    for (size_t gpu = 0; gpu < gpu_count(); ++gpu) ids.push_back(all_[gpu]->id());
+  }
+  std::vector<Placement> placements;
+  for (const DeviceId& one : ids) {
+    ASSIGN_OR_RETURN(const Placement placement, Place(one, kind));
+    placements.push_back(placement);
+  }
+  return placements;
+}
+
+Result<Device*> Devices::Default(HandleKind kind) const {
+  if (kind == HandleKind::kHost) return all_.back().get();
+  if (gpu_count() <= 1) return all_.front().get();
+  return Fail(kDeviceAmbiguous, "the server has several GPUs. Name a device: ", Choices(), ".");
+}
+
+std::string Devices::Choices() const {
+  std::string choices;
+  for (const auto& device : all_) choices += Cat(choices.empty() ? "" : " or ", device->id().text);
+  return choices;
+}
+
+}  // namespace resident::server

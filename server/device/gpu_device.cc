@@ -1,0 +1,221 @@
+#include "server/device/gpu_device.h"
+
+#include <algorithm>
+
+#include "common/gpu.h"
+#include "server/device/gpu_context.h"
+#include "server/device/gpu_ordered_writer.h"
+#include "server/device/nvml.h"
+
+namespace resident::server {
+namespace {
+
+constexpr uint64_t kSlack = 16 << 20;
+constexpr uint64_t kContextSize = 528 << 20;  // On an H100. Smaller GPUs take less.
+
+class GpuUpload final : public Upload {
+ public:
+  GpuUpload(const Gpu& gpu, StagingPool& staging_pool, Owned<CUcontext> use,
+            Owned<CUdeviceptr> mapping, uint64_t size)
+      : gpu_(gpu),
+        staging_pool_(staging_pool),
+        use_(std::move(use)),
+        mapping_(std::move(mapping)),
+        size_(size) {}
+
+  // After a failed load, copies may still be on their way to memory that is about to be freed.
+  ~GpuUpload() override {
+    if (drained_) return;
+    const Result<Owned<CUcontext>> entered = gpu_.Enter(use_.get());
+    gpu_.driver.cuCtxSynchronize();
+  }
+
+  uint64_t size() const override { return size_; }
+
+  Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
+    drained_ = false;
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    return staging_pool_.Write(mapping_.get() + offset, size, fill);
+  }
+
+  Status Flush() override {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    return staging_pool_.Drain();
+  }
+
+  Status Drain() override {
+    return Flush().transform([this] { drained_ = true; });
+  }
+
+  Result<std::unique_ptr<OrderedWriter>> OpenOrderedWriter(uint64_t staging_size) override {
+    return OpenGpuOrderedWriter(gpu_, use_.get(), mapping_.get(), staging_size);
+  }
+
+ private:
+  const Gpu& gpu_;
+  StagingPool& staging_pool_;
+  std::atomic<bool> drained_ = true;
+  const Owned<CUcontext> use_;
+  const Owned<CUdeviceptr> mapping_;
+  const uint64_t size_;
+};
+
+// Either kind of GPU memory. The server has an address for it only while it writes or reads.
+class GpuMemory : public Memory {
+ public:
+  GpuMemory(const Gpu& gpu, GpuContext& context) : gpu_(gpu), context_(context) {}
+
+  virtual Result<Owned<CUdeviceptr>> Map(bool writable) const = 0;
+
+  std::span<const Segment> segments() const final { return segments_; }
+
+  Result<std::unique_ptr<Upload>> OpenUpload() const final {
+    ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
+    ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/true));
+    ASSIGN_OR_RETURN(StagingPool* const staging_pool, context_.staging_pool());
+    return std::make_unique<GpuUpload>(gpu_, *staging_pool, std::move(use), std::move(mapping),
+                                       TotalSize(segments_));
+  }
+
+  // The driver has no seal: each process chooses its own access.
+  Status Seal() const final { return {}; }
+
+  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const final {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
+    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
+    std::vector<std::byte> block;
+    for (uint64_t done = 0; done < size; done += kBlockSize) {
+      block.resize(std::min(kBlockSize, size - done));
+      RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemcpyDtoH, block.data(),
+                                  mapping.get() + offset + done, block.size()));
+      RETURN_IF_ERROR(sink(block));
+    }
+    return {};
+  }
+
+ protected:
+  const Gpu& gpu_;
+  GpuContext& context_;
+  std::vector<Segment> segments_;
+};
+
+// Needs no context to exist, and lives for as long as any descriptor or mapping of it.
+class VmmMemory final : public GpuMemory {
+ public:
+  using GpuMemory::GpuMemory;
+
+  Status Allocate(uint64_t size, uint64_t granularity, uint64_t max_segment_size) {
+    for (const uint64_t part : SegmentSizes(size, granularity, max_segment_size)) {
+      ASSIGN_OR_RETURN(allocations_.emplace_back(), gpu_.Create(part, /*exportable=*/true));
+      int descriptor = -1;
+      RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemExportToShareableHandle, &descriptor,
+                                  allocations_.back().allocation.get(),
+                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
+      segments_.push_back({.size = part, .descriptor = Fd(descriptor)});
+    }
+    return {};
+  }
+
+  // A handle maps only whole, so the mapping proves the sizes.
+  Status Adopt(std::vector<Segment> segments) {
+    segments_ = std::move(segments);
+    ASSIGN_OR_RETURN(allocations_, gpu_.Import(DescriptorsOf(segments_)));
+    RETURN_IF_ERROR(Map(/*writable=*/false));
+    return {};
+  }
+
+  Result<Owned<CUdeviceptr>> Map(bool writable) const override {
+    return gpu_.Map(allocations_, writable);
+  }
+
+ private:
+  std::vector<Gpu::Segment> allocations_;
+};
+
+// Belongs to the context, and so keeps it in use.
+class IpcMemory final : public GpuMemory {
+ public:
+  using GpuMemory::GpuMemory;
+
+  Status Allocate(uint64_t size) {
+    // The driver packs smaller allocations together, and a handle would expose the neighbours.
+    size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
+    ASSIGN_OR_RETURN(use_, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
+    CUdeviceptr start = 0;
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemAlloc, &start, size));
+    allocation_ = {start, [this](CUdeviceptr address) {
+                     const Result<Owned<CUcontext>> current = gpu_.Enter(use_.get());
+                     gpu_.driver.cuMemFree(address);
+                   }};
+    CUipcMemHandle handle{};
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuIpcGetMemHandle, &handle, start));
+    segments_.push_back({.size = size, .ipc_handle = {handle.reserved, sizeof handle.reserved}});
+    return {};
+  }
+
+  Result<Owned<CUdeviceptr>> Map(bool /*writable*/) const override {
+    return Owned<CUdeviceptr>(allocation_.get(), nullptr);
+  }
+
+ private:
+  Owned<CUcontext> use_;
+  Owned<CUdeviceptr> allocation_;
+};
+
+class GpuDevice final : public Device {
+ public:
+  GpuDevice(Gpu gpu, uint64_t granularity, const Nvml& nvml, const GpuOptions& options)
+      : gpu_(std::move(gpu)),
+        granularity_(granularity),
+        nvml_(nvml),
+        max_segment_size_(options.max_segment_size),
+        context_(gpu_, options.context_timeout) {}
+
+  const DeviceId& id() const override { return gpu_.id; }
+  const std::string& model() const override { return gpu_.model; }
+  bool has_context() const override { return context_.exists(); }
+  Overhead overhead() const override { return {granularity_, kSlack, kContextSize}; }
+  std::optional<Capacity> capacity() const override { return nvml_.CapacityOf(gpu_.id); }
+
+  Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) override {
+    if (kind == HandleKind::kCudaIpc) {
+      auto memory = std::make_unique<IpcMemory>(gpu_, context_);
+      RETURN_IF_ERROR(memory->Allocate(size));
+      return memory;
+    }
+    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
+    RETURN_IF_ERROR(memory->Allocate(size, granularity_, max_segment_size_));
+    return memory;
+  }
+
+  Result<std::unique_ptr<Memory>> Adopt(uint64_t /*size*/, std::vector<Segment> segments) override {
+    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
+    RETURN_IF_ERROR(memory->Adopt(std::move(segments)));
+    return memory;
+  }
+
+ private:
+  const Gpu gpu_;
+  const uint64_t granularity_;
+  const Nvml nvml_;
+  const uint64_t max_segment_size_;
+  GpuContext context_;
+};
+
+}  // namespace
+
+Result<std::vector<std::unique_ptr<Device>>> OpenGpus(const GpuOptions& options) {
+  ASSIGN_OR_RETURN(std::vector<Gpu> gpus, Driver::Open().and_then(Gpu::List));
+  const Nvml nvml = Nvml::Open();
+  std::vector<std::unique_ptr<Device>> devices;
+  devices.reserve(gpus.size());
+  for (Gpu& gpu : gpus) {
+    ASSIGN_OR_RETURN(const uint64_t granularity, gpu.Granularity());
+    devices.push_back(std::make_unique<GpuDevice>(std::move(gpu), granularity, nvml, options));
+  }
+  return devices;
+}
+
+}  // namespace resident::server

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/device_id.h"
+#include "common/handle_kind.h"
+#include "server/model/ids.h"
+
+namespace resident::server {
+
+// The process that holds a lease. It is for display only: two containers' pids may be equal.
+struct Reader {
+  uint32_t pid = 0;
+  std::string program;
+};
+
+// All that a later server must know of a lease to take it back. The reader carries it, so an
+// Acquire writes nothing to disk, and a reader may stay away for any number of restarts.
+struct Receipt {
+  LeaseId lease;
+  std::string request_id;
+  Reader reader;
+  std::string owner;  // The tenant whose dataset it is.
+  std::string name;
+  uint64_t version = 0;
+  std::string content;
+  uint64_t size = 0;
+  std::string replica;
+  DeviceId device;
+  HandleKind kind = HandleKind::kUnspecified;
+  uint64_t footprint = 0;     // The sum of the segments' sizes.
+  uint64_t segment_size = 0;  // Only the last segment may be smaller.
+  std::string identity;       // See DeviceBuffer::Identity.
+};
+
+}  // namespace resident::server

@@ -1,0 +1,75 @@
+#include "server/model/records.h"
+
+#include <nlohmann/json.hpp>
+
+namespace resident::server {
+
+using Json = nlohmann::json;
+
+// These member names are part of the format.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, place, state)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RawArray, dtype, shape, offset)
+
+// A layout is MessagePack, with a column for each field of its tensors. That takes a fraction of
+// the time that a record for each would.
+std::string EncodeLayout(const Layout& layout) {
+  Json columns;
+  const auto add = [&](const char* name, auto field) {
+    Json& column = columns[name] = Json::array();
+    for (const Tensor& tensor : layout.tensors) column.emplace_back(tensor.*field);
+  };
+  add("name", &Tensor::name);
+  add("dtype", &Tensor::dtype);
+  add("shape", &Tensor::shape);
+  add("strides", &Tensor::strides);
+  add("size", &Tensor::size);
+  columns["metadata"] = layout.metadata;
+  std::string bytes;
+  Json::to_msgpack(columns, bytes);
+  return bytes;
+}
+
+Layout DecodeLayout(const std::string& bytes) {
+  const Json columns = Json::from_msgpack(bytes);
+  Layout layout{.metadata = columns.at("metadata")};
+  for (size_t i = 0; i < columns.at("name").size(); ++i) {
+    const auto field = [&](const char* name) -> const Json& { return columns.at(name).at(i); };
+    layout.Append(
+        {field("name"), field("dtype"), field("shape"), field("strides"), 0, field("size")});
+  }
+  return layout;
+}
+
+// MessagePack too, since a path need not be UTF-8. Credentials, queries and proxies are left out.
+std::string EncodeSighting(const Sighting& sighting) {
+  const auto& [location, format, raw] = sighting.source;
+  const Json fields = {{"location", location.shown},
+                       {"commit", location.commit},
+                       {"endpoint", WithoutSecrets(location.access.endpoint)},
+                       {"region", location.access.region},
+                       {"cache", location.access.cache},
+                       {"offline", location.access.offline},
+                       {"ca_file", location.access.ca_file},
+                       {"format", format},
+                       {"raw", raw},
+                       {"files", sighting.files},
+                       {"settled", sighting.settled}};
+  std::string bytes;
+  Json::to_msgpack(fields, bytes);
+  return bytes;
+}
+
+Sighting DecodeSighting(const std::string& bytes) {
+  const Json fields = Json::from_msgpack(bytes);
+  Location location(fields.at("location").get<std::string>(), {.endpoint = fields.at("endpoint"),
+                                                               .region = fields.at("region"),
+                                                               .cache = fields.at("cache"),
+                                                               .offline = fields.at("offline"),
+                                                               .ca_file = fields.at("ca_file")});
+  location.commit = fields.at("commit");
+  return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
+          fields.at("files"),
+          fields.at("settled")};
+}
+
+}  // namespace resident::server

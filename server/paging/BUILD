@@ -1,0 +1,29 @@
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
+
+# The server's side of early and paged datasets. Like the catalog, it knows neither gRPC nor CUDA.
+cc_directory(
+    name = "paging",
+    visibility = [
+        "//server/catalog:__pkg__",
+        "//server/config:__pkg__",
+        "//server/rpc:__pkg__",
+    ],
+    deps = [
+        "//client:device",
+        "//common:error",
+        "//common:host_mapping",
+        "//server/device",
+        "//server/loader",
+    ],
+)
+
+cc_unit_test(
+    name = "paging_test",
+    tags = ["tsan"],
+    deps = [
+        ":paging",
+        "//client/streaming:kernels",
+        "//server/device",
+        "//tests/support:scratch",
+    ],
+)
