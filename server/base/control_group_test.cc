@@ -31,8 +31,8 @@ TEST_F(ControlGroupTest, TheTightestLimitUpToTheRootCounts) {
                                 {"pod/memory.max", "1000"},
                                 {"pod/memory.current", "900"},
                                 {"pod/memory.stat", "file 500\nactive_file 20\ninactive_file 30"},
-                                {"pod/server/device.max", "800"},
-                                {"pod/server/device.current", "100"},
+                                {"pod/server/memory.max", "800"},
+                                {"pod/server/memory.current", "100"},
                                 {"other/cpu.max", "1000 100000"}});
   EXPECT_EQ(group.Processors(), 2.5);
   const auto memory = group.memory().value_or(ControlGroup::Memory());
