@@ -12,7 +12,7 @@ cc_module(
 )
 
 cc_module(
-    name = "subjects",
+    name = "targets",
     deps = [
         ":specimens",
         "//server/loader",
@@ -22,12 +22,12 @@ cc_module(
 
 cc_unit_test(
     name = "property_test",
-    deps = [":subjects"],
+    deps = [":targets"],
 )
 
 # run.sh builds it with libFuzzer. This keeps it compiling.
 cc_library(
     name = "fuzzer",
     srcs = ["fuzzer.cc"],
-    deps = [":subjects"],
+    deps = [":targets"],
 )

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "common/text.h"
-#include "tests/fuzz/subjects.h"
+#include "tests/fuzz/targets.h"
 
 namespace resident::server {
 namespace {
@@ -29,29 +29,29 @@ void Mutate(std::string& bytes, std::mt19937& random) {
   }
 }
 
-TEST(Parsers, KeepTheirPromisesForDamagedInput) {
-  for (const auto& [name, subject] : Subjects()) {
+TEST(Parsers, KeepTheirInvariantsForDamagedInput) {
+  for (const auto& [name, target] : FuzzTargets()) {
     std::mt19937 random(1);
-    for (const std::string& seed : subject.seeds) {
-      ASSERT_TRUE(subject.check(seed)) << name << ": " << Quote(seed);
+    for (const std::string& seed : target.seeds) {
+      ASSERT_TRUE(target.check(seed)) << name << ": " << Quote(seed);
       int refused = 0;
       for (int round = 0; round < 1500; ++round) {
         std::string bytes = seed;
         for (int changes = 0; changes <= round % 3; ++changes) Mutate(bytes, random);
-        ASSERT_NO_THROW(refused += !subject.check(bytes)) << name << ": " << Hex(bytes);
+        ASSERT_NO_THROW(refused += !target.check(bytes)) << name << ": " << Hex(bytes);
       }
       EXPECT_GT(refused, 0) << name;
     }
   }
 }
 
-// A vecs file that ends after a whole row is one with fewer rows.
+// The vector formats are left out, because a vecs file that is cut after a whole row is valid.
 TEST(Parsers, RefuseEveryCutOffFile) {
-  const auto subjects = Subjects();
+  const auto targets = FuzzTargets();
   for (const char* name : {"npy", "npz", "safetensors", "gguf"}) {
-    for (const std::string& seed : subjects.at(name).seeds) {
+    for (const std::string& seed : targets.at(name).seeds) {
       for (size_t size = 0; size < seed.size(); ++size) {
-        EXPECT_FALSE(subjects.at(name).check(seed.substr(0, size))) << name << " of " << size;
+        EXPECT_FALSE(targets.at(name).check(seed.substr(0, size))) << name << " of " << size;
       }
     }
   }

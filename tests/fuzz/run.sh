@@ -28,7 +28,7 @@ cd "$out"
 mkdir -p "$@"
 # shellcheck disable=SC2016
 printf '%s\n' "$@" | xargs -P "$(nproc)" -n 1 bash -c '
-  SUBJECT=$1 ./fuzzer -max_total_time="$0" -timeout=5 -malloc_limit_mb=256 -artifact_prefix="$1-" \
+  FUZZ_TARGET=$1 ./fuzzer -max_total_time="$0" -timeout=5 -malloc_limit_mb=256 -artifact_prefix="$1-" \
     "$1" 2>"$1.log"
   status=$?
   echo "$1: $(tail -n 1 "$1.log")"

@@ -8,7 +8,7 @@
 
 namespace resident {
 
-// The bytes of little-endian numbers.
+// Returns the numbers' little-endian bytes.
 std::string Packed(const auto&... numbers) {
   return (std::string(reinterpret_cast<const char*>(&numbers), sizeof numbers) + ...);
 }
@@ -29,7 +29,7 @@ std::string GgufString(const std::string& text);
 std::string GgufTensor(const std::string& name, const std::vector<int64_t>& innermost_first,
                        uint32_t type, uint64_t offset);
 
-// Part `index`, from zero, of two. Each has one tensor of four bytes.
+// Returns part 0 or 1 of a file that is split in two. Each part has one tensor of four bytes.
 std::string GgufPart(uint16_t index, const std::string& tensor);
 
 }  // namespace resident

@@ -1,4 +1,4 @@
-#include "tests/fuzz/subjects.h"
+#include "tests/fuzz/targets.h"
 
 #include <algorithm>
 #include <filesystem>
@@ -11,8 +11,8 @@
 namespace resident::server {
 namespace {
 
-void Require(bool holds, const char* promise) {
-  if (!holds) throw std::logic_error(promise);
+void Require(bool holds, const char* invariant) {
+  if (!holds) throw std::logic_error(invariant);
 }
 
 class MemoryFile final : public File {
@@ -51,14 +51,14 @@ class MemoryFolder final : public Folder {
   const Contents files_;
 };
 
-bool Refused(const Error& error) {
+bool CheckRefusal(const Error& error) {
   Require(error.reason.starts_with("SOURCE_") || error.Is(kInvalidArgument),
           "a refusal has its reason");
   Require(Printable(error.message, 4096) == error.message, "a message is one short line of text");
   return false;
 }
 
-// With a new cursor for each run.
+// Reads the whole source in runs of `run` bytes, with a new cursor for each.
 Result<std::vector<std::byte>> ReadInRuns(const OpenedSource& source, uint64_t run) {
   std::vector<std::byte> bytes(source.layout().size);
   for (uint64_t start = 0; start < bytes.size(); start += run) {
@@ -70,12 +70,12 @@ Result<std::vector<std::byte>> ReadInRuns(const OpenedSource& source, uint64_t r
   return bytes;
 }
 
-bool Loads(const std::string& name, const std::string& input, Contents neighbours = {}) {
-  neighbours[name] = input;
-  auto parsed = ParsePlace({std::make_unique<MemoryFolder>(std::move(neighbours)), name},
-                           Format::kUnspecified);
-  if (!parsed) return Refused(parsed.error());
-  Require(parsed->format != Format::kRaw, "what claims a format is not raw");
+bool Loads(const std::string& name, const std::string& input, Contents siblings = {}) {
+  siblings[name] = input;
+  auto parsed =
+      ParsePlace({std::make_unique<MemoryFolder>(std::move(siblings)), name}, Format::kUnspecified);
+  if (!parsed) return CheckRefusal(parsed.error());
+  Require(parsed->format != Format::kRaw, "a file with a format's extension is not read as raw");
   for (const ParsedFile& file : parsed->files) {
     for (const Tensor& tensor : file.tensors) {
       Require(tensor.size == 0 || tensor.offset + tensor.size <= file.file->size(),
@@ -90,7 +90,7 @@ bool Loads(const std::string& name, const std::string& input, Contents neighbour
   const OpenedSource source({}, std::move(parsed->files));
   if (source.layout().size > 64 << 10) return true;
   const auto whole = ReadInRuns(source, 64 << 10);
-  if (!whole) return Refused(whole.error());
+  if (!whole) return CheckRefusal(whole.error());
   const auto parts = ReadInRuns(source, Layout::kAlignment);
   Require(parts && *parts == *whole, "the bytes do not depend on where a read begins");
   return true;
@@ -117,13 +117,13 @@ bool CheckVectors(const std::string& input) {
 bool CheckAddress(const std::string& input) {
   const std::string shown = WithoutSecrets("https://" + input);
   Require(WithoutSecrets(shown) == shown && !shown.contains('?'),
-          "what is shown has no more to hide");
-  Require(!shown.substr(0, shown.find('/', 8)).contains('@'), "what is shown has no user");
+          "a URL without secrets has none left");
+  Require(!shown.substr(0, shown.find('/', 8)).contains('@'), "a URL without secrets has no user");
   const Result<HubAddress> address = HubAddress::Parse(input);
-  if (!address) return Refused(address.error());
+  if (!address) return CheckRefusal(address.error());
   const std::filesystem::path path = Cat(address->id, "/", address->revision, "/", address->path);
   Require(!std::ranges::contains(path, "..") && !path.native().contains('\0'),
-          "it stays within the cache");
+          "an address stays within the cache");
   return true;
 }
 
@@ -141,7 +141,7 @@ std::vector<std::string> GgufSeeds() {
 
 }  // namespace
 
-std::map<std::string, Subject> Subjects() {
+std::map<std::string, FuzzTarget> FuzzTargets() {
   const std::string swapped = Npy("'>c8'", "(3, 20)", std::string(480, 'x'));
   const std::string records =
       Npy("[('a', '<i2', (2,)), (('t', 'b'), [('c', '|S3')])]", "(2,)", std::string(14, 'y'));
