@@ -9,7 +9,7 @@
 
 namespace resident::server {
 
-// As resident.v1.Tensor.
+// Mirrors resident.v1.Tensor, which documents the fields.
 struct Tensor {
   std::string name;
   std::string dtype;
@@ -21,18 +21,18 @@ struct Tensor {
   bool operator==(const Tensor&) const = default;
 };
 
-// Sorted by key.
+// The entries are sorted by key.
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
 // Where a version's tensors lie in each of its replicas.
 struct Layout {
-  // Files promise no alignment, and a misaligned weight makes a matmul several times slower.
+  // Files guarantee no alignment, and a misaligned weight makes a matmul several times slower.
   static constexpr uint64_t kAlignment = 256;
 
-  // Past any device, and far from overflowing.
+  // This is more than any device holds, and small enough that sums of sizes cannot overflow.
   static constexpr uint64_t kMaxSize = uint64_t{1} << 50;
 
-  // Places `tensor` after the others, and returns the offset that it gets.
+  // Places `tensor` after the others, and returns its offset.
   uint64_t Append(Tensor tensor);
 
   std::vector<Tensor> tensors;

@@ -7,7 +7,7 @@
 
 namespace resident::server {
 
-// A path or URL, and what it takes to get there.
+// A path or URL, with the credentials and settings that are needed to read it.
 struct Location {
   Location() = default;
   Location(std::string given, Access access = {})  // NOLINT(google-explicit-constructor)
@@ -15,15 +15,15 @@ struct Location {
 
   bool is_url() const { return !SchemeOf(shown).empty(); }
 
-  // Tells apart what may be different data, without a secret that could be read from it.
+  // Returns a key that differs for locations that may hold different data. It reveals no secret.
   std::string Key() const;
 
   bool operator==(const Location&) const = default;
 
-  std::string shown;  // For replies, messages and the log.
-  std::string typed;
+  std::string shown;  // The path or URL without secrets, for replies, messages and the log.
+  std::string typed;  // The path or URL exactly as the caller gave it.
   Access access;
-  std::string commit;  // Once it is set, it stands in for a repository's revision.
+  std::string commit;  // If set, it overrides the revision in an hf:// URL.
 };
 
 }  // namespace resident::server

@@ -6,12 +6,12 @@ namespace resident::server {
 
 using Json = nlohmann::json;
 
-// These member names are part of the format.
+// The member names of these structs are part of the stored format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, place, state)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RawArray, dtype, shape, offset)
 
-// A layout is MessagePack, with a column for each field of its tensors. That takes a fraction of
-// the time that a record for each would.
+// A layout is MessagePack, with a column for each field of its tensors. Columns are several times
+// faster than a record for each tensor.
 std::string EncodeLayout(const Layout& layout) {
   Json columns;
   const auto add = [&](const char* name, auto field) {
@@ -40,7 +40,8 @@ Layout DecodeLayout(const std::string& bytes) {
   return layout;
 }
 
-// MessagePack too, since a path need not be UTF-8. Credentials, queries and proxies are left out.
+// A sighting is MessagePack, since a path need not be UTF-8. It omits credentials, URL queries and
+// proxies.
 std::string EncodeSighting(const Sighting& sighting) {
   const auto& [location, format, raw] = sighting.source;
   const Json fields = {{"location", location.shown},

@@ -11,7 +11,7 @@ namespace resident::server {
 std::string EncodeLayout(const Layout& layout);
 std::string EncodeSighting(const Sighting& sighting);
 
-// These throw if the bytes are no such record.
+// The decoders throw if the bytes are not a valid record.
 Layout DecodeLayout(const std::string& bytes);
 Sighting DecodeSighting(const std::string& bytes);
 
