@@ -13,6 +13,7 @@ cc_directory(
         "//common:format",
         "//common:owned",
         "//common:quantity",
+        "//server/base",
         "//server/model",
         "//server/sources",
         "@env//:absl",

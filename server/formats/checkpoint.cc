@@ -7,23 +7,23 @@
 #include "absl/strings/match.h"
 #include "server/formats/file_sniffing.h"
 #include "server/formats/gguf.h"
-#include "server/formats/shards.h"
+#include "server/formats/safetensors.h"
 
 namespace resident::server {
 namespace {
 
-// What transformers, diffusers and peft load, in their order. Variants and copies lie beside them.
+// The names that transformers, diffusers and peft load, in their order. They win over variants.
 constexpr auto kUsualNames = std::to_array<std::string_view>(
     {"model.safetensors", "model.safetensors.index.json",
      "diffusion_pytorch_model.safetensors.index.json", "diffusion_pytorch_model.safetensors",
      "adapter_model.safetensors"});
 
-// Of the files that claim a format, those of the lowest rank are the model.
+// Among the files whose names imply a format, the one with the lowest rank is the model.
 size_t RankOf(const std::string& name) {
   const std::string lower = absl::AsciiStrToLower(name);
   const size_t usual = std::ranges::find(kUsualNames, lower) - kUsualNames.begin();
   if (usual < kUsualNames.size()) return usual;
-  const Format format = FormatClaimedBy(name);
+  const Format format = FormatFromName(name);
   const std::array tests = {lower.ends_with(".json"), format == Format::kSafetensors,
                             format == Format::kGguf && !lower.contains("mmproj")};
   return usual + (std::ranges::find(tests, true) - tests.begin());
@@ -32,9 +32,9 @@ size_t RankOf(const std::string& name) {
 Failure NoCheckpoint(const Folder& folder, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const std::string lower = absl::AsciiStrToLower(name);
-    if (IsNameOfPickle(lower) || lower.ends_with("model.bin")) {
-      return Pickled(folder.path().ends_with('/') ? folder.path() + name
-                                                  : Cat(folder.path(), "/", name));
+    if (IsPickleName(lower) || lower.ends_with("model.bin")) {
+      return PickleRefused(folder.path().ends_with('/') ? folder.path() + name
+                                                        : Cat(folder.path(), "/", name));
     }
   }
   return Fail(
@@ -44,7 +44,7 @@ Failure NoCheckpoint(const Folder& folder, const std::vector<std::string>& names
 
 }  // namespace
 
-Format FormatClaimedBy(std::string_view name) {
+Format FormatFromName(std::string_view name) {
   if (absl::EndsWithIgnoreCase(name, ".json") &&
       absl::StrContainsIgnoreCase(name, ".safetensors.index.")) {
     return Format::kSafetensors;
@@ -59,11 +59,11 @@ Result<std::string> FindCheckpoint(const Folder& folder, Format format) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, folder.List(kUsualNames));
   std::map<size_t, std::map<std::string, std::string>> ranked;  // A split file's parts count once.
   for (const std::string& name : names) {
-    const Format claimed = FormatClaimedBy(name);
-    // macOS leaves hidden "._" twins of the files that it copies.
-    if (name.starts_with('.') || claimed == Format::kUnspecified) continue;
-    if (format != Format::kUnspecified && format != claimed) continue;
-    ranked[RankOf(name)][claimed == Format::kGguf ? FirstGgufPart(name) : name] = name;
+    const Format named_format = FormatFromName(name);
+    // Hidden files are skipped, because macOS adds a "._" file for each file that it copies.
+    if (name.starts_with('.') || named_format == Format::kUnspecified) continue;
+    if (format != Format::kUnspecified && format != named_format) continue;
+    ranked[RankOf(name)][named_format == Format::kGguf ? FirstGgufPart(name) : name] = name;
   }
   if (ranked.empty()) return NoCheckpoint(folder, names);
 

@@ -1,4 +1,4 @@
-// Which file a name or a directory stands for.
+// Chooses a format from a file's name, and a checkpoint from a directory.
 #pragma once
 
 #include <string>
@@ -9,10 +9,10 @@
 
 namespace resident::server {
 
-// The format that a file's name claims, in either case of letters. Unspecified if it claims none.
-Format FormatClaimedBy(std::string_view name);
+// Returns the format that a file's name implies, ignoring case, or kUnspecified.
+Format FormatFromName(std::string_view name);
 
-// The name of the file that holds or leads to the model in `folder`. `format` may be unspecified.
+// Returns the name of the model's file or index in `folder`. `format` may be unspecified.
 Result<std::string> FindCheckpoint(const Folder& folder, Format format);
 
 }  // namespace resident::server

@@ -9,7 +9,7 @@ namespace resident::server {
 namespace {
 
 // Whether every element lies within the bytes that the shape needs.
-bool StaysInside(const Tensor& tensor) {
+bool StridesFitShape(const Tensor& tensor) {
   if (tensor.strides.empty()) return true;
   if (tensor.strides.size() != tensor.shape.size()) return false;
   __int128 count = 1;
@@ -33,7 +33,7 @@ Result<Layout> LayoutFromClient(std::vector<Tensor> tensors) {
     if (!names.insert(tensor.name).second) {
       return Fail(kInvalidArgument, "two tensors are called ", Quote(tensor.name), ".");
     }
-    if (!StaysInside(tensor)) {
+    if (!StridesFitShape(tensor)) {
       return Fail(kInvalidArgument, "the strides of ", Quote(tensor.name),
                   " do not fit its shape. Leave them out for row-major order.");
     }

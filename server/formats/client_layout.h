@@ -1,4 +1,4 @@
-// What a client says that it will write. It is held to the same limits as a file's header.
+// Validates the tensors and metadata that a client will write, by the rules for a file's header.
 #pragma once
 
 #include <map>
@@ -10,7 +10,7 @@
 
 namespace resident::server {
 
-// Works out the tensors' sizes and offsets.
+// Computes the tensors' sizes and offsets.
 Result<Layout> LayoutFromClient(std::vector<Tensor> tensors);
 
 Result<Metadata> MetadataFromClient(const std::map<std::string, std::string>& entries);

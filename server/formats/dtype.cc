@@ -71,7 +71,7 @@ const Dtype* Dtype::Named(std::string_view name) {
   return found == kDtypes.end() ? nullptr : found;
 }
 
-const Dtype* Dtype::AsTyped(std::string_view name_or_alias) {
+const Dtype* Dtype::FromNameOrAlias(std::string_view name_or_alias) {
   const auto* found = std::ranges::find_if(kDtypes, [&](const Dtype& dtype) {
     return SameButForCase(dtype.name, name_or_alias) || SameButForCase(dtype.alias, name_or_alias);
   });

@@ -11,7 +11,7 @@
 namespace resident::server {
 namespace {
 
-// What torch.save began with before it made zip archives, after the pickle's protocol.
+// The magic number that follows the pickle protocol in torch.save's older, non-zip format.
 constexpr std::string_view kTorchMagic = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
 bool IsWebPage(std::string_view start) {
@@ -23,7 +23,7 @@ bool IsWebPage(std::string_view start) {
 
 }  // namespace
 
-Status CheckGenuine(const File& file) {
+Status CheckLooksLikeData(const File& file) {
   ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 512));
   const auto refuse = [&](std::string_view what) {
     return Fail(kSourceMalformed, Quote(file.path()), what);
@@ -39,7 +39,7 @@ Status CheckGenuine(const File& file) {
         "Use the link that downloads the file itself.");
   }
   if (FirstZipMember(start).ends_with("/data.pkl") || start.substr(0, 24).contains(kTorchMagic)) {
-    return Pickled(file.path());
+    return PickleRefused(file.path());
   }
   return {};
 }
@@ -51,7 +51,7 @@ std::string_view FirstZipMember(std::string_view start) {
   return start.substr(30, size);
 }
 
-bool IsNameOfPickle(std::string_view name) {
+bool IsPickleName(std::string_view name) {
   constexpr std::array kSuffixes = {".pt", ".pth", ".ckpt", ".pkl", ".pickle", ".bin.index.json"};
   return (name.contains("pytorch_model") && name.ends_with(".bin")) ||
          std::ranges::any_of(kSuffixes, [&](const char* suffix) { return name.ends_with(suffix); });
@@ -65,7 +65,7 @@ Result<bool> MayBePickle(const File& file, std::string_view start) {
   });
 }
 
-Failure Pickled(const std::string& path) {
+Failure PickleRefused(const std::string& path) {
   return Fail(kSourceUnsupported, Quote(path),
               " is a PyTorch checkpoint or another pickle. Reading one runs ",
               "code, so the server never does. Load it in a builder for resident.torch.share, ",

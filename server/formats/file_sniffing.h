@@ -1,4 +1,4 @@
-// Files that stand where data should be.
+// Recognises files that are commonly mistaken for data.
 #pragma once
 
 #include <string>
@@ -9,20 +9,20 @@
 namespace resident::server {
 
 // Fails for an empty file, a Git LFS pointer, a web page and a PyTorch checkpoint, and says which.
-Status CheckGenuine(const File& file);
+Status CheckLooksLikeData(const File& file);
 
-// The name of the first member if `start` is that of a zip archive, and else nothing.
+// Returns the first member's name if `start` begins a zip archive, and an empty string otherwise.
 std::string_view FirstZipMember(std::string_view start);
 
-// Whether PyTorch's or another pickled checkpoint goes by such a name, in lower case.
-bool IsNameOfPickle(std::string_view name);
+// Whether a lower-case `name` is typical of a PyTorch checkpoint or another pickle.
+bool IsPickleName(std::string_view name);
 
 // Whether a file that begins with `start` could be a pickle, bare or in a zip archive.
 Result<bool> MayBePickle(const File& file, std::string_view start);
 
-Failure Pickled(const std::string& path);
+Failure PickleRefused(const std::string& path);
 
-// The failure of a file that does not begin as a file of `format` does.
+// The error for a file whose first bytes do not match `format`.
 Failure NotOfFormat(const File& file, std::string_view format);
 
 }  // namespace resident::server

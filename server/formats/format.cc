@@ -8,42 +8,42 @@
 #include "server/formats/file_sniffing.h"
 #include "server/formats/gguf.h"
 #include "server/formats/npy.h"
-#include "server/formats/npz.h"
 #include "server/formats/safetensors.h"
-#include "server/formats/shards.h"
 #include "server/formats/vectors.h"
 
 namespace resident::server {
 namespace {
 
-Result<Format> Detect(const File& file, const std::string& name) {
-  if (const Format claimed = FormatClaimedBy(name); claimed != Format::kUnspecified) return claimed;
+Result<Format> DetectFormat(const File& file, const std::string& name) {
+  if (const Format named_format = FormatFromName(name); named_format != Format::kUnspecified)
+    return named_format;
   ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 512));
   if (LooksLikeNpy(start)) return Format::kNpy;
   if (LooksLikeNpz(start)) return Format::kNpz;
   if (LooksLikeGguf(start)) return Format::kGguf;
   if (LooksLikeSafetensors(start)) return Format::kSafetensors;
 
-  // Whoever names one of these expects tensors, so its bytes are not passed off as the answer.
+  // A caller who names a pickle or a compressed file expects tensors, so raw bytes would mislead.
   const std::string lower = absl::AsciiStrToLower(name);
   ASSIGN_OR_RETURN(const bool pickled, lower.ends_with(".bin") ? MayBePickle(file, start) : false);
-  if (pickled || IsNameOfPickle(lower)) return Pickled(file.path());
-  const Format inner = FormatClaimedBy(name.substr(0, name.rfind('.')));
+  if (pickled || IsPickleName(lower)) return PickleRefused(file.path());
+  const Format inner = FormatFromName(name.substr(0, name.rfind('.')));
   if (inner == Format::kUnspecified) return Format::kRaw;
   return Fail(kSourceUnsupported, Quote(file.path()), " seems to be ", Name(inner),
               " that is compressed or partly downloaded. Unpack or finish it, or give its format.");
 }
 
-Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place,
-                            const RawArray& array) {
+Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place, const RawArray& array,
+                            HeaderBudget& budget) {
   switch (format) {
     case Format::kSafetensors:
-      if (absl::EndsWithIgnoreCase(place.name, ".json")) return ParseShards(file, *place.folder);
-      return ParseSafetensors(std::move(file)).transform(Alone);
+      if (absl::EndsWithIgnoreCase(place.name, ".json"))
+        return ParseShards(file, *place.folder, budget);
+      return ParseSafetensors(std::move(file), budget).transform(Alone);
       // clang-format off
-    case Format::kGguf: return ParseGguf(std::move(file), place);
-    case Format::kNpy: return ParseNpy(file).transform(Alone);
-    case Format::kNpz: return ParseNpz(file);
+    case Format::kGguf: return ParseGguf(std::move(file), place, budget);
+    case Format::kNpy: return ParseNpy(file, budget).transform(Alone);
+    case Format::kNpz: return ParseNpz(file, budget);
     case Format::kFbin: return ParseBin(std::move(file), "F32").transform(Alone);
     case Format::kF16bin: return ParseBin(std::move(file), "F16").transform(Alone);
     case Format::kIbin: return ParseBin(std::move(file), "I32").transform(Alone);
@@ -60,8 +60,8 @@ Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place,
   return ParseRaw(std::move(file), array).transform(Alone);
 }
 
-// What holds for the tensors of all the files together.
-Status CheckTogether(const ParsedFiles& files) {
+// Checks that tensor names are unique across the files, and that their total size is within bounds.
+Status CheckAllTensors(const ParsedFiles& files) {
   std::unordered_set<std::string_view> names(files.front().tensors.size());
   uint64_t size = 0;
   for (const ParsedFile& parsed : files) {
@@ -71,7 +71,7 @@ Status CheckTogether(const ParsedFiles& files) {
       }
       size += tensor.size;
       if (size > Layout::kMaxSize)
-        return PastLimit(*parsed.file, Layout::kMaxSize, "bytes of tensors");
+        return LimitExceeded(*parsed.file, Layout::kMaxSize, "bytes of tensors");
     }
   }
   return {};
@@ -80,7 +80,7 @@ Status CheckTogether(const ParsedFiles& files) {
 }  // namespace
 
 Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array) {
-  const bool as_they_are = format == Format::kRaw;
+  const bool explicitly_raw = format == Format::kRaw;
   if (array != RawArray()) {
     if (format != Format::kUnspecified && format != Format::kRaw) {
       return Fail(kInvalidArgument, "a dtype, shape or offset is for raw bytes, not for ",
@@ -96,13 +96,15 @@ Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array
     ASSIGN_OR_RETURN(place.name, FindCheckpoint(*place.folder, format));
   }
   ASSIGN_OR_RETURN(FilePtr file, place.folder->Open(place.name));
-  // Only the format raw, when it is asked for by name, takes any bytes at all.
-  if (!as_they_are || file->size() == 0) RETURN_IF_ERROR(CheckGenuine(*file));
+  // Only an explicit request for the raw format accepts arbitrary bytes.
+  if (!explicitly_raw || file->size() == 0) RETURN_IF_ERROR(CheckLooksLikeData(*file));
   if (format == Format::kUnspecified) {
-    ASSIGN_OR_RETURN(format, Detect(*file, place.name));
+    ASSIGN_OR_RETURN(format, DetectFormat(*file, place.name));
   }
-  ASSIGN_OR_RETURN(ParsedFiles files, ParseAs(format, std::move(file), place, array));
-  RETURN_IF_ERROR(CheckTogether(files));
+  HeaderBudget budget(file);
+  RETURN_IF_ERROR(budget.AddBytes(place.listing_size));
+  ASSIGN_OR_RETURN(ParsedFiles files, ParseAs(format, std::move(file), place, array, budget));
+  RETURN_IF_ERROR(CheckAllTensors(files));
   return ParsedPlace{format, std::move(files)};
 }
 

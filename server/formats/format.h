@@ -12,8 +12,7 @@ struct ParsedPlace {
   ParsedFiles files;
 };
 
-// Opens the files at `place` and reads their headers. `array` is for the format raw, and implies
-// it.
+// Opens the files at `place` and parses their headers. Setting `array` implies the raw format.
 Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array = {});
 
 }  // namespace resident::server

@@ -47,7 +47,7 @@ TEST_F(FormatTest, TheExtensionOrElseTheFirstBytesDecide) {
   EXPECT_EQ(Must(ParsePath(scratch.Write("a.npy", "<html>"), Format::kRaw)).format, Format::kRaw);
 }
 
-TEST_F(FormatTest, WhatStandsInForDataIsNamedUnderAnyName) {
+TEST_F(FormatTest, PlaceholdersAndPicklesAreRecognisedUnderAnyName) {
   const std::string old_torch = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
   for (const std::string_view extension : kFormatNames) {
     const auto parse = [&](const std::string& bytes) {
@@ -129,6 +129,63 @@ TEST_F(FormatTest, ALargeArchiveNeedsAListOfMembersWithinTheLimit) {
   EXPECT_THAT(Outcome(ParsePath(path)), FailsWith(kSourceUnsupported, "100000000 bytes of header"));
 }
 
+TEST_F(FormatTest, TheHeadersOfAnArchivesMembersShareOneLimit) {
+  // Each byte of the field's name becomes four bytes of metadata.
+  const std::string records = Npy(Cat("{'descr':[('", std::string(1'000'000, '\1'),
+                                      "','|u1')],'fortran_order':False,'shape':(1,)}"),
+                                  "x", 2);
+  std::vector<std::pair<std::string, std::string>> members;
+  while (members.size() < 26) members.emplace_back(Cat(members.size(), ".npy"), records);
+  EXPECT_THAT(Outcome(Parse("a.npz", Zip(members, true))),
+              FailsWith(kSourceUnsupported, "100000000 bytes of headers"));
+  members.resize(24);
+  EXPECT_EQ(Outcome(Parse("a.npz", Zip(members, true))), "OK");
+}
+
+TEST_F(FormatTest, AnIndexItsShardsAndTheListingShareOneLimit) {
+  const std::string index = R"({"weight_map":{"a":"1","b":"2"}})";
+  const std::string second = Safetensors("{" + Entry("b", "I16", "[2]", 0, 4) + "}", "abcd");
+  scratch.Write("model.safetensors.index.json", index);
+  scratch.Write("1", safetensors);
+  scratch.Write("2", second);
+  const auto parse = [&](uint64_t listing_size) {
+    Place place = Must(LocatePath(scratch.path()));
+    place.listing_size = listing_size;
+    return Outcome(ParsePlace(std::move(place), {}));
+  };
+  const uint64_t headers = index.size() + (2 * (second.size() - 8 - 4));
+  EXPECT_EQ(parse(kMaxHeaderSize - headers), "OK");
+  EXPECT_THAT(parse(kMaxHeaderSize - headers + 1),
+              FailsWith(kSourceUnsupported, "100000000 bytes of headers"));
+}
+
+TEST_F(FormatTest, ThePartsOfASplitFileShareOneLimit) {
+  // The second part claims exactly what one file may have.
+  const auto parse = [this](const std::string& counts) {
+    scratch.Write("m-00002-of-00002.gguf", "GGUF" + Packed(3) + counts);
+    return Outcome(Parse("m-00001-of-00002.gguf", GgufPart(0, "a")));
+  };
+  EXPECT_THAT(parse(Packed(kMaxEntries, 0UL)), FailsWith(kSourceUnsupported, "1000000 tensors"));
+  EXPECT_THAT(parse(Packed(0UL, kMaxEntries)), FailsWith(kSourceUnsupported, "1000000 keys"));
+  EXPECT_THAT(parse(Packed(0UL, 1UL, kMaxHeaderSize - 32)),
+              FailsWith(kSourceUnsupported, "100000000 bytes of headers"));
+}
+
+TEST_F(FormatTest, LongGgufStringsKeepTheirCharactersAndCountAsText) {
+  const auto parse = [this](const std::string& text) {
+    return Parse("a.gguf", Gguf({GgufString("one") + Packed(8) + GgufString(text),
+                                 GgufString("list") + Packed(9, 8, 1UL) + GgufString(text)},
+                                {}, ""));
+  };
+  std::string text;
+  while (text.size() < 300'000) text += "a\U0001F600\u20AC\u00E9b";
+  const auto metadata = Must(parse(text + "\n\xFF")).files[0].metadata;
+  EXPECT_TRUE(metadata.at("one") == text + "\n\uFFFD");
+  EXPECT_TRUE(metadata.at("list") == "[\"" + text + "\\n\uFFFD\"]");
+  EXPECT_THAT(Outcome(parse(std::string(15 << 20, '\1'))),
+              FailsWith(kSourceUnsupported, "100000000 bytes of headers"));
+}
+
 TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
   const std::string path = scratch.Write("a.npy", std::string(24, 'x'));
   const auto only = [&](const RawArray& raw) {
@@ -148,7 +205,7 @@ TEST_F(FormatTest, RawBytesMustFitTheirDescription) {
   EXPECT_THAT(parse({"F32", {}, 24}), FailsWith(kInvalidArgument, "past the data"));
   for (const char* either : {"f4", "i8", "u8"})
     EXPECT_THAT(parse({either}), FailsWith(kInvalidArgument, "in numpy"));
-  EXPECT_THAT(parse({"float"}), FailsWith(kInvalidArgument, "no dtype"));
+  EXPECT_THAT(parse({"float"}), FailsWith(kInvalidArgument, "not a dtype"));
   EXPECT_THAT(Outcome(ParsePath(path, Format::kNpy, {"F32"})),
               FailsWith(kInvalidArgument, "for raw"));
 }
@@ -199,7 +256,7 @@ TEST_F(FormatTest, AnyPartOfASplitFileNeedsThemAll) {
               FailsWith(kSourceNotFound, "one of 2 parts"));
 }
 
-TEST_F(FormatTest, ADirectoryStandsForItsModel) {
+TEST_F(FormatTest, ADirectoryResolvesToItsModel) {
   const auto add = [this](const std::string& name, const std::string& bytes) {
     scratch.Write(name, bytes);
     const Result<ParsedPlace> parsed = ParsePath(scratch.path());

@@ -12,10 +12,10 @@ namespace resident::server {
 // `start` is a file's first bytes.
 bool LooksLikeGguf(std::string_view start);
 
-// The name of the first part if `name` is like "model-00002-of-00003.gguf", and else `name`.
+// Returns the first part's name if `name` is like "model-00002-of-00003.gguf", or else `name`.
 std::string FirstGgufPart(const std::string& name);
 
-// `file` is the one at `place`. Any part of a split file stands for them all.
-Result<ParsedFiles> ParseGguf(FilePtr file, const Place& place);
+// `file` is the file at `place`. Given any part of a split file, it parses all the parts.
+Result<ParsedFiles> ParseGguf(FilePtr file, const Place& place, HeaderBudget& budget);
 
 }  // namespace resident::server

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 namespace resident::server {
 namespace {
@@ -23,10 +24,10 @@ enum GgufType : uint32_t {
   kF64
 };
 
-// The least that a value of each type takes.
-constexpr auto kLeastSizes = std::to_array<uint64_t>({1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8});
+// The fewest bytes that a value of each GgufType takes.
+constexpr auto kMinValueSizes = std::to_array<uint64_t>({1, 1, 2, 2, 4, 4, 4, 1, 8, 12, 8, 8, 8});
 
-// The shortest that reads back the same, and what Python's json takes for the rest.
+// Returns the shortest text that round-trips. NaN and infinities are spelled as in Python's json.
 std::string FloatText(auto number) {
   if (std::isnan(number)) return "NaN";
   if (std::isinf(number)) return number < 0 ? "-Infinity" : "Infinity";
@@ -35,17 +36,11 @@ std::string FloatText(auto number) {
   return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
-// Bytes that are not UTF-8, as some tokens have, become U+FFFD.
-std::string JsonText(std::string text) {
-  return nlohmann::json(std::move(text))
-      .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 }  // namespace
 
-uint64_t GgufReader::Count(uint64_t each) {
+uint64_t GgufReader::Count(uint64_t item_size) {
   const auto count = Number<uint64_t>();
-  return Has(count, each) ? count : 0;
+  return CheckAvailable(count, item_size) ? count : 0;
 }
 
 std::string GgufReader::String() {
@@ -58,33 +53,51 @@ std::string GgufReader::Value() {
   const auto type = Number<uint32_t>();
   std::string text;
   if (type == kString) {
-    text = String();
-    if (!IsUtf8(text)) text = nlohmann::json::parse(JsonText(text));
+    AppendString(/*as_json=*/false, text);
   } else {
     AppendJson(type, 0, text);
   }
   text_size_ += text.size();
+  ChargeUpTo(text_size_);
   return text;
 }
 
-bool GgufReader::Has(uint64_t count, uint64_t each) {
-  if (count > (kMaxHeaderSize - offset()) / each) {
-    Note(PastLimit(file_, kMaxHeaderSize, "bytes of header"));
-  } else if (offset() + (count * each) > file_.size()) {
-    Note(Truncated(file_, offset() + (count * each)));
-  }
+bool GgufReader::CheckAvailable(uint64_t count, uint64_t item_size) {
+  const uint64_t end = offset() + (std::min(count, kMaxHeaderSize + 1) * item_size);
+  ChargeUpTo(end);
+  if (status_ && end > file_.size()) status_ = Truncated(file_, end);
   return status_.has_value();
 }
 
+void GgufReader::ChargeUpTo(uint64_t size) {
+  if (size > charged_) UpdateStatus(budget_.AddBytes(size - std::exchange(charged_, size)));
+}
+
+// Bytes that are not UTF-8, which some tokens have, become U+FFFD. Escaping can make a string six
+// times longer, so it is converted and charged in pieces of whole characters.
+void GgufReader::AppendString(bool as_json, std::string& text) {
+  const std::string bytes = String();
+  if (as_json) text += '"';
+  for (size_t start = 0, end = 0; start < bytes.size() && status_; start = end) {
+    end = std::min(start + (64 << 10), bytes.size());
+    for (const size_t last = end + 3; end < last && (bytes[end] & 0xC0) == 0x80;) ++end;
+    const std::string json = nlohmann::json(bytes.substr(start, end - start))
+                                 .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+    text +=
+        as_json ? json.substr(1, json.size() - 2) : nlohmann::json::parse(json).get<std::string>();
+    ChargeUpTo(text_size_ + text.size());
+  }
+  if (as_json) text += '"';
+}
+
 void GgufReader::Fill(std::span<char> bytes) {
-  if (!Has(bytes.size(), 1)) return;
+  if (!CheckAvailable(bytes.size(), 1)) return;
   buffer_.sgetn(bytes.data(), std::ssize(bytes));
   status_ = buffer_.status();
 }
 
 void GgufReader::AppendJson(uint32_t type, int depth, std::string& json) {
-  if (text_size_ + json.size() > kMaxHeaderSize)
-    Note(PastLimit(file_, kMaxHeaderSize, "bytes of metadata"));
+  ChargeUpTo(text_size_ + json.size());
   switch (type) {
       // clang-format off
     case kU8: return Append(json, Number<uint8_t>());
@@ -98,14 +111,14 @@ void GgufReader::AppendJson(uint32_t type, int depth, std::string& json) {
     case kF32: return Append(json, FloatText(Number<float>()));
     case kF64: return Append(json, FloatText(Number<double>()));
     case kBool: return Append(json, Number<uint8_t>() ? "true" : "false");
-    case kString: return Append(json, JsonText(String()));
+    case kString: return AppendString(/*as_json=*/true, json);
     case kArray: break;
-    default: return Note(Damaged(file_, "its metadata has a value of the unknown type ", type));
+    default: return UpdateStatus(Damaged(file_, "its metadata has a value of the unknown type ", type));
       // clang-format on
   }
-  if (depth == kMaxNesting) Note(PastLimit(file_, kMaxNesting, "levels of nesting"));
+  if (depth == kMaxNesting) UpdateStatus(LimitExceeded(file_, kMaxNesting, "levels of nesting"));
   const auto element = Number<uint32_t>();
-  const uint64_t count = Count(element < kLeastSizes.size() ? kLeastSizes[element] : 1);
+  const uint64_t count = Count(element < kMinValueSizes.size() ? kMinValueSizes[element] : 1);
   json += '[';
   for (uint64_t index = 0; index < count && status_; ++index) {
     if (index > 0) json += ',';
@@ -114,8 +127,8 @@ void GgufReader::AppendJson(uint32_t type, int depth, std::string& json) {
   json += ']';
 }
 
-void GgufReader::Note(Failure failure) {
-  if (status_) status_ = std::move(failure);
+void GgufReader::UpdateStatus(Status status) {
+  if (status_) status_ = std::move(status);
 }
 
 }  // namespace resident::server

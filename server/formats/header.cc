@@ -12,9 +12,15 @@ ParsedFiles Alone(ParsedFile file) {
   return files;
 }
 
-Result<uint64_t> SizeOf(const Tensor& tensor, std::string_view place) {
+Status HeaderBudget::Add(uint64_t& sum, uint64_t count, uint64_t limit, std::string_view what) {
+  if (count > limit - sum) return LimitExceeded(*source_, limit, Cat(what, " in total"));
+  sum += count;
+  return {};
+}
+
+Result<uint64_t> SizeOf(const Tensor& tensor, std::string_view where) {
   const auto refuse = [&](const Reason& reason, const auto&... problem) {
-    return Fail(reason, "tensor ", Quote(tensor.name), " in ", place, problem...);
+    return Fail(reason, "tensor ", Quote(tensor.name), " in ", where, problem...);
   };
   const Dtype* dtype = Dtype::Named(tensor.dtype);
   if (!dtype) {
@@ -36,7 +42,8 @@ Result<uint64_t> SizeOf(const Tensor& tensor, std::string_view place) {
     }
   }
   if ((tensor.shape.empty() ? 1 : tensor.shape.back()) % dtype->block != 0) {
-    return refuse(kSourceMalformed, " has rows that are no multiple of ", dtype->block, ".");
+    return refuse(kSourceMalformed, " has rows whose length is not a multiple of ", dtype->block,
+                  ".");
   }
   if (std::ranges::contains(tensor.shape, 0)) return 0;
   bits /= dtype->block;
@@ -50,9 +57,18 @@ Failure Truncated(const File& file, uint64_t needed) {
               ". Download it again, or wait until it is completely written.");
 }
 
-Failure PastLimit(const File& file, uint64_t limit, std::string_view what) {
+Failure LimitExceeded(const File& file, uint64_t limit, std::string_view what) {
   return Fail(kSourceUnsupported, Quote(file.path()), " has more than ", limit, " ", what,
-              ", which is the limit. If it is not damaged, save it in smaller parts.");
+              ", which is the limit. If it is not damaged, save it as several smaller datasets.");
+}
+
+HeaderBuffer::int_type HeaderBuffer::underflow() {
+  Result<std::string> piece = file_.ReadString(next_, std::min<uint64_t>(end_ - next_, 64 << 10));
+  if (!piece) status_ = Failure(piece.error());
+  piece_ = std::move(piece).value_or("");
+  next_ += piece_.size();
+  setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
+  return piece_.empty() ? traits_type::eof() : traits_type::to_int_type(piece_[0]);
 }
 
 }  // namespace resident::server

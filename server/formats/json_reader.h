@@ -6,8 +6,8 @@
 
 namespace resident::server {
 
-// Goes through JSON in a file, and builds no tree. For many tensors that would take longer than
-// their load, and for a hostile file many times its size in memory.
+// Parses the JSON in a file into events. Building a tree would take longer than loading the tensors
+// if there are many, and for a hostile file would take many times its size in memory.
 class JsonReader {
  public:
   enum class Kind { kObject, kArray, kText, kCount, kNull, kOther };
@@ -15,7 +15,7 @@ class JsonReader {
   struct Value {
     Kind kind;
     std::string_view text;
-    uint64_t count = 0;  // A whole number that is not negative.
+    uint64_t count = 0;  // The value of a kCount, which is a non-negative integer.
   };
 
   virtual ~JsonReader() = default;
@@ -23,13 +23,13 @@ class JsonReader {
   Status Read(const File& file, uint64_t start, uint64_t end);
 
  protected:
-  // `depth` is how many objects and arrays are around it.
+  // `depth` is the number of enclosing objects and arrays.
   virtual Status OnKey(int depth, const std::string& key) = 0;
   virtual Status OnValue(int depth, const Value& value) = 0;
   virtual Status OnEnd(int /*depth*/) { return {}; }
 
  private:
-  class Events;
+  class SaxHandler;
 };
 
 }  // namespace resident::server

@@ -1,4 +1,4 @@
-// NumPy's .npy format, header versions 1 to 3.
+// NumPy's .npy format, in header versions 1 to 3, and .npz, which is a zip archive of npy files.
 #pragma once
 
 #include <string>
@@ -10,9 +10,14 @@ namespace resident::server {
 
 // `start` is a file's first bytes.
 bool LooksLikeNpy(std::string_view start);
+bool LooksLikeNpz(std::string_view start);
 
-// An array of a type that no tensor has becomes bytes, with one more axis for those of an item. The
-// metadata then has numpy's type under "NAME.dtype".
-Result<ParsedFile> ParseNpy(const FilePtr& file, const std::string& name = kUnnamedTensor);
+// If the array's type has no tensor dtype, it becomes U8 with one more axis for an item's bytes.
+// The metadata then has numpy's type under "NAME.dtype".
+Result<ParsedFile> ParseNpy(const FilePtr& file, HeaderBudget& budget,
+                            const std::string& name = kUnnamedTensor);
+
+// As in numpy, a member that is not an npy file becomes an array of its bytes.
+Result<ParsedFiles> ParseNpz(const FilePtr& file, HeaderBudget& budget);
 
 }  // namespace resident::server

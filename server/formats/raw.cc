@@ -9,7 +9,7 @@ namespace resident::server {
 namespace {
 
 const Dtype* DtypeOfRaw(const RawArray& array) {
-  return Dtype::AsTyped(array.dtype.empty() ? "U8" : array.dtype);
+  return Dtype::FromNameOrAlias(array.dtype.empty() ? "U8" : array.dtype);
 }
 
 }  // namespace
@@ -21,7 +21,8 @@ Status CheckRaw(const RawArray& array) {
                 "elsewhere. Write it out, as in float32, int64 or uint8.");
   }
   if (!DtypeOfRaw(array)) {
-    return Fail(kInvalidArgument, Quote(array.dtype), " is no dtype. Use one such as F32, BF16 or ",
+    return Fail(kInvalidArgument, Quote(array.dtype),
+                " is not a dtype. Use one such as F32, BF16 or ",
                 "U8, or float32, bfloat16 or uint8.");
   }
   const auto is_negative = [](int64_t length) { return length < 0; };
@@ -41,12 +42,12 @@ Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::stri
   Tensor tensor{name, std::string(dtype->name), array.shape, {}, array.offset};
   if (tensor.shape.empty()) tensor.shape = {-1};
 
-  // The open axis grows in the smallest steps that can end on a byte.
-  const auto open = std::ranges::find(tensor.shape, -1);
-  const bool fills = open != tensor.shape.end();
-  const bool is_last = fills && open + 1 == tensor.shape.end();
+  // The axis of length -1 is inferred, in the smallest steps that end on a whole byte.
+  const auto inferred = std::ranges::find(tensor.shape, -1);
+  const bool has_inferred = inferred != tensor.shape.end();
+  const bool is_last = has_inferred && inferred + 1 == tensor.shape.end();
   const int64_t step = dtype->bits % 8 != 0 ? 4 : is_last ? dtype->block : 1;
-  if (fills) *open = step;
+  if (has_inferred) *inferred = step;
   const auto measure = [&] {
     return SizeOf(tensor, Quote(file->path())).transform_error([](const Error& error) {
       return Fail(kInvalidArgument, error.message).error();
@@ -54,16 +55,16 @@ Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array, const std::stri
   };
   ASSIGN_OR_RETURN(tensor.size, measure());
   const uint64_t unit = tensor.size;
-  if (fills && unit > 0) {
-    *open = static_cast<int64_t>(static_cast<__int128>(available) * step / unit);
+  if (has_inferred && unit > 0) {
+    *inferred = static_cast<int64_t>(static_cast<__int128>(available) * step / unit);
     ASSIGN_OR_RETURN(tensor.size, measure());
   }
 
-  // What is left over is more likely a wrong dtype than a footer, unless the file has a header too.
-  if (tensor.size > available || (tensor.size < available && (fills || array.offset == 0))) {
+  // Leftover bytes suggest a wrong dtype. They may be a footer only if the file has a header too.
+  if (tensor.size > available || (tensor.size < available && (has_inferred || array.offset == 0))) {
     return Fail(kSourceMalformed, Quote(file->path()), " has ", Count(available, "byte"),
                 array.offset ? " after the offset" : "", ", and that dtype and shape need ",
-                fills ? Cat("a multiple of ", unit) : Cat(tensor.size),
+                has_inferred ? Cat("a multiple of ", unit) : Cat(tensor.size),
                 ". Check them, and that the file is not truncated.");
   }
   return ParsedFile{std::move(file), {std::move(tensor)}};

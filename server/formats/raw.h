@@ -9,7 +9,7 @@
 
 namespace resident::server {
 
-// As far as that needs no file.
+// Validates the dtype and the shape, without a file.
 Status CheckRaw(const RawArray& array);
 
 Result<ParsedFile> ParseRaw(FilePtr file, const RawArray& array,

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <ranges>
+#include <set>
 #include <tuple>
 
 #include "absl/strings/ascii.h"
@@ -13,7 +15,7 @@
 namespace resident::server {
 namespace {
 
-// A file is the header's length in these bytes, the header as JSON, and the tensors with no gaps.
+// A file holds the header's length in 8 bytes, the header as JSON, and the tensors without gaps.
 constexpr uint64_t kLengthSize = 8;
 
 uint64_t HeaderLength(std::string_view start) {
@@ -22,12 +24,12 @@ uint64_t HeaderLength(std::string_view start) {
   return length;
 }
 
-// The header maps names to entries, an entry maps fields to values, and two of those are arrays.
-// Fields that it does not know may hold anything. Offsets are from the start of the data.
+// The header maps tensor names to entries, whose fields are dtype, shape and data_offsets. Unknown
+// fields may hold anything. The offsets are relative to the start of the data.
 class EntryReader final : public JsonReader {
  public:
-  explicit EntryReader(ParsedFile& parsed)
-      : parsed_(parsed), file_(*parsed.file), place_(Quote(file_.path())) {}
+  EntryReader(ParsedFile& parsed, HeaderBudget& budget)
+      : parsed_(parsed), budget_(budget), file_(*parsed.file), quoted_path_(Quote(file_.path())) {}
 
  private:
   enum Depth : int { kInHeader = 1, kInEntry, kInArray };
@@ -47,9 +49,10 @@ class EntryReader final : public JsonReader {
   Status OnValue(int depth, const Value& value) override {
     if (depth < kInEntry && value.kind == Kind::kObject) return {};
     if (is_metadata_) return AddMetadata(depth, value);
-    if (depth < kInEntry || (array_ && value.kind != Kind::kCount)) return Improper();
+    if (depth < kInEntry || (array_ && value.kind != Kind::kCount)) return InvalidEntry();
     if (array_) {
-      if (array_->size() == kMaxRank) return PastLimit(file_, kMaxRank, "dimensions in a tensor");
+      if (array_->size() == kMaxRank)
+        return LimitExceeded(file_, kMaxRank, "dimensions in a tensor");
       array_->push_back(static_cast<int64_t>(value.count));
     } else if (depth == kInEntry && field_ == "dtype") {
       tensor_.dtype = value.text;
@@ -65,21 +68,22 @@ class EntryReader final : public JsonReader {
     return depth == kInHeader && !is_metadata_ ? AddTensor() : Status();
   }
 
-  Failure Improper() const {
+  Failure InvalidEntry() const {
     return Damaged(file_, "tensor ", Quote(tensor_.name),
-                   " lacks a proper dtype, shape or data_offsets");
+                   " lacks a valid dtype, shape or data_offsets");
   }
 
   Status AddTensor() {
-    if (tensor_.dtype.empty() || !shape_ || !offsets_ || offsets_->size() != 2) return Improper();
-    if (parsed_.tensors.size() == kMaxEntries) return PastLimit(file_, kMaxEntries, "tensors");
+    if (tensor_.dtype.empty() || !shape_ || !offsets_ || offsets_->size() != 2)
+      return InvalidEntry();
+    RETURN_IF_ERROR(budget_.AddTensors(1));
     tensor_.shape = *std::move(shape_);
     tensor_.offset = offsets_->front();
-    ASSIGN_OR_RETURN(tensor_.size, SizeOf(tensor_, place_));
+    ASSIGN_OR_RETURN(tensor_.size, SizeOf(tensor_, quoted_path_));
     const uint64_t end = offsets_->back();
     if (end < tensor_.offset || end - tensor_.offset != tensor_.size || end > INT64_MAX) {
       return Damaged(file_, "tensor ", Quote(tensor_.name), " needs ", tensor_.size,
-                     " bytes, and is said to lie from ", tensor_.offset, " to ", end);
+                     " bytes, but its data_offsets run from ", tensor_.offset, " to ", end);
     }
     parsed_.tensors.push_back(std::move(tensor_));
     return {};
@@ -90,17 +94,19 @@ class EntryReader final : public JsonReader {
     if (depth != kInEntry || value.kind != Kind::kText) {
       return Damaged(file_, "its __metadata__ does not map text to text");
     }
-    if (field_.size() > kMaxNameSize) return PastLimit(file_, kMaxNameSize, "bytes in a key");
-    if (parsed_.metadata.size() == kMaxEntries) return PastLimit(file_, kMaxEntries, "keys");
+    if (field_.size() > kMaxNameSize) return LimitExceeded(file_, kMaxNameSize, "bytes in a key");
+    RETURN_IF_ERROR(budget_.AddKeys(1));
     parsed_.metadata[field_] = value.text;
     return {};
   }
 
   ParsedFile& parsed_;
+  HeaderBudget& budget_;
   const File& file_;
-  const std::string place_;
+  const std::string quoted_path_;
 
-  bool is_metadata_ = false;  // The rest is about the entry that is being read.
+  // The state of the entry that is being read.
+  bool is_metadata_ = false;
   std::string field_;
   Tensor tensor_;
   std::optional<std::vector<int64_t>> shape_;
@@ -108,13 +114,14 @@ class EntryReader final : public JsonReader {
   std::vector<int64_t>* array_ = nullptr;
 };
 
-// Sorts the tensors, checks that they fill the file from `data_start` on, and counts their offsets
-// from the file's start.
-Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File& file) {
-  const auto place = [](const Tensor& tensor) {
+// Sorts the tensors, checks that they fill the file from `data_start` on, and makes their offsets
+// relative to the file.
+Status ResolveSafetensorsOffsets(std::vector<Tensor>& tensors, uint64_t data_start,
+                                 const File& file) {
+  const auto sort_key = [](const Tensor& tensor) {
     return std::tie(tensor.offset, tensor.size, tensor.name);
   };
-  if (!std::ranges::is_sorted(tensors, {}, place)) std::ranges::sort(tensors, {}, place);
+  if (!std::ranges::is_sorted(tensors, {}, sort_key)) std::ranges::sort(tensors, {}, sort_key);
   uint64_t end = data_start;
   for (Tensor& tensor : tensors) {
     tensor.offset += data_start;
@@ -130,6 +137,41 @@ Status PlaceInFile(std::vector<Tensor>& tensors, uint64_t data_start, const File
   return {};
 }
 
+// The names of the tensors that the index lists for each shard.
+using TensorsByShard = std::map<std::string, std::set<std::string>>;
+
+class IndexReader final : public JsonReader {
+ public:
+  IndexReader(const File& index, TensorsByShard& shards) : index_(index), shards_(shards) {}
+
+ private:
+  Status OnKey(int depth, const std::string& key) override {
+    if (depth == 1) in_map_ = key == "weight_map";
+    tensor_ = key;
+    return {};
+  }
+
+  Status OnValue(int depth, const Value& value) override {
+    if (!in_map_ || depth < 2) return {};
+    const std::string_view name = value.text;
+    if (name.empty() || name.contains('\0') || name.starts_with('/') ||
+        Cat("/", name, "/").contains("/../")) {
+      return Damaged(index_, "the shard of ", Quote(tensor_),
+                     " is not a file in the index's directory");
+    }
+    shards_[std::string(name)].insert(tensor_);
+    if (shards_.size() > kMaxParts) return LimitExceeded(index_, kMaxParts, "shards");
+    if (++count_ > kMaxEntries) return LimitExceeded(index_, kMaxEntries, "tensors");
+    return {};
+  }
+
+  const File& index_;
+  TensorsByShard& shards_;
+  bool in_map_ = false;
+  std::string tensor_;
+  size_t count_ = 0;
+};
+
 }  // namespace
 
 bool LooksLikeSafetensors(std::string_view start) {
@@ -139,20 +181,44 @@ bool LooksLikeSafetensors(std::string_view start) {
          absl::StripLeadingAsciiWhitespace(header).starts_with('"') && header.contains("\":");
 }
 
-Result<ParsedFile> ParseSafetensors(FilePtr file) {
+Result<ParsedFile> ParseSafetensors(FilePtr file, HeaderBudget& budget) {
   ASSIGN_OR_RETURN(const std::string start, file->ReadString(0, kLengthSize + 1));
   if (start.size() <= kLengthSize) return Truncated(*file, kLengthSize + 2);
   if (start.back() != '{' &&
       !(absl::ascii_isspace(start.back()) && HeaderLength(start) <= kMaxHeaderSize))
     return NotOfFormat(*file, "safetensors");
-  if (HeaderLength(start) > kMaxHeaderSize)
-    return PastLimit(*file, kMaxHeaderSize, "bytes of header");
+  RETURN_IF_ERROR(budget.AddBytes(HeaderLength(start)));
   const uint64_t data_start = kLengthSize + HeaderLength(start);
   if (data_start > file->size()) return Truncated(*file, data_start);
   ParsedFile parsed{std::move(file)};
-  RETURN_IF_ERROR(EntryReader(parsed).Read(*parsed.file, kLengthSize, data_start));
-  RETURN_IF_ERROR(PlaceInFile(parsed.tensors, data_start, *parsed.file));
+  RETURN_IF_ERROR(EntryReader(parsed, budget).Read(*parsed.file, kLengthSize, data_start));
+  RETURN_IF_ERROR(ResolveSafetensorsOffsets(parsed.tensors, data_start, *parsed.file));
   return parsed;
+}
+
+Result<ParsedFiles> ParseShards(const FilePtr& index, const Folder& folder, HeaderBudget& budget) {
+  RETURN_IF_ERROR(budget.AddBytes(index->size()));
+  TensorsByShard shards;
+  RETURN_IF_ERROR(IndexReader(*index, shards).Read(*index, 0, index->size()));
+  if (shards.empty()) return Damaged(*index, "it has no weight_map");
+  const std::vector names(std::views::keys(shards).begin(), std::views::keys(shards).end());
+  const std::string context =
+      Cat(Quote(index->path()), " names a shard that is missing or cannot be read: ");
+
+  ParsedFiles files = Alone({index});
+  RETURN_IF_ERROR(folder.OpenEach(names, context, [&](const FilePtr& file) -> Status {
+    RETURN_IF_ERROR(CheckLooksLikeData(*file));
+    ASSIGN_OR_RETURN(ParsedFile shard, ParseSafetensors(file, budget));
+    std::set<std::string>& missing = shards[names[files.size() - 1]];
+    for (const Tensor& tensor : shard.tensors) missing.erase(tensor.name);
+    if (!missing.empty()) {
+      return Damaged(*shard.file, "it lacks tensor ", Quote(*missing.begin()),
+                     ", which the index says is there");
+    }
+    files.push_back(std::move(shard));
+    return {};
+  }));
+  return files;
 }
 
 }  // namespace resident::server

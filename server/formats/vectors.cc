@@ -10,38 +10,38 @@ namespace {
 
 constexpr uint64_t kPrefixSize = sizeof(uint32_t);
 
-// The rows of a vecs file without the lengths before them, which it checks.
-class Rows final : public File {
+// A view of a vecs file without the length prefix of each row. Reads check the prefixes.
+class VecsRows final : public File {
  public:
-  Rows(FilePtr file, uint32_t length, uint64_t row_size)
+  VecsRows(FilePtr file, uint32_t length, uint64_t row_size)
       : File(file->path(), file->size() / (kPrefixSize + row_size) * row_size),
         file_(std::move(file)),
         length_(length),
         row_size_(row_size) {}
 
   Status Read(uint64_t offset, std::span<std::byte> bytes) const override {
-    return Over(std::bind_front(&File::Read, file_.get()))(offset, bytes);
+    return StripPrefixes(std::bind_front(&File::Read, file_.get()))(offset, bytes);
   }
 
   Stream OpenStream(uint64_t end, Reading reading) const override {
-    return Over(file_->OpenStream(InFile(end), reading));
+    return StripPrefixes(file_->OpenStream(OffsetInFile(end), reading));
   }
 
-  bool IsCached(uint64_t offset) const override { return file_->IsCached(InFile(offset)); }
+  bool IsCached(uint64_t offset) const override { return file_->IsCached(OffsetInFile(offset)); }
 
  private:
-  // At a row's start, that is where its length stands.
-  uint64_t InFile(uint64_t offset) const {
+  // The start of a row maps to the offset of its prefix.
+  uint64_t OffsetInFile(uint64_t offset) const {
     return offset + (RoundUp(offset, row_size_) / row_size_ * kPrefixSize);
   }
 
-  Stream Over(Stream whole) const {
+  Stream StripPrefixes(Stream whole) const {
     return [this, whole = std::move(whole), stored = std::vector<std::byte>()](
                uint64_t offset, std::span<std::byte> bytes) mutable -> Status {
       while (!bytes.empty()) {
         const std::span<std::byte> piece = bytes.first(std::min<size_t>(bytes.size(), 128 << 10));
-        stored.resize(InFile(offset + piece.size()) - InFile(offset));
-        RETURN_IF_ERROR(whole(InFile(offset), stored));
+        stored.resize(OffsetInFile(offset + piece.size()) - OffsetInFile(offset));
+        RETURN_IF_ERROR(whole(OffsetInFile(offset), stored));
         RETURN_IF_ERROR(Unpack(stored.data(), offset, piece));
         bytes = bytes.subspan(piece.size());
         offset += piece.size();
@@ -104,9 +104,9 @@ Result<ParsedFiles> ParseVecs(const FilePtr& file, const std::string& dtype) {
   if (length == 0) return Damaged(*file, "its first row has no dimensions");
   Tensor tensor{kUnnamedTensor, dtype, {1, length}};
   ASSIGN_OR_RETURN(const uint64_t row_size, SizeOf(tensor, Quote(file->path())));
-  const auto rows = std::make_shared<Rows>(file, length, row_size);
-  if (rows->size() > row_size)
-    RETURN_IF_ERROR(rows->ReadString(row_size, 1));  // Tells a wrong type.
+  const auto rows = std::make_shared<VecsRows>(file, length, row_size);
+  // The second row's prefix reveals a wrong element type.
+  if (rows->size() > row_size) RETURN_IF_ERROR(rows->ReadString(row_size, 1));
   const uint64_t needed = RoundUp(file->size(), kPrefixSize + row_size);
   if (needed != file->size()) return Truncated(*file, needed);
 

@@ -1,4 +1,4 @@
-// The files of vector search. Neither family has a magic number.
+// The file formats of vector search. Neither family has a magic number.
 #pragma once
 
 #include <string>
@@ -7,11 +7,11 @@
 
 namespace resident::server {
 
-// fbin and its kin: the number of rows, their length, and the rows. In an ibin file of ground
-// truth the neighbours are followed by as many floats, which become the tensor "distances".
+// Parses fbin and its variants, which hold the row count, the row length and the rows. In an ibin
+// file of ground truth, as many floats follow the neighbours, and become the tensor "distances".
 Result<ParsedFile> ParseBin(FilePtr file, const std::string& dtype);
 
-// fvecs and its kin: each row follows its own length.
+// Parses fvecs and its variants, in which each row is prefixed with its length.
 Result<ParsedFiles> ParseVecs(const FilePtr& file, const std::string& dtype);
 
 }  // namespace resident::server

@@ -1,4 +1,4 @@
-load("//bazel:cc.bzl", "cc_directory")
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 
 cc_directory(
     name = "sources",
@@ -25,5 +25,13 @@ cc_directory(
         "//server/model",
         "@env//:absl",
         "@env//:curl",
+    ],
+)
+
+cc_unit_test(
+    name = "remote_file_test",
+    deps = [
+        ":sources",
+        "//tests/support:scratch",
     ],
 )

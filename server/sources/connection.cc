@@ -13,24 +13,24 @@
 namespace resident::server {
 namespace {
 
-constexpr std::chrono::seconds kConnectLimit{10};
-constexpr std::chrono::seconds kSilenceLimit{30};
-constexpr int kStopCheckMs = 100;
+constexpr std::chrono::seconds kConnectTimeout{10};
+constexpr std::chrono::seconds kIdleTimeout{30};
+constexpr int kCancellationPollMs = 100;
 
-constexpr long kReceiveSize = 256 << 10;  // It stays in the core's cache until it is copied.
-constexpr size_t kMostEarly = 64 << 10;
+constexpr long kReceiveSize = 256 << 10;  // Small enough to stay in the CPU's cache.
+constexpr size_t kMaxBuffered = 64 << 10;
 
-constexpr std::array kPassingFaults = {CURLE_COULDNT_RESOLVE_PROXY,
-                                       CURLE_COULDNT_RESOLVE_HOST,
-                                       CURLE_COULDNT_CONNECT,
-                                       CURLE_SSL_CONNECT_ERROR,
-                                       CURLE_OPERATION_TIMEDOUT,
-                                       CURLE_GOT_NOTHING,
-                                       CURLE_SEND_ERROR,
-                                       CURLE_RECV_ERROR,
-                                       CURLE_PARTIAL_FILE};
+constexpr std::array kTransientCurlErrors = {CURLE_COULDNT_RESOLVE_PROXY,
+                                             CURLE_COULDNT_RESOLVE_HOST,
+                                             CURLE_COULDNT_CONNECT,
+                                             CURLE_SSL_CONNECT_ERROR,
+                                             CURLE_OPERATION_TIMEDOUT,
+                                             CURLE_GOT_NOTHING,
+                                             CURLE_SEND_ERROR,
+                                             CURLE_RECV_ERROR,
+                                             CURLE_PARTIAL_FILE};
 
-// libcurl's own default is a path in the environment that it was built in.
+// Finds the system's CA bundle. libcurl's default is a path in its build environment.
 const char* SystemCertificates() {
   for (const char* path : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
     if (access(path, R_OK) == 0) return path;
@@ -42,19 +42,19 @@ const char* NullIfEmpty(const std::string& text) { return text.empty() ? nullptr
 
 }  // namespace
 
-Connection::Connection(const Access& access, std::stop_token stop)
+Connection::Connection(const Access& access, CancellationToken cancellation)
     : access_(access),
-      stop_(std::move(stop)),
+      cancellation_(std::move(cancellation)),
       multi_(curl_multi_init(), curl_multi_cleanup),
       easy_(curl_easy_init(), curl_easy_cleanup) {
   CURL* easy = easy_.get();
   if (!easy || !multi_.get()) throw std::bad_alloc();
   curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
-  // Ranges go side by side in order to have a TCP window each, which HTTP/2 would add nothing to.
+  // Each parallel range has a connection and so a TCP window of its own. HTTP/2 would add nothing.
   curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, CURL_HTTP_VERSION_1_1);
   curl_easy_setopt(easy, CURLOPT_USERAGENT, Cat("resident/", kRelease).c_str());
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, kConnectLimit.count());
+  curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, kConnectTimeout.count());
   curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, kReceiveSize);
   curl_easy_setopt(easy, CURLOPT_CAINFO,
                    access.ca_file.empty() ? SystemCertificates() : access.ca_file.c_str());
@@ -66,7 +66,7 @@ Connection::Connection(const Access& access, std::stop_token stop)
 }
 
 Status Connection::Get(const HttpRequest& request) {
-  Finish();
+  EndRequest();
   curl_slist* headers = nullptr;
   for (const std::string& line : request.headers)
     headers = curl_slist_append(headers, line.c_str());
@@ -86,9 +86,10 @@ Status Connection::Get(const HttpRequest& request) {
   curl_easy_setopt(easy, CURLOPT_AWS_SIGV4, NullIfEmpty(signing));
   curl_easy_setopt(easy, CURLOPT_HTTPAUTH, signing.empty() ? CURLAUTH_BASIC : CURLAUTH_AWS_SIGV4);
   curl_multi_add_handle(multi_.get(), easy);
-  has_head_ = false;
-  RETURN_IF_ERROR(DriveUntil([this] { return !early_.empty(); }));
-  return has_head_ ? Status() : Broken(CURLE_PARTIAL_FILE);  // libcurl takes half a head for all.
+  has_headers_ = false;
+  RETURN_IF_ERROR(PollUntil([this] { return !buffered_.empty(); }));
+  // libcurl reports success if the connection drops in the middle of the headers.
+  return has_headers_ ? Status() : CurlFailure(CURLE_PARTIAL_FILE);
 }
 
 long Connection::status() const {
@@ -122,83 +123,85 @@ std::optional<uint64_t> Connection::length() const {
 }
 
 Result<size_t> Connection::Receive(std::span<std::byte> bytes) {
-  if (!early_.empty()) {
+  if (!buffered_.empty()) {
     const size_t count =
-        early_.copy(reinterpret_cast<char*>(bytes.data()), bytes.size(), early_taken_);
-    early_taken_ += count;
-    if (early_taken_ == early_.size()) early_.erase(0, std::exchange(early_taken_, 0));
+        buffered_.copy(reinterpret_cast<char*>(bytes.data()), bytes.size(), buffered_offset_);
+    buffered_offset_ += count;
+    if (buffered_offset_ == buffered_.size())
+      buffered_.erase(0, std::exchange(buffered_offset_, 0));
     return count;
   }
-  wanted_ = bytes;
+  destination_ = bytes;
   if (std::exchange(paused_, false)) curl_easy_pause(easy_.get(), CURLPAUSE_CONT);
-  const Status status = DriveUntil([&] { return wanted_.size() < bytes.size(); });
-  const size_t count = bytes.size() - std::exchange(wanted_, {}).size();
+  const Status status = PollUntil([&] { return destination_.size() < bytes.size(); });
+  const size_t count = bytes.size() - std::exchange(destination_, {}).size();
   return status.transform([count] { return count; });
 }
 
-Result<std::string> Connection::ReceiveText(size_t most) {
+Result<std::string> Connection::ReceiveText(size_t max_size) {
   std::string text;
   std::array<char, 4096> piece{};
-  for (size_t count = 1; count > 0 && text.size() < most; text.append(piece.data(), count)) {
+  for (size_t count = 1; count > 0 && text.size() < max_size; text.append(piece.data(), count)) {
     ASSIGN_OR_RETURN(count, Receive(std::as_writable_bytes(std::span(piece))));
   }
-  return text.substr(0, most);
+  return text.substr(0, max_size);
 }
 
-void Connection::Finish() {
+void Connection::EndRequest() {
   curl_multi_remove_handle(multi_.get(), easy_.get());
-  early_.clear();
-  early_taken_ = 0;
+  buffered_.clear();
+  buffered_offset_ = 0;
   paused_ = false;
-  outcome_.reset();
+  result_.reset();
 }
 
 size_t Connection::OnHeader(char* line, size_t /*one*/, size_t size, void* self) {
   const std::string_view text(line, size);
-  bool& has_head = static_cast<Connection*>(self)->has_head_;  // A proxy's may have come first.
-  has_head = text == "\r\n" || text == "\n" || (has_head && !text.starts_with("HTTP/"));
+  bool& has_headers = static_cast<Connection*>(self)->has_headers_;
+  // A status line starts the headers again, because a proxy's reply may have come first.
+  has_headers = text == "\r\n" || text == "\n" || (has_headers && !text.starts_with("HTTP/"));
   return size;
 }
 
 size_t Connection::OnData(char* data, size_t /*one*/, size_t size, void* self) {
-  Connection& to = *static_cast<Connection*>(self);
-  to.paused_ = to.early_.size() >= kMostEarly;
-  if (to.paused_) return CURL_WRITEFUNC_PAUSE;
-  const size_t count = std::min(size, to.wanted_.size());
-  std::copy_n(reinterpret_cast<const std::byte*>(data), count, to.wanted_.data());
-  to.wanted_ = to.wanted_.subspan(count);
-  to.early_.append(data + count, size - count);
+  Connection& connection = *static_cast<Connection*>(self);
+  connection.paused_ = connection.buffered_.size() >= kMaxBuffered;
+  if (connection.paused_) return CURL_WRITEFUNC_PAUSE;
+  const size_t count = std::min(size, connection.destination_.size());
+  std::copy_n(reinterpret_cast<const std::byte*>(data), count, connection.destination_.data());
+  connection.destination_ = connection.destination_.subspan(count);
+  connection.buffered_.append(data + count, size - count);
   return size;
 }
 
-// Or until the reply has ended. Bytes that came before a fault are handed over before it is.
-Status Connection::DriveUntil(const std::function<bool()>& done) {
-  const auto deadline = std::chrono::steady_clock::now() + kSilenceLimit;
-  while (!stop_.stop_requested()) {
+// Runs the transfer until `done` or the reply's end. An error waits until earlier bytes are read.
+Status Connection::PollUntil(const std::function<bool()>& done) {
+  const auto deadline = std::chrono::steady_clock::now() + kIdleTimeout;
+  while (!cancellation_.stop_requested()) {
     int count = 0;
     curl_multi_perform(multi_.get(), &count);
-    if (const CURLMsg* end = curl_multi_info_read(multi_.get(), &count))
-      outcome_ = end->data.result;
-    if (done() || outcome_ == CURLE_OK) return {};
-    if (outcome_) return Broken(*outcome_);
+    if (const CURLMsg* end = curl_multi_info_read(multi_.get(), &count)) result_ = end->data.result;
+    if (done() || result_ == CURLE_OK) return {};
+    if (result_) return CurlFailure(*result_);
     if (std::chrono::steady_clock::now() > deadline) {
-      return Fail(kSourceUnavailable, "nothing came for ", kSilenceLimit.count(), " seconds");
+      return Fail(kSourceUnavailable, "no data arrived for ", kIdleTimeout.count(), " seconds");
     }
-    curl_multi_poll(multi_.get(), nullptr, 0, kStopCheckMs, nullptr);
+    curl_multi_poll(multi_.get(), nullptr, 0, kCancellationPollMs, nullptr);
   }
-  return Fail(kServerUnavailable, "the server is stopping");
+  return Cancelled();
 }
 
-// libcurl has longer messages too, but those may quote a password.
-Failure Connection::Broken(int code) const {
+// Uses libcurl's short messages, because its detailed ones may quote a password.
+Failure Connection::CurlFailure(int code) const {
   if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
     return Fail(kSourceUnreadable, "its certificate is expired, for another host, or from an ",
                 "unknown authority. SSL_CERT_FILE names the authorities to trust");
   }
   const std::string cause = code == CURLE_PARTIAL_FILE ? "the connection was dropped"
                                                        : curl_easy_strerror(CURLcode(code));
-  return Fail(std::ranges::contains(kPassingFaults, code) ? kSourceUnavailable : kSourceUnreadable,
-              cause);
+  return Fail(
+      std::ranges::contains(kTransientCurlErrors, code) ? kSourceUnavailable : kSourceUnreadable,
+      cause);
 }
 
 }  // namespace resident::server

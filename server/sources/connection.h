@@ -5,13 +5,13 @@
 #include <functional>
 #include <optional>
 #include <span>
-#include <stop_token>
 #include <string>
 #include <vector>
 
 #include "common/access.h"
 #include "common/error.h"
 #include "common/owned.h"
+#include "server/base/cancellation.h"
 
 struct curl_slist;
 
@@ -23,55 +23,55 @@ struct HttpRequest {
   std::vector<std::string> headers;
   std::string user;
   std::string password;
-  std::string aws_region;  // If set, the user and password sign the request, and are not sent.
+  std::string aws_region;  // If set, the user and password sign the request and are not sent.
 };
 
-// HTTP through libcurl, one GET at a time, which the caller's reads drive. It follows no redirect.
-// A failure is SOURCE_UNAVAILABLE if another try may help. Its message is the bare cause, and has
-// nothing of the request in it. Not thread-safe.
+// Makes one HTTP GET at a time through libcurl, and follows no redirect. Data moves only while the
+// caller reads. A call fails with SOURCE_UNAVAILABLE if a retry may help, and with CANCELLED soon
+// after cancellation. Error messages give only the cause, never the request. Not thread-safe.
 class Connection {
  public:
-  Connection(const Access& access, std::stop_token stop);
+  Connection(const Access& access, CancellationToken cancellation);
   Connection(const Connection&) = delete;
-  ~Connection() { Finish(); }
+  ~Connection() { EndRequest(); }
 
-  // Waits for the head of the reply.
+  // Sends the request and waits for the reply's headers.
   Status Get(const HttpRequest& request);
 
-  // These describe the reply. A text that it lacks is empty.
+  // The accessors describe the current reply. A missing header or redirect is an empty string.
   long status() const;
   std::string header(const char* name) const;
   std::string redirect() const;
   std::chrono::seconds retry_after() const;
   std::optional<uint64_t> length() const;
 
-  // Waits for some of the body's next bytes, and returns how many. Zero at its end.
+  // Waits for the next bytes of the body. Returns how many it stored, or zero at the body's end.
   Result<size_t> Receive(std::span<std::byte> bytes);
 
-  // The rest of the body, or its next `most` bytes.
-  Result<std::string> ReceiveText(size_t most);
+  // Returns the rest of the body, cut off after `max_size` bytes.
+  Result<std::string> ReceiveText(size_t max_size);
 
-  // Gives up on the rest of the reply. If there was none, the socket stays open for the next.
-  void Finish();
+  // Abandons the rest of the reply. If all of it was read, the socket stays open for reuse.
+  void EndRequest();
 
  private:
   static size_t OnHeader(char* line, size_t, size_t size, void* self);
   static size_t OnData(char* data, size_t, size_t size, void* self);
-  Status DriveUntil(const std::function<bool()>& done);
-  Failure Broken(int code) const;
+  Status PollUntil(const std::function<bool()>& done);
+  Failure CurlFailure(int code) const;
 
   const Access& access_;
-  const std::stop_token stop_;
+  const CancellationToken cancellation_;
   const Owned<void*> multi_;
   const Owned<void*> easy_;
   Owned<curl_slist*> headers_;
 
-  std::span<std::byte> wanted_;  // What the read in progress has yet to get.
-  std::string early_;            // What has come before it was wanted,
-  size_t early_taken_ = 0;       // of which this much has been read since.
-  bool has_head_ = false;
+  std::span<std::byte> destination_;  // The unfilled part of the current read's buffer.
+  std::string buffered_;              // Bytes that arrived before a read asked for them.
+  size_t buffered_offset_ = 0;        // How much of `buffered_` has been read.
+  bool has_headers_ = false;
   bool paused_ = false;
-  std::optional<int> outcome_;
+  std::optional<int> result_;  // libcurl's code, once the transfer has ended.
 };
 
 }  // namespace resident::server

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,7 +11,7 @@
 
 namespace resident::server {
 
-// What a reply says of the object that it is from.
+// The reply headers that identify one version of a remote object.
 struct ObjectValidator {
   std::optional<uint64_t> size;
   std::string etag;
@@ -21,60 +20,69 @@ struct ObjectValidator {
   bool operator==(const ObjectValidator&) const = default;
 };
 
-// An object on a site, as it was at first sight. Thread-safe after Download::Begin.
-struct Object {
-  std::shared_ptr<HttpOrigin> site;
-  std::string path;  // As File::path.
+// An object on an HTTP server, as its first reply described it. Thread-safe after Download::Open.
+struct RemoteObject {
+  // Where the URL last redirected to, or the URL itself.
+  std::string target() const {
+    const MutexLock lock(mutex);
+    return last_target.value_or(url);
+  }
+
+  std::shared_ptr<HttpOrigin> origin;
+  std::string path;  // The URL without secrets, for messages.
   std::string url;
   bool immutable = false;  // The URL names a commit.
 
-  ObjectValidator edition;
-  bool ranged = false;   // Parts can be asked for, and would show if they were of another edition.
-  bool settled = false;  // As File::IsSettled.
+  ObjectValidator validator;
+  bool ranged = false;   // The server supports ranges, and the validator would reveal a change.
+  bool settled = false;  // See File::IsSettled.
+  std::optional<Quota::Charge> unsized_charge;  // The object's size, if its reply had no length.
 
-  mutable std::mutex mutex;
-  mutable std::string target;  // Where the URL last led.
+  mutable Mutex mutex;
+  mutable std::optional<std::string> last_target GUARDED_BY(mutex);
 };
 
-// Reads an object, and goes on where it was when a connection drops. It fails with SOURCE_CHANGED
-// rather than give bytes of two editions. Not thread-safe.
+// Reads a remote object, and resumes when a connection drops. It fails with SOURCE_CHANGED rather
+// than mix the bytes of two versions. Not thread-safe.
 class Download {
  public:
-  // `end` is how far it will probably be read.
-  explicit Download(const Object& object, uint64_t end = 0) : object_(object), end_(end) {}
+  // `end` is the offset at which the caller expects to stop reading.
+  explicit Download(const RemoteObject& object, uint64_t end = 0)
+      : object_(object), expected_end_(end) {}
 
-  // Fills in the rest of its own object. Returns up to `most` bytes from the start.
-  Result<std::string> Begin(Object& object, uint64_t most);
+  // Makes the first request, and fills in the rest of `object`, which must be the constructor's.
+  // Returns the object's first bytes, up to `max_size`.
+  Result<std::string> Open(RemoteObject& object, uint64_t max_size);
 
   Status Read(uint64_t offset, std::span<std::byte> bytes);
 
-  // Asks whether the edition is still the same.
-  Status Confirm();
+  // Makes one more request, and fails with SOURCE_CHANGED if the object has changed.
+  Status Revalidate();
 
-  // Lets go of the connection until the next read.
-  void HangUp();
+  // Returns the connection to the pool until the next read.
+  void Disconnect();
 
  private:
   Status Retry(const std::function<Status()>& attempt);
-  Status Ask(const std::string& range);
-  Status AskAgain(uint64_t offset, uint64_t size);
-  Result<std::string> TryToBegin(Object& object, uint64_t most);
+  Status Request(const std::string& range);
+  Status RequestAt(uint64_t offset, uint64_t size);
+  Result<std::string> TryToOpen(RemoteObject& object, uint64_t max_size);
   Result<size_t> TryToRead(uint64_t offset, std::span<std::byte> bytes);
-  Result<size_t> Take(std::span<std::byte> bytes);
+  Result<size_t> Receive(std::span<std::byte> bytes);
 
   Connection& reply() const { return *connection_.get(); }
 
-  const Object& object_;
-  const uint64_t end_;
-  HttpOrigin::Borrowed connection_;
-  ObjectValidator edition_;  // The reply's,
-  uint64_t position_ = 0;    // of which this byte comes next,
-  uint64_t limit_ = 0;       // and this one no more.
-  uint64_t run_ = 0;         // How much has been read without a jump.
+  const RemoteObject& object_;
+  const uint64_t expected_end_;
+  HttpOrigin::PooledConnection connection_;
+  ObjectValidator validator_;      // The current reply's validator.
+  uint64_t position_ = 0;          // The offset of the reply's next byte.
+  uint64_t reply_end_ = 0;         // The offset just past the reply's last byte.
+  uint64_t sequential_bytes_ = 0;  // How much has been read since the last seek.
 
-  // Without ranges, each reply begins at the start and must repeat those before it. These are the
-  // hashes of what they gave, by their lengths.
-  std::map<uint64_t, Hash> earlier_;
+  // Without ranges, each reply starts at offset zero and must repeat the earlier replies' bytes.
+  // The map holds the hash of what each earlier reply delivered, keyed by that length.
+  std::map<uint64_t, Hash> prefix_hashes_;
   Hasher hasher_;
 };
 

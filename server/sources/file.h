@@ -13,51 +13,54 @@
 
 namespace resident::server {
 
-// Through the page cache or past it.
+// Whether reads go through the page cache or bypass it.
 enum class Reading { kCached, kDirect };
 
-// What it costs to begin reading in the middle, from the least to the most.
+// The cost of starting to read in the middle of a file, cheapest first.
 enum class Seeking { kFree, kRoundTrip, kFromTheStart };
 
-// Fills the bytes completely with those at an offset. Not thread-safe.
+// Fills a buffer completely with a file's bytes at an offset. Not thread-safe.
 using Stream = std::move_only_function<Status(uint64_t, std::span<std::byte>)>;
 
-// Bytes on a disk or a server, or a view of some of those. Errors name its path. Thread-safe.
+// A local or remote file, or a view of part of one. Error messages name its path. Thread-safe.
 class File {
  public:
   File(std::string path, uint64_t size) : path_(std::move(path)), size_(size) {}
   virtual ~File() = default;
 
-  // Or its URL, without secrets.
+  // The file's path, or its URL without secrets.
   const std::string& path() const { return path_; }
   uint64_t size() const { return size_; }
 
-  // Fills `bytes` completely. It is for headers.
+  // Fills `bytes` completely. Use Read for headers, and OpenStream for data.
   virtual Status Read(uint64_t offset, std::span<std::byte> bytes) const = 0;
 
-  // Up to `size` bytes, and fewer where the file ends.
+  // Returns `size` bytes, or fewer if the file ends first.
   Result<std::string> ReadString(uint64_t offset, uint64_t size) const;
 
-  // For data, which is read forwards until `end`. A thread has one stream at a time, and the file
-  // must outlive it.
+  // Returns a stream for reading forwards, up to the offset `end`. A thread may use one stream at a
+  // time, and the file must outlive the stream.
   virtual Stream OpenStream(uint64_t end, Reading reading) const;
+
+  // Frees the memory and the connection that earlier reads have left. Later reads still work.
+  virtual void ReleaseBuffers() const {}
 
   virtual Seeking seeking() const { return Seeking::kFree; }
 
-  // False if the byte at `offset` is known to be on a disk and not in the page cache.
+  // Returns false if the byte at `offset` is known to be on a disk and not in the page cache.
   virtual bool IsCached(uint64_t /*offset*/) const { return true; }
 
-  // As it was when the file was opened. A view has none: its file answers for it.
+  // The identity at the time of opening. A view has none, since its underlying file has one.
   virtual std::optional<FileIdentity> identity() const { return std::nullopt; }
 
-  // Whether any write from now on is sure to change the identity. Timestamps are coarse, so that
-  // is not so for a file that has only just been written.
+  // Whether any later write is sure to change the identity. Timestamps are coarse, so a file that
+  // has only just been written is not settled.
   virtual bool IsSettled() const { return true; }
 
-  // Fails with SOURCE_CHANGED if the identity is no longer what it was.
+  // Fails with SOURCE_CHANGED if the identity has changed since the file was opened.
   virtual Status CheckUnchanged() const { return {}; }
 
-  // Once its streams have been read, compares what they gave with the file's checksum, if any.
+  // Compares the bytes that were read with the file's checksum, if it has one. Call it last.
   virtual Status Verify() const { return {}; }
 
  private:
@@ -67,7 +70,7 @@ class File {
 
 using FilePtr = std::shared_ptr<const File>;
 
-// The coarsest timestamps in use.
+// The resolution of the coarsest file timestamps in use.
 inline constexpr int kTimestampStepSeconds = 2;
 
 Failure ChangedMeanwhile(const std::string& path);

@@ -6,28 +6,35 @@
 
 namespace resident::server {
 
-Result<std::vector<FilePtr>> Folder::OpenAll(std::span<const std::string> names) const {
-  constexpr size_t kAtOnce = 8;
-  std::vector<Result<FilePtr>> files(names.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t mine = next++; mine < names.size(); mine = next++) {
-      files[mine] = Open(names[mine]);
-      if (!files[mine]) next = names.size();
+Status Folder::OpenEach(std::span<const std::string> names, std::string_view context,
+                        const std::function<Status(const FilePtr&)>& visit) const {
+  constexpr size_t kThreads = 8;
+  // A remote file buffers its first bytes. Opening a batch at a time, and releasing the buffers of
+  // every batch but the first, bounds that memory.
+  constexpr size_t kBatchSize = 64;
+  for (size_t start = 0; start < names.size(); start += kBatchSize) {
+    std::vector<Result<FilePtr>> files(std::min(kBatchSize, names.size() - start));
+    std::atomic<size_t> next = 0;
+    const auto open_files = [&] {
+      for (size_t index = next++; index < files.size(); index = next++) {
+        files[index] = Open(names[start + index]);
+        if (!files[index]) next = files.size();
+      }
+    };
+    std::vector<std::future<void>> threads;
+    while (is_remote() && threads.size() + 1 < std::min(kThreads, files.size())) {
+      threads.push_back(std::async(std::launch::async, open_files));
     }
-  };
-  std::vector<std::future<void>> others;
-  while (is_remote() && others.size() + 1 < std::min(kAtOnce, names.size())) {
-    others.push_back(std::async(std::launch::async, work));
-  }
-  work();
-  for (std::future<void>& other : others) other.get();
+    open_files();
+    for (std::future<void>& thread : threads) thread.get();
 
-  std::vector<FilePtr> opened;
-  for (Result<FilePtr>& file : files) {
-    ASSIGN_OR_RETURN(opened.emplace_back(), std::move(file));
+    for (const Result<FilePtr>& file : files) {
+      if (!file) return Reword(file.error(), context, file.error().message);
+      RETURN_IF_ERROR(visit(*file));
+      if (start > 0) (*file)->ReleaseBuffers();
+    }
   }
-  return opened;
+  return {};
 }
 
 }  // namespace resident::server

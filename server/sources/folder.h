@@ -10,22 +10,28 @@
 
 namespace resident::server {
 
-// A directory on a disk or a server. Thread-safe.
+// Limits on the sum over all of one source's files. formats/header.h enforces them.
+inline constexpr uint64_t kMaxHeaderSize = 100'000'000;  // Bytes of headers, indexes and listings.
+inline constexpr size_t kMaxEntries = 1'000'000;  // Applies to tensors, keys and files, each.
+
+// A local or remote directory. Thread-safe.
 class Folder {
  public:
   explicit Folder(std::string path) : path_(std::move(path)) {}
   virtual ~Folder() = default;
 
-  // As File::path.
+  // The folder's path, or its URL without secrets.
   const std::string& path() const { return path_; }
 
-  // The file does not need the folder.
+  // The file may outlive the folder.
   virtual Result<FilePtr> Open(const std::string& name) const = 0;
 
-  // In the same order. Where each takes a round trip, several are opened at once.
-  Result<std::vector<FilePtr>> OpenAll(std::span<const std::string> names) const;
+  // Opens the files and calls `visit` for each in order, until the first failure. If a file cannot
+  // be opened, the message starts with `context`. Remote files are opened several at a time.
+  Status OpenEach(std::span<const std::string> names, std::string_view context,
+                  const std::function<Status(const FilePtr&)>& visit) const;
 
-  // The names in it. One that cannot be listed gives the first of `likely` that it has.
+  // Returns the folder's names. If it cannot be listed, returns the first of `likely` that exists.
   virtual Result<std::vector<std::string>> List(std::span<const std::string_view> likely) const = 0;
 
   virtual bool is_remote() const { return false; }
@@ -34,11 +40,12 @@ class Folder {
   const std::string path_;
 };
 
-// What a path or URL leads to.
+// The file or folder that a path or URL resolves to.
 struct Place {
   std::unique_ptr<Folder> folder;
-  std::string name;    // Of a file in it, or empty for the folder itself.
-  std::string commit;  // Of a repository.
+  std::string name;           // A file in the folder, or empty for the folder itself.
+  std::string commit;         // The commit, if the folder is in a Hub repository.
+  uint64_t listing_size = 0;  // The bytes of the Hub's listing, which count as header.
 };
 
 }  // namespace resident::server

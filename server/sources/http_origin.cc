@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <condition_variable>
 #include <random>
 
 #include "absl/strings/ascii.h"
@@ -16,21 +15,22 @@ using std::chrono::seconds;
 constexpr int kMaxRedirects = 10;
 constexpr size_t kMaxErrorBodySize = 1 << 20;
 
-struct Perseverance {
+struct RetryLimit {
   int tries;
   seconds time;
 };
-constexpr Perseverance kAfterAnAnswer{8, seconds(60)};
-constexpr Perseverance kBeforeAnyAnswer{3, seconds(10)};  // More likely a mistake than an outage.
+constexpr RetryLimit kRetryLimit{8, seconds(60)};
+// A host that has never replied is more likely a wrong address than an outage.
+constexpr RetryLimit kFirstContactRetryLimit{3, seconds(10)};
 constexpr milliseconds kFirstPause{100};
 constexpr milliseconds kLongestRetryPause{4000};
 
-// What both Amazon's SDKs and huggingface_hub try again, and S3's codes for it with other statuses.
-constexpr std::array kPassingStatuses = {408, 429, 500, 502, 503, 504};
-constexpr auto kPassingCodes = std::to_array<std::string_view>(
+// The statuses that Amazon's SDKs and huggingface_hub both retry. S3's codes apply at any status.
+constexpr std::array kTransientStatuses = {408, 429, 500, 502, 503, 504};
+constexpr auto kTransientS3Codes = std::to_array<std::string_view>(
     {"RequestTimeout", "SlowDown", "Throttling", "ThrottlingException", "RequestThrottled"});
 
-// The rest of an error's body is never shown, since it may repeat the request's credentials.
+// Only the code is taken from an error's body, since the rest may echo the request's credentials.
 std::string ErrorCode(const Connection& reply, std::string_view body) {
   const size_t tag = body.find("<Code>");
   std::string code = tag == std::string_view::npos ? reply.header("X-Error-Code")
@@ -41,37 +41,40 @@ std::string ErrorCode(const Connection& reply, std::string_view body) {
 
 }  // namespace
 
-HttpOrigin::Borrowed HttpOrigin::Borrow() {
-  const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) idle_.push_back(std::make_unique<Connection>(access_, stop_));
-  Borrowed borrowed(std::move(idle_.back()), [this](std::unique_ptr<Connection> used) {
-    used->Finish();
-    const std::scoped_lock returning(mutex_);
-    idle_.push_back(std::move(used));
-  });
-  idle_.pop_back();
-  return borrowed;
+HttpOrigin::PooledConnection HttpOrigin::AcquireConnection() {
+  std::unique_ptr<Connection> connection;
+  if (const MutexLock lock(mutex_); !idle_.empty()) {
+    connection = std::move(idle_.back());
+    idle_.pop_back();
+  }
+  if (!connection) connection = std::make_unique<Connection>(options_.access, cancellation());
+  return {std::move(connection), [this](std::unique_ptr<Connection> used) {
+            used->EndRequest();
+            const MutexLock lock(mutex_);
+            idle_.push_back(std::move(used));
+          }};
 }
 
 Result<std::string> HttpOrigin::Get(Connection& connection, std::string url,
                                     const std::string& range) {
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     const std::optional<UrlParts> parts = UrlParts::Parse(url);
-    if (!parts || (home_.origin.starts_with("https:") && !parts->origin.starts_with("https:"))) {
+    if (!parts ||
+        (base_url_.origin.starts_with("https:") && !parts->origin.starts_with("https:"))) {
       return Fail(kSourceUnreadable, "it redirects to a URL that is not https");
     }
-    RETURN_IF_ERROR(prefixes_.Check(*parts));
-    HttpRequest request = Authorized(*parts);
+    RETURN_IF_ERROR(options_.prefixes.Check(*parts));
+    HttpRequest request = RequestFor(*parts);
     request.range = range;
     const Status sent = connection.Get(request);
     const long status = connection.status();
-    if (status != 0) answered_ = true;
+    if (status != 0) has_replied_ = true;
     RETURN_IF_ERROR(sent);
     if (status == 200 || status == 206 || status == 416) return url;
-    // libcurl tells where a redirect leads only at the end of its body.
+    // libcurl reports a redirect's target only after the body has been read.
     ASSIGN_OR_RETURN(const std::string body, connection.ReceiveText(kMaxErrorBodySize));
     url = connection.redirect();
-    if (url.empty()) return Refusal(connection, body);
+    if (url.empty()) return ErrorFromReply(connection, body);
   }
   return Fail(kSourceUnreadable, "it redirects more than ", kMaxRedirects, " times");
 }
@@ -82,9 +85,9 @@ Status HttpOrigin::Retry(const std::string& path, const Attempt& attempt) {
   uint64_t seen = progress_;
   milliseconds pause = kFirstPause;
   for (int tries = 1;; ++tries, pause = std::min(2 * pause, kLongestRetryPause)) {
-    seconds asked{};
-    const Status status = attempt(asked);
-    if (status || status.error().Is(kSourceChanged)) return status;
+    seconds retry_after{};
+    const Status status = attempt(retry_after);
+    if (status || status.error().Is(kSourceChanged) || status.error().Is(kCancelled)) return status;
     const Error& error = status.error();
     const std::string message = Cat("cannot read ", Quote(path), ": ", error.message);
     if (!error.Is(kSourceUnavailable)) return Reword(error, message, ".");
@@ -94,62 +97,71 @@ Status HttpOrigin::Retry(const std::string& path, const Attempt& attempt) {
       since = now;
       tries = 1;
     }
-    const Perseverance limit = answered_ ? kAfterAnAnswer : kBeforeAnyAnswer;
-    if (asked > limit.time) return Reword(error, message, ". Try again in ", asked.count(), " s.");
-    if (tries == limit.tries || now + asked > since + limit.time) {
+    const RetryLimit limit = has_replied_ ? kRetryLimit : kFirstContactRetryLimit;
+    if (retry_after > limit.time)
+      return Reword(error, message, ". Try again in ", retry_after.count(), " s.");
+    if (tries == limit.tries || now + retry_after > since + limit.time) {
       return Reword(error, message, ", after ", tries, tries == 1 ? " try" : " tries",
                     ". Check the address and the network, or try again later.");
     }
     const milliseconds jitter(random() % (pause.count() / 2));
-    std::mutex unshared;
-    std::unique_lock lock(unshared);
-    std::condition_variable_any().wait_for(lock, stop_, asked + pause - jitter,
-                                           [] { return false; });
+    if (!SleepFor(retry_after + pause - jitter, cancellation())) return Cancelled();
   }
 }
 
-HttpRequest HttpOrigin::Authorized(const UrlParts& url) const {
+Result<Quota::Charge> HttpOrigin::ChargeUnsized(uint64_t bytes) {
+  if (auto charge = unsized_bytes_.TryCharge(bytes)) return *std::move(charge);
+  return Fail(kOutOfMemory, "the source has sent more than ", ByteSize(unsized_bytes_.limit()),
+              " without a Content-Length, which is more than may be loaded. Serve it with a ",
+              "length, download it to a file, or raise the memory budget or quota");
+}
+
+HttpRequest HttpOrigin::RequestFor(const UrlParts& url) const {
+  const Access& access = options_.access;
   HttpRequest request{.url = url.Join()};
-  if (url.origin != home_.origin) return request;
-  if (service_ == Service::kS3 && !access_.key_id.empty()) {
-    request.user = access_.key_id;
-    request.password = access_.secret_key;
-    request.aws_region = access_.region.empty() ? "us-east-1" : access_.region;
-    if (!access_.token.empty()) request.headers = {"x-amz-security-token: " + access_.token};
-  } else if (service_ != Service::kS3 && !access_.token.empty()) {
-    request.headers = {"Authorization: Bearer " + access_.token};
+  if (url.origin != base_url_.origin) return request;
+  if (kind_ == OriginKind::kS3 && !access.key_id.empty()) {
+    request.user = access.key_id;
+    request.password = access.secret_key;
+    request.aws_region = access.region.empty() ? "us-east-1" : access.region;
+    if (!access.token.empty()) request.headers = {"x-amz-security-token: " + access.token};
+  } else if (kind_ != OriginKind::kS3 && !access.token.empty()) {
+    request.headers = {"Authorization: Bearer " + access.token};
   } else {
-    request.user = home_.user;
-    request.password = home_.password;
+    request.user = base_url_.user;
+    request.password = base_url_.password;
   }
   return request;
 }
 
-Failure HttpOrigin::Refusal(Connection& reply, const std::string& body) const {
+Failure HttpOrigin::ErrorFromReply(Connection& reply, const std::string& body) const {
   const long status = reply.status();
   const std::string code = ErrorCode(reply, body);
-  const std::string answer = Cat("the answer was ", status, code.empty() ? "" : " ", code);
-  if (std::ranges::contains(kPassingStatuses, status) ||
-      std::ranges::contains(kPassingCodes, code)) {
+  const std::string answer = Cat("the HTTP status was ", status, code.empty() ? "" : " ", code);
+  if (std::ranges::contains(kTransientStatuses, status) ||
+      std::ranges::contains(kTransientS3Codes, code)) {
     return Fail(kSourceUnavailable, answer);
   }
-  if (status == 404 || status == 410) return Fail(kSourceNotFound, answer, Advice(false));
+  if (status == 404 || status == 410) {
+    return Fail(kSourceNotFound, answer, ". Check its name",
+                kind_ == OriginKind::kHub ? "" : R"(, and add "/" if it is a directory)");
+  }
   const bool bad_token = code == "ExpiredToken" || code == "InvalidToken";
-  if (status == 401 || status == 403 || bad_token) return Fail(kSourceDenied, answer, Advice(true));
+  if (status == 401 || status == 403 || bad_token)
+    return Fail(kSourceDenied, answer, CredentialsAdvice());
   const std::string region = reply.header("x-amz-bucket-region");
-  return Fail(kSourceUnreadable, answer,
-              region.empty() ? "" : Cat(". Set AWS_REGION to the bucket's, ", Quote(region)));
+  return Fail(
+      kSourceUnreadable, answer,
+      region.empty() ? "" : Cat(". Set AWS_REGION to the bucket's region, ", Quote(region)));
 }
 
-std::string HttpOrigin::Advice(bool denied) const {
-  if (!denied)
-    return Cat(". Check its name",
-               service_ == Service::kHub ? "" : R"(, and add "/" if it is a directory)");
-  const bool sent = access_.has_credentials() || !home_.user.empty() || !home_.query.empty();
+std::string HttpOrigin::CredentialsAdvice() const {
+  const bool sent =
+      options_.access.has_credentials() || !base_url_.user.empty() || !base_url_.query.empty();
   if (sent) return ". Check its name, and that the credentials are current and allow it";
-  const char* how =
-      std::array{"Give a URL that has them", "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-                 "Set HF_TOKEN or run `hf auth login`"}[std::to_underlying(service_)];
+  const char* how = std::array{"Put the credentials in the URL",
+                               "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                               "Set HF_TOKEN or run `hf auth login`"}[std::to_underlying(kind_)];
   return Cat(". Either its name is wrong or it needs credentials, which a server forgets when it ",
              "stops. ", how, ", and register it again");
 }

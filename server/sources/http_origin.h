@@ -2,62 +2,86 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
-#include <stop_token>
 #include <string>
 #include <vector>
 
+#include "common/access.h"
+#include "server/base/cancellation.h"
+#include "server/base/mutex.h"
+#include "server/base/quota.h"
 #include "server/sources/connection.h"
-#include "server/sources/fetch_options.h"
+#include "server/sources/prefixes.h"
 #include "server/sources/url_parts.h"
 
 namespace resident::server {
 
-enum class Service { kWeb, kS3, kHub };
+// How a source's requests are made.
+struct FetchOptions {
+  Access access;
+  Prefixes prefixes;
+  bool own_endpoint = true;  // The S3 or Hub endpoint is the server's, not the caller's choice.
+  CancellationToken cancellation;
+  uint64_t max_unsized_download = UINT64_MAX;  // See SourceAllowlist.
 
-// One source's server: who may get its credentials, what its answers mean, and the connections that
-// are open to it. Failures are as Connection's. Thread-safe.
+  // Checks an s3:// or hf:// address against the prefixes. At the server's own endpoint, the result
+  // also allows `urls`, which the address translates to.
+  Result<FetchOptions> ForAddress(const std::string& address,
+                                  const std::vector<std::string>& urls) const {
+    const Status covered = prefixes.Check(address);
+    if (!covered) return Reword(covered.error(), covered.error().message, ".");
+    FetchOptions options = *this;
+    if (own_endpoint) options.prefixes = prefixes.With(urls);
+    return options;
+  }
+};
+
+enum class OriginKind { kWeb, kS3, kHub };
+
+// The HTTP server of one source. It attaches credentials, follows redirects, retries, and pools
+// connections. Its methods fail as Connection's do. Thread-safe.
 class HttpOrigin {
  public:
-  // Only the origin of `home` ever gets credentials.
-  HttpOrigin(Service service, UrlParts home, FetchOptions route)
-      : service_(service),
-        home_(std::move(home)),
-        access_(std::move(route.access)),
-        prefixes_(std::move(route.prefixes)),
-        stop_(std::move(route.stop)) {}
+  // Credentials are sent only to the scheme, host and port of `base_url`.
+  HttpOrigin(OriginKind kind, UrlParts base_url, FetchOptions options)
+      : kind_(kind),
+        base_url_(std::move(base_url)),
+        options_(std::move(options)),
+        unsized_bytes_(options_.max_unsized_download) {}
 
-  // It goes back when it is destroyed, which must be before the site is.
-  using Borrowed = Owned<std::unique_ptr<Connection>>;
-  Borrowed Borrow();
+  const CancellationToken& cancellation() const { return options_.cancellation; }
 
-  // One try, with its redirects. It succeeds if the status is 200, 206 or 416, and returns the URL
-  // that gave it.
+  // A connection returns to the pool when it is destroyed, and must not outlive the HttpOrigin.
+  using PooledConnection = Owned<std::unique_ptr<Connection>>;
+  PooledConnection AcquireConnection();
+
+  // Makes one attempt and follows its redirects. Returns the final URL if the status is 200, 206 or
+  // 416, and fails otherwise.
   Result<std::string> Get(Connection& connection, std::string url, const std::string& range);
 
-  // Repeats `attempt`, with pauses, while it fails with SOURCE_UNAVAILABLE and there is hope. It
-  // may set how long the server asked to be left alone. A failure's message is complete, with
-  // `path`.
-  using Attempt = std::function<Status(std::chrono::seconds& wait)>;
+  // Repeats `attempt` with backoff while it fails with SOURCE_UNAVAILABLE, up to the retry limit.
+  // `attempt` may report the reply's Retry-After. Error messages are complete, and name `path`.
+  using Attempt = std::function<Status(std::chrono::seconds& retry_after)>;
   Status Retry(const std::string& path, const Attempt& attempt);
 
-  // Counts as hope for all: a server may turn some connections away while it serves others.
+  // Resets every request's retry limit: a server may refuse some connections and serve others.
   void NoteProgress() { ++progress_; }
 
- private:
-  HttpRequest Authorized(const UrlParts& url) const;
-  Failure Refusal(Connection& reply, const std::string& body) const;
-  std::string Advice(bool denied) const;
+  // Counts bytes of a reply that has no length. Fails with OUT_OF_MEMORY past the source's limit.
+  Result<Quota::Charge> ChargeUnsized(uint64_t bytes);
 
-  const Service service_;
-  const UrlParts home_;
-  const Access access_;
-  const Prefixes prefixes_;
-  const std::stop_token stop_;
+ private:
+  HttpRequest RequestFor(const UrlParts& url) const;
+  Failure ErrorFromReply(Connection& reply, const std::string& body) const;
+  std::string CredentialsAdvice() const;
+
+  const OriginKind kind_;
+  const UrlParts base_url_;
+  const FetchOptions options_;
+  Quota unsized_bytes_;
   std::atomic<uint64_t> progress_ = 0;
-  std::atomic<bool> answered_ = false;
-  std::mutex mutex_;
-  std::vector<std::unique_ptr<Connection>> idle_;
+  std::atomic<bool> has_replied_ = false;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<Connection>> idle_ GUARDED_BY(mutex_);
 };
 
 }  // namespace resident::server

@@ -8,6 +8,7 @@
 #include <ranges>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "server/sources/hub_address.h"
 #include "server/sources/local.h"
@@ -17,19 +18,63 @@ namespace resident::server {
 namespace {
 
 constexpr uint64_t kMaxListingSize = 32 << 20;
+constexpr size_t kMaxListingDepth = 64;
 
 struct Repository {
   std::string name;   // "hf://owner/model"
-  std::string cache;  // Its directory there, which need not exist.
+  std::string cache;  // The repository's directory in the cache, which need not exist.
   Roots roots;
-  std::shared_ptr<HttpOrigin> site;
-  std::string api;  // These URLs lack the revision.
-  std::string resolve;
+  std::shared_ptr<HttpOrigin> origin;
+  std::string api;      // The URL of a listing, without the revision.
+  std::string resolve;  // The URL of the files, without the revision.
 };
 
 struct Snapshot {
   std::string commit;
-  std::map<std::string, std::string> blobs;  // By path: what the cache calls it, if that is known.
+  std::map<std::string, std::string> blobs;  // Each path's blob name in the cache, if known.
+  uint64_t listing_size = 0;
+};
+
+// Fills a Snapshot from the Hub's JSON listing. A tree of the JSON would take many times its size.
+struct ListingReader {
+  bool key(const std::string& key) {
+    keys.back() = key.substr(0, 16);  // Longer than every key that is used.
+    return true;
+  }
+  bool string(const std::string& text) {
+    const std::string field = absl::StrJoin(keys, "/");
+    if (field == "sha") snapshot.commit = text;
+    if (field == "siblings//rfilename") path = text;
+    if (field == "siblings//lfs/sha256" || (field == "siblings//blobId" && blob.empty()))
+      blob = text;
+    return true;
+  }
+  bool start_object(size_t /*size*/) {
+    has_files |= keys.size() == 1 && keys[0] == "siblings";
+    keys.emplace_back();
+    return keys.size() <= kMaxListingDepth;
+  }
+  bool end_object() {
+    keys.pop_back();
+    if (keys.size() == 2 && !path.empty()) snapshot.blobs[std::exchange(path, {})] = blob;
+    if (keys.size() == 2) blob.clear();
+    return snapshot.blobs.size() <= kMaxEntries;
+  }
+  bool start_array(size_t size) { return start_object(size); }
+  bool end_array() { return end_object(); }
+  static bool null() { return true; }
+  static bool boolean(auto&&...) { return true; }
+  static bool number_integer(auto&&...) { return true; }
+  static bool number_unsigned(auto&&...) { return true; }
+  static bool number_float(auto&&...) { return true; }
+  static bool binary(auto&&...) { return true; }
+  static bool parse_error(auto&&...) { return false; }
+
+  Snapshot snapshot;
+  bool has_files = false;
+  std::vector<std::string> keys;  // The current key at each level. An array's key is empty.
+  std::string path;
+  std::string blob;
 };
 
 bool IsHash(const std::string& text) {
@@ -54,10 +99,11 @@ class HubFolder final : public Folder {
     Result<FilePtr> cached = in_cache("/snapshots/" + within);
     const auto blob = snapshot_.blobs.find(directory_ + name);
     if (!cached && blob != snapshot_.blobs.end() && IsHash(blob->second)) {
-      cached = in_cache("/blobs/" + blob->second);  // Of another commit.
+      cached = in_cache("/blobs/" + blob->second);  // Cached for another commit.
     }
     if (cached) return cached;
-    return OpenRemoteFile(repository_.site, path() + name, repository_.resolve + EncodePath(within),
+    return OpenRemoteFile(repository_.origin, path() + name,
+                          repository_.resolve + EncodePath(within),
                           /*immutable=*/true);
   }
 
@@ -79,9 +125,9 @@ class HubFolder final : public Folder {
   const std::string directory_;
 };
 
-Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& route,
+Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& options,
                                 const Roots& roots) {
-  const Access& access = route.access;
+  const Access& access = options.access;
   const auto home =
       UrlParts::Parse(access.endpoint.empty() ? "https://huggingface.co" : access.endpoint);
   if (!home)
@@ -92,60 +138,57 @@ Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& r
   const std::string api = Cat(root, "/api/", address.kind, "/", address.id, "/revision/");
   const std::string resolve = Cat(root, "/", id, "/resolve/");
   const std::string small_files = Cat(root, "/api/resolve-cache/", address.kind, "/", address.id);
-  ASSIGN_OR_RETURN(FetchOptions to_hub, route.To("hf://" + id, {api, resolve, small_files}));
-  return Repository{.name = "hf://" + id,
-                    .cache = Cat(access.cache, "/", address.kind, "--",
-                                 absl::StrReplaceAll(address.id, {{"/", "--"}})),
-                    .roots = roots,
-                    .site = std::make_shared<HttpOrigin>(Service::kHub, *home, std::move(to_hub)),
-                    .api = api,
-                    .resolve = resolve};
+  ASSIGN_OR_RETURN(FetchOptions to_hub,
+                   options.ForAddress("hf://" + id, {api, resolve, small_files}));
+  return Repository{
+      .name = "hf://" + id,
+      .cache = Cat(access.cache, "/", address.kind, "--",
+                   absl::StrReplaceAll(address.id, {{"/", "--"}})),
+      .roots = roots,
+      .origin = std::make_shared<HttpOrigin>(OriginKind::kHub, *home, std::move(to_hub)),
+      .api = api,
+      .resolve = resolve};
 }
 
-// In one reply, since two would differ in the count of downloads.
-Result<Snapshot> AskHub(const Repository& repository, const std::string& revision) {
+// Reads the listing in one reply. It includes a download count, so it cannot be resumed.
+Result<Snapshot> FetchSnapshot(const Repository& repository, const std::string& revision) {
   const std::string name = Cat(repository.name, "@", revision);
   std::string text;
-  HttpOrigin& site = *repository.site;
-  RETURN_IF_ERROR(site.Retry(name, [&](std::chrono::seconds& wait) -> Status {
-    const HttpOrigin::Borrowed connection = site.Borrow();
+  HttpOrigin& origin = *repository.origin;
+  RETURN_IF_ERROR(origin.Retry(name, [&](std::chrono::seconds& retry_after) -> Status {
+    const HttpOrigin::PooledConnection connection = origin.AcquireConnection();
     const auto sent =
-        site.Get(*connection.get(), repository.api + EncodeSegment(revision) + "?blobs=true", "");
-    wait = connection.get()->retry_after();
+        origin.Get(*connection.get(), repository.api + EncodeSegment(revision) + "?blobs=true", "");
+    retry_after = connection.get()->retry_after();
     RETURN_IF_ERROR(sent);
     ASSIGN_OR_RETURN(text, connection.get()->ReceiveText(kMaxListingSize));
     return {};
   }));
-  try {
-    const auto json = nlohmann::json::parse(text);
-    Snapshot snapshot{.commit = json.at("sha")};
-    for (const auto& file : json.at("siblings")) {
-      snapshot.blobs[file.at("rfilename")] =
-          file.value("/lfs/sha256"_json_pointer, file.value("blobId", ""));
-    }
-    if (IsHash(snapshot.commit)) return snapshot;
-  } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): as for no commit.
+  ListingReader reader{.snapshot = {.listing_size = text.size()}};
+  if (nlohmann::json::sax_parse(text, &reader) && reader.has_files &&
+      IsHash(reader.snapshot.commit)) {
+    return std::move(reader.snapshot);
   }
-  return Fail(kSourceUnreadable, "the Hub's answer about ", Quote(name),
-              " is no commit and list of ", "files in at most ", ByteSize(kMaxListingSize),
-              ". Check HF_ENDPOINT and the proxy.");
+  return Fail(kSourceUnreadable, "the Hub's reply for ", Quote(name),
+              " is not a commit with a list of at most ", kMaxEntries, " files in ",
+              ByteSize(kMaxListingSize), ". Check HF_ENDPOINT and the proxy.");
 }
 
 }  // namespace
 
-// As the Hub's own client does, it makes do with the cache when it cannot ask.
 Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
-                          const FetchOptions& route, const Roots& roots) {
-  const Access& access = route.access;
+                          const FetchOptions& options, const Roots& roots) {
+  const Access& access = options.access;
   ASSIGN_OR_RETURN(const HubAddress parsed, HubAddress::Parse(address));
-  ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, route, roots));
+  ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, options, roots));
   const std::string& revision = commit.empty() ? parsed.revision : commit;
   Result<Snapshot> snapshot =
-      access.offline
-          ? Fail(kSourceNotFound, Quote("hf://" + address), " is not in the cache ",
-                 Quote(access.cache), ", and HF_HUB_OFFLINE is set. Download it, or unset that.")
-          : AskHub(repository, revision);
+      access.offline ? Fail(kSourceNotFound, Quote("hf://" + address), " is not in the cache ",
+                            Quote(access.cache),
+                            ", and HF_HUB_OFFLINE is set. Download it, or unset the variable.")
+                     : FetchSnapshot(repository, revision);
   if (!snapshot) {
+    RETURN_IF_ERROR(CheckNotCancelled(options.cancellation));
     const std::string known = CachedCommit(repository.cache, revision, roots);
     const std::string path =
         Cat(repository.cache, "/snapshots/", known, parsed.path.empty() ? "" : "/", parsed.path);
@@ -161,7 +204,9 @@ Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
                                                                 return path.starts_with(below);
                                                               });
   const size_t name = parsed.path.rfind('/') + 1;
-  Place place{.name = is_folder ? "" : parsed.path.substr(name), .commit = snapshot->commit};
+  Place place{.name = is_folder ? "" : parsed.path.substr(name),
+              .commit = snapshot->commit,
+              .listing_size = snapshot->listing_size};
   place.folder = std::make_unique<HubFolder>(std::move(repository), *std::move(snapshot),
                                              is_folder ? below : parsed.path.substr(0, name));
   return place;

@@ -1,16 +1,17 @@
-// The Hugging Face Hub, and the cache that its own client keeps.
+// Sources on the Hugging Face Hub, or in the local cache that huggingface_hub keeps.
 #pragma once
 
 #include <string>
 
-#include "server/sources/fetch_options.h"
 #include "server/sources/folder.h"
+#include "server/sources/http_origin.h"
 #include "server/sources/roots.h"
 
 namespace resident::server {
 
-// `address` is what follows "hf://". A `commit` that is not empty replaces its revision.
+// `address` is the text after "hf://". If `commit` is not empty, it overrides the revision. Like
+// huggingface_hub, it falls back to the cache when the Hub cannot be queried.
 Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
-                          const FetchOptions& route, const Roots& roots);
+                          const FetchOptions& options, const Roots& roots);
 
 }  // namespace resident::server

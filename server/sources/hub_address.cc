@@ -25,7 +25,8 @@ Result<HubAddress> HubAddress::Parse(std::string_view text) {
       (parts[0] == "models" || parts[0] == "datasets" || parts[0] == "spaces")) {
     address.kind = take(1);
   }
-  address.id = take(!parts.empty() && parts[0].contains('@') ? 1 : 2);  // The oldest have no owner.
+  // The oldest repositories have no owner.
+  address.id = take(!parts.empty() && parts[0].contains('@') ? 1 : 2);
   if (const size_t at = address.id.find('@'); at != std::string::npos) {
     address.revision = PercentDecoded(address.id.substr(at + 1));
     address.id.resize(at);

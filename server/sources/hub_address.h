@@ -7,7 +7,7 @@
 
 namespace resident::server {
 
-// What follows "hf://": [datasets/|spaces/]OWNER/NAME[@REVISION][/PATH]. No part of it leads out of
+// The text after "hf://": [datasets/|spaces/]OWNER/NAME[@REVISION][/PATH]. No field can escape from
 // a directory that it is appended to.
 struct HubAddress {
   static Result<HubAddress> Parse(std::string_view text);
@@ -15,7 +15,7 @@ struct HubAddress {
   std::string kind = "models";
   std::string id;
   std::string revision = "main";
-  std::string path;  // With no "/" at either end.
+  std::string path;  // Has no "/" at either end.
 };
 
 }  // namespace resident::server

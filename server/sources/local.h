@@ -1,4 +1,4 @@
-// The server's file system.
+// Sources in the server's file system.
 #pragma once
 
 #include <string>
@@ -8,13 +8,13 @@
 
 namespace resident::server {
 
-// It must be a regular file.
+// Fails unless `path` is a regular file within `roots`.
 Result<FilePtr> OpenLocalFile(const std::string& path, const Roots& roots = {});
 
 Result<Place> LocatePath(const std::string& path, const Roots& roots = {});
 
-// The commit that `revision` stands for in a repository's directory of a Hugging Face cache. It is
-// `revision` itself if the cache knows no such branch or tag.
+// Looks up a branch or tag in a repository's directory of a Hugging Face cache. Returns its commit,
+// or `revision` itself if the cache does not know it.
 std::string CachedCommit(const std::string& repository, const std::string& revision,
                          const Roots& roots);
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <stop_token>
-
+#include "server/base/cancellation.h"
 #include "server/model/location.h"
 #include "server/sources/folder.h"
 #include "server/sources/prefixes.h"
@@ -9,14 +8,18 @@
 
 namespace resident::server {
 
-// Where sources may be. By default that is anywhere.
+// The sources that a tenant may read. The default allows every source.
 struct SourceAllowlist {
   Roots roots;
   Prefixes prefixes;
+  // The most bytes that one source may send in replies without a length, which are downloaded just
+  // to learn their size. Opening a source that sends more fails with OUT_OF_MEMORY.
+  uint64_t max_unsized_download = UINT64_MAX;
 };
 
-// After `stop`, whatever waits for the network fails soon, in the place's files too.
-Result<Place> Locate(const Location& location, const SourceAllowlist& bounds,
-                     const std::stop_token& stop);
+// Resolves a path or URL. Soon after `cancellation` is cancelled, every wait for the network fails
+// with CANCELLED. That includes later reads of the files that are opened from the result.
+Result<Place> Locate(const Location& location, const SourceAllowlist& allowlist,
+                     const CancellationToken& cancellation);
 
 }  // namespace resident::server

@@ -12,9 +12,9 @@ std::string AsDirectory(const std::string& url) {
   return url.substr(0, url.find_last_not_of('/') + 1) + "/";
 }
 
-// Servers and their proxies differ in how often they decode a path, and in what they then take for
-// its parent: "..", "..;", "..\" and more.
-bool MayClimb(std::string path) {
+// Servers and proxies differ in how many times they decode a path, and in which spellings mean the
+// parent directory: "..", "..;", "..\" and more.
+bool MayTraverseUp(std::string path) {
   for (int decodings = 0; decodings < 3; ++decodings) path = PercentDecoded(path);
   return path.contains("/..") || path.contains('\\') || path != PercentDecoded(path);
 }
@@ -33,14 +33,14 @@ Result<std::string> Prefixes::Normalize(const std::string& typed) {
     const std::vector<std::string> parts = absl::StrSplit(rest, '/', absl::SkipEmpty());
     const bool has_kind = rest.starts_with("datasets/") || rest.starts_with("spaces/");
     if (scheme == "hf" && parts.size() > (has_kind ? 3 : 2)) {
-      return Fail(kInvalidArgument, "a prefix on the Hub ends with an owner or a repository.");
+      return Fail(kInvalidArgument, "a prefix on the Hub must end with an owner or a repository.");
     }
     return AsDirectory(Cat(scheme, "://", rest));
   }
   if (const std::optional<UrlParts> url = UrlParts::Parse(typed); url && is_plain) {
     return AsDirectory(url->origin + url->path);
   }
-  return Fail(kInvalidArgument, "this is no prefix of URLs. Write one such as https://host/data/, ",
+  return Fail(kInvalidArgument, "this is not a URL prefix. Write one such as https://host/data/, ",
               "s3://bucket/data/ or hf://owner/, with no wildcard, password or query.");
 }
 
@@ -54,7 +54,7 @@ Status Prefixes::Check(const std::string& address) const {
 }
 
 Status Prefixes::Check(const UrlParts& url) const {
-  if (!prefixes_ || !MayClimb(url.path)) return Check(url.origin + url.path);
+  if (!prefixes_ || !MayTraverseUp(url.path)) return Check(url.origin + url.path);
   return Fail(
       kSourceDenied, Quote(url.origin + url.path),
       " could lead out of this tenant's URL prefixes. Write it without dots or backslashes");

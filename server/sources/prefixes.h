@@ -9,26 +9,26 @@
 
 namespace resident::server {
 
-// The URLs that may be asked for. A prefix covers itself and whatever continues it after a "/".
+// An allowlist of URLs. A prefix covers itself and every URL that continues it after a "/".
 class Prefixes {
  public:
-  // Any URL will do.
+  // Allows every URL.
   Prefixes() = default;
 
-  // Each has been through Normalize.
+  // Each prefix must be a result of Normalize.
   explicit Prefixes(std::vector<std::string> prefixes) : prefixes_(std::move(prefixes)) {}
 
   static Result<std::string> Normalize(const std::string& typed);
 
-  bool are_set() const { return prefixes_.has_value(); }
+  bool is_restricted() const { return prefixes_.has_value(); }
 
-  // For s3://BUCKET/KEY and hf://OWNER/MODEL. The message is the bare cause.
+  // Checks s3://BUCKET/KEY or hf://OWNER/MODEL. The caller ends the error message's sentence.
   Status Check(const std::string& address) const;
 
-  // For a request.
+  // Checks the URL of an HTTP request.
   Status Check(const UrlParts& url) const;
 
-  // These, and the URLs that such an address stands for.
+  // Returns a copy that also allows everything below `urls`.
   Prefixes With(const std::vector<std::string>& urls) const;
 
  private:

@@ -2,35 +2,36 @@
 
 #include <atomic>
 
+#include "server/base/keyed_mutex.h"
 #include "server/sources/download.h"
 
 namespace resident::server {
 namespace {
 
-// Most headers fit the first, which comes with the reply that tells the size.
+// The size of the read window. Most headers fit in the first window, which the first reply fills.
 constexpr uint64_t kLookAhead = 256 << 10;
 
 class RemoteFile final : public File {
  public:
-  RemoteFile(std::unique_ptr<const Object> object, std::unique_ptr<Download> download,
+  RemoteFile(std::unique_ptr<const RemoteObject> object, std::unique_ptr<Download> download,
              std::string start)
-      : File(object->path, object->edition.size.value_or(0)),
+      : File(object->path, object->validator.size.value_or(0)),
         object_(std::move(object)),
-        // Two files that a redirect chooses between may have the same ETag.
-        identity_{
-            Fingerprint(object_->url),
-            Fingerprint(Cat(size(), " ", object_->edition.etag, " ", object_->edition.modified, " ",
-                            object_->immutable
-                                ? ""
-                                : UrlParts::Parse(object_->target).value_or(UrlParts()).path))},
+        // The redirect's target is included, because two targets may have the same ETag.
+        identity_{Fingerprint(object_->url),
+                  Fingerprint(Cat(
+                      size(), " ", object_->validator.etag, " ", object_->validator.modified, " ",
+                      object_->immutable
+                          ? ""
+                          : UrlParts::Parse(object_->target()).value_or(UrlParts()).path))},
         download_(std::move(download)),
         window_(std::move(start)) {}
 
   Status Read(uint64_t offset, std::span<std::byte> bytes) const override {
-    const std::scoped_lock lock(mutex_);
+    ASSIGN_OR_RETURN(const KeyedMutex::Guard guard, LockDownload());
     while (!bytes.empty()) {
       if (offset < window_start_ || offset - window_start_ >= window_.size()) {
-        unconfirmed_ = true;
+        needs_revalidation_ = true;
         if (bytes.size() >= kLookAhead) return download_->Read(offset, bytes);
         RETURN_IF_ERROR(MoveWindow(offset));
       }
@@ -44,14 +45,19 @@ class RemoteFile final : public File {
 
   Stream OpenStream(uint64_t end, Reading reading) const override {
     if (!object_->ranged || size() <= kLookAhead) return File::OpenStream(end, reading);
-    const std::scoped_lock lock(mutex_);
-    download_->HangUp();
-    return [this, own = std::make_unique<Download>(*object_, end)](uint64_t offset,
-                                                                   std::span<std::byte> bytes) {
-      Status read = own->Read(offset, bytes);
-      unconfirmed_ = true;
+    if (const auto guard = download_mutex_.TryLock({})) download_->Disconnect();
+    return [this, download = std::make_unique<Download>(*object_, end)](
+               uint64_t offset, std::span<std::byte> bytes) {
+      Status read = download->Read(offset, bytes);
+      needs_revalidation_ = true;
       return read;
     };
+  }
+
+  void ReleaseBuffers() const override {
+    const KeyedMutex::Guard guard = download_mutex_.Lock({});
+    download_->Disconnect();
+    std::string().swap(window_);
   }
 
   Seeking seeking() const override {
@@ -61,17 +67,21 @@ class RemoteFile final : public File {
   std::optional<FileIdentity> identity() const override { return identity_; }
   bool IsSettled() const override { return object_->settled; }
 
-  // A file that is written in place can change under a reply that has begun.
+  // Makes a new request, because a file that is written in place can change during a reply.
   Status CheckUnchanged() const override {
-    const std::scoped_lock lock(mutex_);
-    if (object_->immutable || !unconfirmed_.exchange(false)) return {};
-    Status confirmed = download_->Confirm();
-    if (!confirmed) unconfirmed_ = true;
-    return confirmed;
+    ASSIGN_OR_RETURN(const KeyedMutex::Guard guard, LockDownload());
+    if (object_->immutable || !needs_revalidation_.exchange(false)) return {};
+    Status status = download_->Revalidate();
+    if (!status) needs_revalidation_ = true;
+    return status;
   }
 
  private:
-  // It keeps the end of the last, because a step back could mean downloading it all again.
+  Result<KeyedMutex::Guard> LockDownload() const {
+    return download_mutex_.Lock({}, object_->origin->cancellation());
+  }
+
+  // Keeps the end of the previous window, because a step back could restart the whole download.
   Status MoveWindow(uint64_t offset) const {
     const size_t kept =
         offset == window_start_ + window_.size() ? std::min(window_.size(), kLookAhead / 4) : 0;
@@ -83,10 +93,10 @@ class RemoteFile final : public File {
     return {};
   }
 
-  const std::unique_ptr<const Object> object_;
+  const std::unique_ptr<const RemoteObject> object_;
   const FileIdentity identity_;
-  mutable std::atomic<bool> unconfirmed_ = false;
-  mutable std::mutex mutex_;
+  mutable std::atomic<bool> needs_revalidation_ = false;
+  mutable KeyedMutex download_mutex_;  // Guards the members below, and is held during network I/O.
   const std::unique_ptr<Download> download_;
   mutable std::string window_;
   mutable uint64_t window_start_ = 0;
@@ -94,12 +104,12 @@ class RemoteFile final : public File {
 
 }  // namespace
 
-Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> site, std::string path, std::string url,
-                               bool immutable) {
+Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> origin, std::string path,
+                               std::string url, bool immutable) {
   auto object =
-      std::make_unique<Object>(std::move(site), std::move(path), std::move(url), immutable);
+      std::make_unique<RemoteObject>(std::move(origin), std::move(path), std::move(url), immutable);
   auto download = std::make_unique<Download>(*object);
-  ASSIGN_OR_RETURN(std::string start, download->Begin(*object, kLookAhead));
+  ASSIGN_OR_RETURN(std::string start, download->Open(*object, kLookAhead));
   return std::make_shared<RemoteFile>(std::move(object), std::move(download), std::move(start));
 }
 

@@ -8,8 +8,8 @@
 
 namespace resident::server {
 
-// `path` is what messages call it. An `immutable` URL is one that names a commit.
-Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> site, std::string path, std::string url,
-                               bool immutable = false);
+// `path` names the file in messages. `immutable` says that the URL names a commit.
+Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> origin, std::string path,
+                               std::string url, bool immutable = false);
 
 }  // namespace resident::server

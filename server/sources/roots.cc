@@ -23,7 +23,7 @@ Failure OpenFailure(const std::string& path) {
   return Fail(kSourceUnreadable, "cannot open ", Quote(path), ": ", ErrnoText(), ".");
 }
 
-// Empty if the path cannot be followed.
+// Returns an empty path if `path` cannot be resolved.
 fs::path RealPath(const std::string& path) {
   std::error_code error;
   const fs::path real = fs::weakly_canonical(path, error);
@@ -46,8 +46,8 @@ Roots::Roots(const std::vector<std::string>& directories) : roots_(std::in_place
   }
 }
 
-// The resolved path is opened a step at a time and through no link, so what is opened is what was
-// checked.
+// Opens the resolved path one component at a time and follows no link, so that the file that is
+// opened is the one that was checked.
 Result<Fd> Roots::Open(const std::string& path, int flags) const {
   if (!roots_) {
     Fd file(open(path.c_str(), flags | O_CLOEXEC));
@@ -55,32 +55,32 @@ Result<Fd> Roots::Open(const std::string& path, int flags) const {
     return file;
   }
   const std::optional<fs::path> real = Resolve(path);
-  if (!real) return Outside(path);
-  Fd reached;
+  if (!real) return OutsideRoots(path);
+  Fd parent;
   for (auto step = real->begin(); step != real->end(); ++step) {
     const int how = std::next(step) == real->end() ? flags : O_PATH | O_DIRECTORY;
-    Fd next(openat(reached.get(), step->c_str(), how | O_NOFOLLOW | O_CLOEXEC));
-    if (!next) return IsLink(reached.get(), *step) ? Outside(path) : OpenFailure(path);
-    reached = std::move(next);
+    Fd next(openat(parent.get(), step->c_str(), how | O_NOFOLLOW | O_CLOEXEC));
+    if (!next) return IsLink(parent.get(), *step) ? OutsideRoots(path) : OpenFailure(path);
+    parent = std::move(next);
   }
-  return reached;
+  return parent;
 }
 
 std::optional<fs::path> Roots::Resolve(const std::string& path) const {
   fs::path real = RealPath(path);
-  const auto leads_there = [&](const fs::path& root) {
+  const auto contains_path = [&](const fs::path& root) {
     return std::ranges::mismatch(root, real).in1 == root.end();
   };
-  if (roots_ && std::ranges::any_of(*roots_, leads_there)) return real;
+  if (roots_ && std::ranges::any_of(*roots_, contains_path)) return real;
   return std::nullopt;
 }
 
-Failure Roots::Outside(const std::string& path) const {
+Failure Roots::OutsideRoots(const std::string& path) const {
   std::string roots;
   for (const fs::path& root : roots_.value_or(std::vector<fs::path>())) {
     roots += Cat(roots.empty() ? "" : ", ", Quote(root.native()));
   }
-  return Fail(kSourceDenied, Quote(path), " leads to nothing within this tenant's roots (",
+  return Fail(kSourceDenied, Quote(path), " is not within this tenant's roots (",
               roots.empty() ? "it has none" : roots,
               "). Put the file there, or have its directory added in the server's configuration.");
 }

@@ -9,26 +9,25 @@
 
 namespace resident::server {
 
-// The directories that paths must stay within, whatever links they go through and whatever is
-// renamed meanwhile.
+// An allowlist of directories. Neither symbolic links nor concurrent renames can lead out of it.
 class Roots {
  public:
-  // Any path will do.
+  // Allows every path.
   Roots() = default;
 
-  // Links in these are followed now, and never again.
+  // Symbolic links in `directories` are resolved once, here.
   explicit Roots(const std::vector<std::string>& directories);
 
   bool Contain(const std::string& path) const { return !roots_ || Resolve(path); }
 
-  // As open(), with close-on-exec. Outside the roots it fails with SOURCE_DENIED, whether or not
-  // anything is there.
+  // Like open() with O_CLOEXEC. Any path outside the roots fails with SOURCE_DENIED, even if
+  // absent.
   Result<Fd> Open(const std::string& path, int flags) const;
 
  private:
-  // The path without links and "..", if that is within a root.
+  // Returns the path with its links and ".." resolved, if the result is within a root.
   std::optional<std::filesystem::path> Resolve(const std::string& path) const;
-  Failure Outside(const std::string& path) const;
+  Failure OutsideRoots(const std::string& path) const;
 
   std::optional<std::vector<std::filesystem::path>> roots_;
 };

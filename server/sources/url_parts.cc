@@ -33,7 +33,7 @@ std::optional<UrlParts> UrlParts::Parse(const std::string& url) {
                   .password = get("", CURLUPART_PASSWORD, CURLU_URLDECODE)};
 }
 
-// For these two functions of libcurl, a length of zero means up to a NUL.
+// curl_easy_escape and curl_easy_unescape take a length of zero to mean a NUL-terminated string.
 
 std::string EncodeSegment(std::string_view text) {
   if (text.empty()) return "";

@@ -7,21 +7,21 @@
 
 namespace resident::server {
 
-// In their encoded form, with spaces and other bytes that a request cannot carry encoded too.
+// The parts are percent-encoded, including any spaces and other bytes that a request cannot carry.
 struct UrlParts {
   static std::optional<UrlParts> Parse(const std::string& url);
 
-  // Without the user and password.
+  // Returns the URL without its user and password.
   std::string Join() const { return origin + path + query; }
 
-  std::string origin;  // "https://host:8443"
-  std::string path;    // From its "/".
-  std::string query;   // From its "?", or empty.
-  std::string user;    // These two are decoded.
-  std::string password;
+  std::string origin;    // "https://host:8443"
+  std::string path;      // Starts with "/".
+  std::string query;     // Starts with "?", or is empty.
+  std::string user;      // Is decoded.
+  std::string password;  // Is decoded.
 };
 
-// Encodes all but letters, digits, "-._~" and, in a path, "/".
+// Percent-encodes everything but letters, digits and "-._~". EncodePath also keeps "/".
 std::string EncodeSegment(std::string_view text);
 std::string EncodePath(std::string_view text);
 

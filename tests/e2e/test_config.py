@@ -108,7 +108,7 @@ cluster: {address: "[::]:7", peers: [a, "b:8", "[::1]"], certificate: /c, key: /
         ("tenants:\n  a: {socket: /a, tcp: '0.0.0.0:1'}", "beyond loopback needs mutual TLS"),
         ("tenants:\n  a: {socket: /a, tcp: '127.0.0.1.b:1'}", "beyond loopback"),
         ("datasets:\n  a: {source: /a, tenants: [b]}", '"b"'),
-        ("datasets:\n  a: {source: /a, dtype: F33}", '2:26: "F33" is no dtype'),
+        ("datasets:\n  a: {source: /a, dtype: F33}", '2:26: "F33" is not a dtype'),
         ("datasets:\n  a: {source: /a, shape: [-1, -1]}", "one length of -1"),
         ("datasets:\n  a: {source: /a, device: cpu, handle: cuda-vmm}", "the handle cuda-vmm"),
         ("datasets:\n  a: {source: /a, device: 'cuda:0', handle: host}", "the handle host"),

@@ -3,12 +3,13 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file, save
 
 from arrays import DESCRIBE, arrays, described
-from harness import Reader, RemoteError
+from harness import MIB, Reader, RemoteError
 from hub_download import download
 
 pytestmark = pytest.mark.backends("host")
@@ -30,6 +31,11 @@ SHARDED = {
 
 def blob_of(data):
     return hashlib.sha256(data).hexdigest()
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
 
 class Hub:
@@ -85,6 +91,16 @@ def test_an_address_picks_the_revision_and_the_files(server, hub):
         hub.open("hf://owner/model@old")
     with pytest.raises(RemoteError, match=r"FileNotFoundError.*owner/model@typo"):
         hub.open("hf://owner/model@typo")
+
+
+@pytest.mark.nosan
+@pytest.mark.parametrize("junk", [b"[", b"{},"])
+def test_a_listing_that_is_junk_is_refused_without_building_its_tree(server, hub, junk):
+    hub.web.add("api/models/owner/model/revision/main", b'{"siblings":[' + junk * 4_000_000)
+    before = peak_memory(server)
+    with pytest.raises(RemoteError, match=r"SOURCE_UNREADABLE.*not a commit"):
+        hub.open("hf://owner/model")
+    assert peak_memory(server) - before < 200 * MIB
 
 
 def test_a_name_keeps_its_commit_when_the_branch_moves(machine, start_server, hub):
