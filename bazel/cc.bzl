@@ -59,7 +59,7 @@ def cc_embeddable_library(name, exports, linkopts = [], deps = [], **kwargs):
         **kwargs
     )
 
-_NVCC = ("$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include " +
+_NVCC = ("$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include -Icommon/include " +
          "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 ")
 
 def cuda_image(name, src, hdrs):

@@ -32,7 +32,6 @@ API = [
 ]
 
 STREAMING_API = [
-    "include/resident_board.hpp",
     "include/resident_device.hpp",
     "include/resident_streaming.h",
     "include/resident_streaming.hpp",
@@ -40,7 +39,7 @@ STREAMING_API = [
 
 filegroup(
     name = "headers",
-    srcs = API + STREAMING_API,
+    srcs = API + STREAMING_API + ["//common:include/resident_board.hpp"],
     visibility = ["//visibility:public"],
 )
 
@@ -54,11 +53,11 @@ cc_library(
 cc_library(
     name = "device",
     hdrs = STREAMING_API,
-    visibility = [
-        "//client/streaming:__pkg__",
-        "//server/paging:__pkg__",
+    visibility = ["//client/streaming:__pkg__"],
+    deps = [
+        ":api",
+        "//common:board",
     ],
-    deps = [":api"],
 )
 
 # The library in the form that the shim embeds.

@@ -3,6 +3,15 @@ load("//bazel:cc.bzl", "cc_module", "cc_unit_test")
 # This code also runs inside libresident, which needs only libc: no Abseil, and no iostreams.
 package(default_visibility = ["//visibility:public"])
 
+exports_files(["include/resident_board.hpp"])
+
+# A public header, which the bundle installs beside those of //client.
+cc_library(
+    name = "board",
+    hdrs = ["include/resident_board.hpp"],
+    includes = ["include"],
+)
+
 cc_module(name = "text")
 
 cc_module(

@@ -9,7 +9,7 @@ cc_directory(
         "//server/rpc:__pkg__",
     ],
     deps = [
-        "//client:device",
+        "//common:board",
         "//common:error",
         "//common:host_mapping",
         "//server/device",

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "common/error.h"
-#include "resident_board.hpp"
+#include "common/include/resident_board.hpp"
 
 namespace resident::server {
 
