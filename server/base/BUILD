@@ -18,3 +18,9 @@ cc_unit_test(
         "//tests/support:scratch",
     ],
 )
+
+cc_unit_test(
+    name = "worker_pool_test",
+    tags = ["tsan"],
+    deps = [":base"],
+)

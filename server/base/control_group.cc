@@ -19,14 +19,14 @@ constexpr std::array kMemoryFiles = {
     MemoryFiles{"memory.max", "memory.current", ""},
     MemoryFiles{"memory.limit_in_bytes", "memory.usage_in_bytes", "total_"}};
 
-// Zero stands for no limit: a missing file, "max" or -1.
+// Returns zero, which means no limit, if the file is missing or holds "max" or -1.
 int64_t FirstNumberIn(const fs::path& file) {
   int64_t number = 0;
   std::ifstream(file) >> number;
   return std::max<int64_t>(number, 0);
 }
 
-uint64_t CachedFiles(const fs::path& directory, const std::string& prefix) {
+uint64_t PageCacheBytes(const fs::path& directory, const std::string& prefix) {
   std::ifstream stat(directory / "memory.stat");
   uint64_t cached = 0;
   std::string key;
@@ -41,14 +41,14 @@ uint64_t CachedFiles(const fs::path& directory, const std::string& prefix) {
 ControlGroup::ControlGroup(const fs::path& root) {
   std::ifstream lines(root / "proc/self/cgroup");
   std::string id;
-  std::string controllers;  // None in version 2.
+  std::string controllers;  // Empty in cgroups v2.
   std::string group;
   while (getline(getline(getline(lines, id, ':'), controllers, ':'), group)) {
-    // A container may see its own group at the mount's top, whatever the line calls it.
+    // A container may see its own group at the top of the mount, whatever path the line gives.
     fs::path directory = root / "sys/fs/cgroup" / controllers;
     directories_.push_back(directory);
-    for (const fs::path& step : fs::path(group).relative_path()) {
-      directories_.push_back(directory /= step);
+    for (const fs::path& component : fs::path(group).relative_path()) {
+      directories_.push_back(directory /= component);
     }
   }
   std::erase_if(directories_, [](const fs::path& directory) {
@@ -58,32 +58,32 @@ ControlGroup::ControlGroup(const fs::path& root) {
 }
 
 std::optional<double> ControlGroup::Processors() const {
-  std::optional<double> least;
+  std::optional<double> tightest;
   for (const fs::path& directory : directories_) {
     int64_t quota = FirstNumberIn(directory / "cpu.cfs_quota_us");
     int64_t period = FirstNumberIn(directory / "cpu.cfs_period_us");
     std::ifstream(directory / "cpu.max") >> quota >> period;
     if (quota == 0 || period == 0) continue;
     const double share = static_cast<double>(quota) / static_cast<double>(period);
-    least = std::min(least.value_or(share), share);
+    tightest = std::min(tightest.value_or(share), share);
   }
-  return least;
+  return tightest;
 }
 
-std::optional<ControlGroup::Memory> ControlGroup::memory() const {
-  std::optional<Memory> least;
+std::optional<ControlGroup::MemoryLimit> ControlGroup::memory() const {
+  std::optional<MemoryLimit> tightest;
   for (const fs::path& directory : directories_) {
     for (const MemoryFiles& files : kMemoryFiles) {
       const uint64_t limit = FirstNumberIn(directory / files.limit);
       if (limit == 0) continue;
-      const uint64_t ceiling = limit + CachedFiles(directory, files.stat_prefix);
+      const uint64_t ceiling = limit + PageCacheBytes(directory, files.stat_prefix);
       const uint64_t usage = FirstNumberIn(directory / files.usage);
-      const Memory here{limit, std::min(limit, ceiling - std::min(ceiling, usage))};
-      const Memory above = least.value_or(here);
-      least = {std::min(above.limit, here.limit), std::min(above.available, here.available)};
+      const MemoryLimit here{limit, std::min(limit, ceiling - std::min(ceiling, usage))};
+      const MemoryLimit above = tightest.value_or(here);
+      tightest = {std::min(above.limit, here.limit), std::min(above.available, here.available)};
     }
   }
-  return least;
+  return tightest;
 }
 
 }  // namespace resident::server

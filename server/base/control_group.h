@@ -8,21 +8,21 @@
 
 namespace resident::server {
 
-// The limits that a container or a batch job puts on this process, by cgroups of either version.
-// Each is the tightest from its own group up to the root. Thread-safe.
+// The limits that a container or a batch job puts on this process through cgroups v1 or v2. Each
+// limit is the tightest one between the process's own group and the root. Thread-safe.
 class ControlGroup {
  public:
-  // `root` stands for "/".
+  // Tests pass another `root` for the file system.
   explicit ControlGroup(const std::filesystem::path& root = "/");
 
-  // The quota of processor time, in processors.
+  // Returns the CPU quota as a number of processors, or nothing if there is no quota.
   std::optional<double> Processors() const;
 
-  struct Memory {
+  struct MemoryLimit {
     uint64_t limit;
-    uint64_t available;  // With the cached files, which the kernel gives up.
+    uint64_t available;  // Includes the page cache, which the kernel can reclaim.
   };
-  std::optional<Memory> memory() const;
+  std::optional<MemoryLimit> memory() const;
 
  private:
   std::vector<std::filesystem::path> directories_;

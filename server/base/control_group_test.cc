@@ -35,7 +35,7 @@ TEST_F(ControlGroupTest, TheTightestLimitUpToTheRootCounts) {
                                 {"pod/server/memory.current", "100"},
                                 {"other/cpu.max", "1000 100000"}});
   EXPECT_EQ(group.Processors(), 2.5);
-  const auto memory = group.memory().value_or(ControlGroup::Memory());
+  const auto memory = group.memory().value_or(ControlGroup::MemoryLimit());
   EXPECT_EQ(memory.limit, 800);
   EXPECT_EQ(memory.available, 150);
 }
@@ -48,7 +48,7 @@ TEST_F(ControlGroupTest, AVersionOneContainerHasItsGroupAtTheTop) {
                                    {"memory/memory.usage_in_bytes", "700"},
                                    {"memory/memory.stat", "active_file 1\ntotal_active_file 200"}});
   EXPECT_EQ(group.Processors(), 0.5);
-  EXPECT_EQ(group.memory().value_or(ControlGroup::Memory()).available, 500);
+  EXPECT_EQ(group.memory().value_or(ControlGroup::MemoryLimit()).available, 500);
 }
 
 TEST_F(ControlGroupTest, NoLimitIsNoLimit) {

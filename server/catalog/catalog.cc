@@ -35,7 +35,7 @@ Catalog::Catalog(Pool& pool, std::unique_ptr<MetadataStore> store, const Options
       vault_(*store_, options.state_directory, options.state_is_chosen),
       admission_(tenant_, pool.rooms, replicas_),
       registry_(*store_, vault_, replicas_),
-      recognizer_(loader_),
+      recognizer_(loader_, stopping_.token()),
       drafts_(pool.drafting, registry_, vault_, replicas_, admission_) {}
 
 Result<std::shared_ptr<const Dataset>> Catalog::Register(const RegisterCommand& command,
@@ -61,7 +61,7 @@ Status Catalog::Validate(const RegisterCommand& command) const {
 
 Status Catalog::CheckSource(const Source& source) const {
   RETURN_IF_ERROR(CheckMayWrite());
-  RETURN_IF_ERROR(loader_.Inspect(source, bounds_));
+  RETURN_IF_ERROR(OpenedSource::Open(source, bounds_, stopping_.token()));
   return {};
 }
 
@@ -232,7 +232,8 @@ Result<std::vector<Placement>> Catalog::Plan(const RegisterCommand& command) con
 // takes with it the replicas that no name wants.
 Result<Catalog::Admitted> Catalog::Admit(Registry::Turn turn, const RegisterCommand& command,
                                          const std::vector<Placement>& placements, Demand& demand) {
-  ASSIGN_OR_RETURN(OpenedSource opened, loader_.Inspect(command.source, bounds_));
+  ASSIGN_OR_RETURN(OpenedSource opened,
+                   OpenedSource::Open(command.source, bounds_, stopping_.token()));
   const auto inspection = std::make_shared<const OpenedSource>(std::move(opened));
   if (command.options.cache_bytes) RETURN_IF_ERROR(CheckPageable(*inspection));
   const auto previous = registry_.Find(command.name).transform([](const auto& dataset) {

@@ -125,7 +125,7 @@ class Catalog {
   void Prune();
 
   // Makes loads fail soon, those in progress and all later ones.
-  void Stop() { loader_.Stop(); }
+  void Stop() { stopping_.Cancel(); }
 
   // Waits for those that early readers began. No other call may be in progress.
   void AwaitDetachedLoads() { detached_.clear(); }
@@ -213,6 +213,7 @@ class Catalog {
   Turns& returning_;
   Bids& bids_;
   Turns digesting_;  // By content.
+  CancellationSource stopping_;
   Loader loader_;
   const std::unique_ptr<MetadataStore> store_;
   BlobStore vault_;

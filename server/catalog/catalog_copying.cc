@@ -86,9 +86,8 @@ Result<std::shared_ptr<const Dataset>> Catalog::Follow(const std::string& name, 
 
 // A copy keeps its content's id, by which all nodes know that they have the same.
 Result<std::shared_ptr<const Dataset>> Catalog::Copy(const Holding& holding, const Dataset* seen) {
-  ASSIGN_OR_RETURN(
-      Description theirs,
-      peers_->Describe(tenant_.name, holding, /*with_digest=*/false, loader_.stop_token()));
+  ASSIGN_OR_RETURN(Description theirs, peers_->Describe(tenant_.name, holding,
+                                                        /*with_digest=*/false, stopping_.token()));
   std::shared_ptr<Content> content = registry_.FindContent(holding.content);
   if (!content) content = std::make_shared<Content>(holding.content, std::move(theirs.layout));
   if (theirs.digest) content->Confirm(*theirs.digest);

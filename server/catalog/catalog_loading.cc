@@ -22,11 +22,11 @@ Failure NotThere(const Dataset& dataset, std::vector<ReplicaReport> replicas) {
 Result<OpenedSourcePtr> Catalog::OpenOrigin(const Dataset& dataset) const {
   const Content& content = *dataset.version->content;
   const bool durable = dataset.options.durable;
-  ASSIGN_OR_RETURN(OpenedSource origin,
-                   durable ? vault_.Open(content).transform([&](FilePtr file) {
-                     return OpenedSource::OfImage(std::move(file), content.layout().size);
-                   })
-                           : loader_.Inspect(dataset.sighting.source, bounds_));
+  ASSIGN_OR_RETURN(OpenedSource origin, durable ? vault_.Open(content).transform([&](FilePtr file) {
+    return OpenedSource::OfImage(std::move(file), content.layout().size);
+  })
+                                                : OpenedSource::Open(dataset.sighting.source,
+                                                                     bounds_, stopping_.token()));
   // With a digest to go by, files that were only touched or copied still load. A copy has one.
   const bool has_digest = content.digest() || dataset.options.copied;
   if (!durable && (origin.layout() != content.layout() ||
@@ -39,7 +39,7 @@ Result<OpenedSourcePtr> Catalog::OpenOrigin(const Dataset& dataset) const {
 Supply Catalog::SupplyOf(Supply::Order order, Demand& demand) {
   order.query.tenant = tenant_.name;
   if (order.content) order.query.content = order.content->id();
-  return {peers_, bids_, loader_.stop_token(), std::move(order), demand};
+  return {peers_, bids_, stopping_.token(), std::move(order), demand};
 }
 
 Catalog::Loaded Catalog::LoadFirst(const OpenedSourcePtr& inspection, const Sighting& sighting,
@@ -105,8 +105,9 @@ Result<Digest> Catalog::Fill(Upload& upload, OpenedSourcePtr supplier, Supply& s
   LoadState& errand = shipment.errand;
   for (Digest arrived;;) {
     const uint64_t before = errand.loaded;
-    const Result<Digest> digest = loader_.Load(
-        *supplier, upload, errand, {supply.digest(), shipment.will_be_read_again, &arrived});
+    const Result<Digest> digest =
+        loader_.Load(*supplier, upload, errand,
+                     {supply.digest(), shipment.will_be_read_again, &arrived, stopping_.token()});
     RETURN_IF_ERROR(supply.Settle(digest.transform([](const Digest&) {}),
                                   errand.loaded - std::min<uint64_t>(before, errand.loaded)));
     if (digest) return digest;

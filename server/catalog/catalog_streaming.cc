@@ -18,7 +18,7 @@ void Catalog::MakeEarly(Replicas::Order& order, const Dataset& dataset,
                         std::vector<std::string> first) {
   order.load = [this, dataset, version, placement = order.placement,
                 urgency = order.demand.urgency](LoadState& errand) {
-    Demand demand({}, [stop = loader_.stop_token()] { return !stop.stop_requested(); });
+    Demand demand({}, [stop = stopping_.token()] { return !stop.stop_requested(); });
     demand.urgency = urgency;
     return Reload(dataset, *version, {version->name, version->content, placement, demand, errand});
   };
@@ -82,7 +82,7 @@ Result<OpenedSourcePtr> Catalog::OpenForPaging(const Dataset& dataset, const Dem
   }
   const Digest* digest = dataset.version->content->digest();
   if (digest && !(dataset.sighting.settled && origin->Sight().files == dataset.sighting.files)) {
-    RETURN_IF_ERROR(loader_.Scan(*origin, digest, demand.urgency));
+    RETURN_IF_ERROR(loader_.Scan(*origin, digest, {demand.urgency, stopping_.token()}));
   }
   return origin;
 }

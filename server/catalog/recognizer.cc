@@ -65,7 +65,7 @@ Result<bool> Recognizer::Holds(const OpenedSource& inspection, const Sighting& n
   Content& content = *before.content;
   if (inspection.layout() != content.layout()) return false;
   if (!same_identity && !content.digest()) return false;
-  const Result<Digest> digest = loader_.Scan(inspection, content.digest(), urgency);
+  const Result<Digest> digest = loader_.Scan(inspection, content.digest(), {urgency, stop_});
   if (digest) return content.Confirm(*digest);
   if (!digest.error().Is(kSourceChanged)) return Failure(digest.error());
   return inspection.CheckUnchanged().transform([] { return false; });

@@ -21,7 +21,7 @@ class Recognizer {
     Sighting sighting;
   };
 
-  explicit Recognizer(Loader& loader) : loader_(loader) {}
+  Recognizer(Loader& loader, CancellationToken stop) : loader_(loader), stop_(std::move(stop)) {}
 
   // The candidates are what the same inodes or URLs held when last seen, and `previous`, if not
   // null.
@@ -47,6 +47,7 @@ class Recognizer {
                      const Urgency& urgency);
 
   Loader& loader_;
+  const CancellationToken stop_;
   Turns turns_;
   std::mutex mutex_;
   std::map<std::string, Memo> memos_;

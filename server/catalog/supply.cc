@@ -10,6 +10,8 @@
 namespace resident::server {
 namespace {
 
+Failure Stopping() { return Fail(kServerUnavailable, "the server is stopping. Try again."); }
+
 constexpr Duration kLongestPause = std::chrono::milliseconds(250);
 
 // Those that have done the least come first, so that each new copy takes its share of the work.

@@ -1,4 +1,4 @@
-load("//bazel:cc.bzl", "cc_directory")
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 
 cc_directory(
     name = "device",
@@ -21,4 +21,10 @@ cc_directory(
         "//server/base",
         "//server/model",
     ],
+)
+
+cc_unit_test(
+    name = "staging_pool_test",
+    tags = ["tsan"],
+    deps = [":device"],
 )

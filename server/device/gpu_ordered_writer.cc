@@ -43,7 +43,7 @@ class GpuOrderedWriter final : public OrderedWriter {
   }
 
  private:
-  // Not as copies, of which one so small would wait for the server's time slice on the GPU.
+  // Uses memory operations, since so small a copy would wait for the server's GPU time slice.
   Status Write(std::span<const Word> words) const {
     if (words.empty()) return {};
     std::vector<CUstreamBatchMemOpParams> writes;
@@ -68,9 +68,9 @@ class GpuOrderedWriter final : public OrderedWriter {
 Result<std::unique_ptr<OrderedWriter>> OpenGpuOrderedWriter(const Gpu& gpu, CUcontext context,
                                                             CUdeviceptr start,
                                                             uint64_t staging_size) {
-  auto lane = std::make_unique<GpuOrderedWriter>(gpu, context, start);
-  RETURN_IF_ERROR(lane->Open(staging_size));
-  return lane;
+  auto writer = std::make_unique<GpuOrderedWriter>(gpu, context, start);
+  RETURN_IF_ERROR(writer->Open(staging_size));
+  return writer;
 }
 
 }  // namespace resident::server

@@ -7,8 +7,8 @@
 
 namespace resident::server {
 
-// A stream and pinned staging, for the memory that is mapped at `start`. The context and the
-// mapping must outlive it.
+// Opens a writer, with its own stream and pinned staging buffer, for the memory that is mapped at
+// `start`. The context and the mapping must outlive the writer.
 Result<std::unique_ptr<OrderedWriter>> OpenGpuOrderedWriter(const Gpu& gpu, CUcontext context,
                                                             CUdeviceptr start,
                                                             uint64_t staging_size);

@@ -6,11 +6,11 @@
 
 namespace resident::server {
 
-// NVIDIA's management library, which unlike CUDA tells a GPU's free memory without a context.
+// NVIDIA's management library, which unlike CUDA reports a GPU's free memory without a context.
 // Cheap to copy, and thread-safe.
 class Nvml {
  public:
-  // Without the library, the result knows nothing.
+  // If the library is missing, CapacityOf always returns nothing.
   static Nvml Open();
 
   std::optional<Capacity> CapacityOf(const DeviceId& gpu) const;

@@ -8,7 +8,7 @@
 
 namespace resident::server {
 
-// One thread's way to change memory while others read it: they see its writes in their order.
+// Changes memory while others read it. Readers see the writes in order. Not thread-safe.
 class OrderedWriter {
  public:
   struct Word {
@@ -16,7 +16,7 @@ class OrderedWriter {
     uint64_t value;
   };
 
-  // All three are multiples of eight.
+  // A copy from the staging buffer. Both offsets and the size are multiples of eight.
   struct Copy {
     uint64_t offset;
     uint64_t staged_at;
@@ -25,10 +25,10 @@ class OrderedWriter {
 
   virtual ~OrderedWriter() = default;
 
-  // Where the bytes of the copies are put first.
+  // Returns the buffer that the caller fills with the bytes to copy.
   virtual std::span<std::byte> staging() = 0;
 
-  // All has arrived when it returns.
+  // Writes `before`, `copies` and `after` in that order, and waits until all have arrived.
   virtual Status Send(std::span<const Word> before, std::span<const Copy> copies,
                       std::span<const Word> after) = 0;
 };

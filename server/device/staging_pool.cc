@@ -3,16 +3,19 @@
 #include <chrono>
 #include <thread>
 
+#include "server/device/heap_buffer.h"
+
 namespace resident::server {
 namespace {
 
-// One for each copy worker, and a few in the link's queue. With fewer the link runs dry, and more
-// no longer fit the processor's cache, so that the host's memory becomes the limit.
-constexpr size_t kEnoughBlocks = 22;
+// The pool keeps a buffer for each of a load's threads, and a few for the link's queue. With fewer
+// the link runs dry. More overflow the processor's cache, so that memory bandwidth is the limit.
+constexpr size_t kBuffersForThreads = 16;
+constexpr size_t kKeptBuffers = kBuffersForThreads + 6;
 
-// A block takes the copy engine about this long.
+// The copy engine takes about this long for a block.
 constexpr std::chrono::microseconds kSpinTime{60};
-constexpr std::chrono::microseconds kNap{30};
+constexpr std::chrono::microseconds kSleepTime{30};
 
 }  // namespace
 
@@ -23,55 +26,74 @@ Result<std::unique_ptr<StagingPool>> StagingPool::Open(const Driver& driver) {
 }
 
 Status StagingPool::Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill) {
-  writers_.acquire();
-  Staging staging;
-  const Owned<Staging*> returned(&staging, [this](Staging* used) {
-    const std::scoped_lock lock(mutex_);
-    if (used->block.get()) sent_.push_back(std::move(*used));
-    --filling_;
-    writers_.release();
+  if (const auto direct = direct_writers_.TryCharge(1)) return WritePinned(address, size, fill);
+  return FillOnHeapThenWrite(size, fill, [&](const Upload::Fill& copy) {
+    copy_slots_.acquire();
+    const Owned<int> slot(1, [this](int count) { copy_slots_.release(count); });
+    return WritePinned(address, size, copy);
   });
-  ASSIGN_OR_RETURN(staging, Take());
-  RETURN_IF_ERROR(Await(staging.sent.get()));
-  auto* block = static_cast<std::byte*>(staging.block.get());
-  RETURN_IF_ERROR(fill({block, size}));
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, block, size, stream_.get()));
-  return CALL_DRIVER(driver_, cuEventRecord, staging.sent.get(), stream_.get());
 }
 
 Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, stream_.get()); }
 
-// The oldest block, unless that is still on its way and there may be another.
-Result<StagingPool::Staging> StagingPool::Take() {
-  std::unique_lock lock(mutex_);
-  const bool enough = sent_.size() + filling_++ >= kEnoughBlocks;
-  if (sent_.empty() ||
-      (!enough && driver_.cuEventQuery(sent_.front().sent.get()) != CUDA_SUCCESS)) {
-    lock.unlock();
-    return Pin();
-  }
-  Staging oldest = std::move(sent_.front());
-  sent_.pop_front();
-  return oldest;
+Status StagingPool::WritePinned(CUdeviceptr address, uint64_t size, const Upload::Fill& fill) {
+  Buffer buffer;
+  const Owned<Buffer*> taken(&buffer, [this](Buffer* used) { ReturnBuffer(std::move(*used)); });
+  ASSIGN_OR_RETURN(buffer, TakeBuffer());
+  RETURN_IF_ERROR(AwaitEvent(buffer.copied.get()));
+  auto* bytes = static_cast<std::byte*>(buffer.memory.get());
+  RETURN_IF_ERROR(fill({bytes, size}));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, bytes, size, stream_.get()));
+  return CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get());
 }
 
-Result<StagingPool::Staging> StagingPool::Pin() const {
-  void* block = nullptr;
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &block, kBlockSize, 0));
-  Staging staging{.block = {block, driver_.cuMemFreeHost}};
+// Reuses the oldest buffer, unless its copy is unfinished and the pool has too few. Buffers that
+// hanging writers hold do not count against those for the link's queue.
+Result<StagingPool::Buffer> StagingPool::TakeBuffer() {
+  {
+    const MutexLock lock(mutex_);
+    const bool enough = returned_.size() + std::min(taken_++, kBuffersForThreads) >= kKeptBuffers;
+    if (!returned_.empty() &&
+        (enough || driver_.cuEventQuery(returned_.front().copied.get()) == CUDA_SUCCESS)) {
+      Buffer oldest = std::move(returned_.front());
+      returned_.pop_front();
+      return oldest;
+    }
+  }
+  return AllocateBuffer();
+}
+
+// Frees the oldest buffer if the pool has too many. `buffer` is empty if TakeBuffer failed.
+void StagingPool::ReturnBuffer(Buffer buffer) {
+  Buffer surplus;
+  {
+    const MutexLock lock(mutex_);
+    --taken_;
+    if (buffer.memory.get()) returned_.push_back(std::move(buffer));
+    if (returned_.size() <= kKeptBuffers) return;
+    surplus = std::move(returned_.front());
+    returned_.pop_front();
+  }
+  std::ignore = AwaitEvent(surplus.copied.get());
+}
+
+Result<StagingPool::Buffer> StagingPool::AllocateBuffer() const {
+  void* memory = nullptr;
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &memory, kBlockSize, 0));
+  Buffer buffer{.memory = {memory, driver_.cuMemFreeHost}};
   CUevent event = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));
-  staging.sent = {event, driver_.cuEventDestroy};
-  return staging;
+  buffer.copied = {event, driver_.cuEventDestroy};
+  return buffer;
 }
 
-// The driver's own waits either spin throughout, or are slower.
-Status StagingPool::Await(CUevent event) const {
-  const auto spin_until = std::chrono::steady_clock::now() + kSpinTime;
+// Spins briefly and then sleeps. The driver's own waits either spin throughout or are slower.
+Status StagingPool::AwaitEvent(CUevent event) const {
+  const auto spin_until = Now() + kSpinTime;
   for (;;) {
     const CUresult result = driver_.cuEventQuery(event);
     if (result != CUDA_ERROR_NOT_READY) return driver_.Check(result, "cuEventQuery");
-    if (std::chrono::steady_clock::now() > spin_until) std::this_thread::sleep_for(kNap);
+    if (Now() > spin_until) std::this_thread::sleep_for(kSleepTime);
   }
 }
 

@@ -2,17 +2,20 @@
 
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <semaphore>
 
 #include "common/gpu.h"
+#include "server/base/mutex.h"
+#include "server/base/quota.h"
 #include "server/device/device.h"
 
 namespace resident::server {
 
-// Carries blocks to a GPU through pinned memory: while the copy engine takes one, its thread fills
-// the next. It pins only as many as the link's queue needs, and keeps them, since pinning is slow.
-// Its context must be current for every call, and for its destruction. Thread-safe.
+// Copies blocks to a GPU through pinned staging buffers: while the copy engine reads one buffer,
+// the writer fills the next. Pinning is slow, so the pool keeps as many buffers as the link needs.
+// No writer waits for another writer's `fill`, and at most 78 buffers are pinned.
+//
+// The pool's CUDA context must be current for every call, and for its destruction. Thread-safe.
 class StagingPool {
  public:
   static Result<std::unique_ptr<StagingPool>> Open(const Driver& driver);
@@ -20,29 +23,36 @@ class StagingPool {
   StagingPool(const Driver& driver, Owned<CUstream> stream)
       : driver_(driver), stream_(std::move(stream)) {}
 
-  // As Upload::Write.
+  // Has `fill` write at most a block, and queues the copy of those bytes to `address`.
   Status Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
 
-  // Waits until all that was written before has arrived.
+  // Waits until all earlier writes have reached the GPU.
   Status Drain();
 
  private:
-  struct Staging {
-    Owned<void*> block;
-    Owned<CUevent> sent;
+  struct Buffer {
+    Owned<void*> memory;
+    Owned<CUevent> copied;
   };
 
-  Result<Staging> Take();
-  Result<Staging> Pin() const;
-  Status Await(CUevent event) const;
+  Status WritePinned(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
+  Result<Buffer> TakeBuffer();
+  void ReturnBuffer(Buffer buffer);
+  Result<Buffer> AllocateBuffer() const;
+  Status AwaitEvent(CUevent event) const;
 
   const Driver& driver_;
   const Owned<CUstream> stream_;
-  std::counting_semaphore<> writers_{64};  // Past this many they take turns.
 
-  std::mutex mutex_;
-  std::deque<Staging> sent_;  // The oldest first.
-  size_t filling_ = 0;
+  // Writers that fill a pinned buffer directly, and may hold it for as long as their source hangs.
+  Quota direct_writers_{64};
+
+  // Further writers fill ordinary memory, and then take turns to copy that to a pinned buffer.
+  std::counting_semaphore<> copy_slots_{8};
+
+  Mutex mutex_;
+  std::deque<Buffer> returned_ GUARDED_BY(mutex_);  // Oldest first. Their copies may be unfinished.
+  size_t taken_ GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace resident::server

@@ -22,12 +22,6 @@ cc_directory(
 )
 
 cc_unit_test(
-    name = "worker_pool_test",
-    tags = ["tsan"],
-    deps = [":loader"],
-)
-
-cc_unit_test(
     name = "loader_test",
     tags = ["tsan"],
     deps = [

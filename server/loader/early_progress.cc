@@ -24,18 +24,22 @@ BlockOrder OrderWith(std::span<const std::string> first, const Layout& layout) {
   return order;
 }
 
-Status Announcer::Written(uint64_t block) {
+Status ProgressPublisher::MarkWritten(uint64_t block) {
   if (block < written_.size()) written_[block] = true;
-  if (!early_.is_watched() || unheeded_++ > 0) return {};
-  for (uint64_t heeded = 1; heeded > 0; heeded = unheeded_ -= heeded) RETURN_IF_ERROR(CatchUp());
+  if (!early_.is_watched() || pending_++ > 0) return {};
+  for (uint64_t handled = 1; handled > 0; handled = pending_ -= handled) {
+    RETURN_IF_ERROR(PublishWrittenPrefix());
+  }
   return {};
 }
 
-Status Announcer::CatchUp() {
-  const uint64_t before = count_;
-  while (count_ + 1 < written_.size() && written_[early_.BlockAt(count_)]) ++count_;
-  if (count_ == before) return {};
-  return confirm_().transform([this] { early_.Announce(count_ * kBlockSize); });
+Status ProgressPublisher::PublishWrittenPrefix() {
+  const uint64_t before = published_blocks_;
+  while (published_blocks_ + 1 < written_.size() && written_[early_.BlockAt(published_blocks_)]) {
+    ++published_blocks_;
+  }
+  if (published_blocks_ == before) return {};
+  return confirm_().transform([this] { early_.Publish(published_blocks_ * kBlockSize); });
 }
 
 }  // namespace resident::server

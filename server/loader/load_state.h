@@ -1,42 +1,26 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <cstdint>
-#include <mutex>
 #include <optional>
-#include <tuple>
 
-#include "common/error.h"
-#include "server/base/request_context.h"
+#include "server/base/worker_pool.h"
 #include "server/loader/early_progress.h"
 
 namespace resident::server {
 
-// What a load has in common with all who wait for it. Thread-safe.
-class LoadState {
+// The state that a load shares with all the requests that wait for it. Thread-safe.
+class LoadState : public SharedUrgency {
  public:
   LoadState() = default;
-  explicit LoadState(const Urgency& urgency) : urgency_(urgency) {}
+  explicit LoadState(const Urgency& urgency) : SharedUrgency(urgency) {}
 
-  // That of the most urgent of them.
-  Urgency urgency() const {
-    const std::scoped_lock lock(mutex_);
-    return urgency_;
-  }
-  void RaiseUrgency(const Urgency& urgency) {
-    const std::scoped_lock lock(mutex_);
-    urgency_ = std::max(urgency_, urgency);
-  }
-
-  // Why it cannot begin, while it waits for memory.
+  // While the load waits for memory, returns the error that says what is lacking.
   std::optional<Error> shortage() const {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(shortage_mutex_);
     return shortage_;
   }
   void set_shortage(std::optional<Error> shortage) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(shortage_mutex_);
     shortage_ = std::move(shortage);
   }
 
@@ -44,9 +28,8 @@ class LoadState {
   EarlyProgress early;
 
  private:
-  mutable std::mutex mutex_;
-  Urgency urgency_;
-  std::optional<Error> shortage_;
+  mutable Mutex shortage_mutex_;
+  std::optional<Error> shortage_ GUARDED_BY(shortage_mutex_);
 };
 
 }  // namespace resident::server

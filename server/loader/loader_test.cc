@@ -35,8 +35,8 @@ class LoaderTest : public testing::Test {
     return loaded;
   }
 
-  OpenedSource Inspect(const std::string& bytes) {
-    return Must(loader.Inspect({scratch.Write("file", bytes)}));
+  OpenedSource Open(const std::string& bytes, const std::string& name = "file") {
+    return Must(OpenedSource::Open({scratch.Write(name, bytes)}, {}, {}));
   }
 
   const Scratch scratch;
@@ -62,7 +62,7 @@ TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
       expected.resize(RoundUp(expected.size(), 256));
       expected += bytes;
     }
-    const OpenedSource source = Inspect(Safetensors(header + "}", data));
+    const OpenedSource source = Open(Safetensors(header + "}", data));
     const Loaded cached = Must(Load(source));
     EXPECT_TRUE(cached.bytes == expected) << round;
     EXPECT_TRUE(Must(Load(source, &cached.digest, &direct)).bytes == expected) << round;
@@ -70,7 +70,7 @@ TEST_F(LoaderTest, TensorsOfAnySizeArriveAlignedWithZerosBetween) {
   }
 }
 
-TEST_F(LoaderTest, ViewsOfAFileArriveWholeInEachWay) {
+TEST_F(LoaderTest, ViewsOfAFileArriveWholeWithCachedAndDirectReads) {
   const std::string data = RandomBytes(3 * 5 * 7 * 49'152, 4);  // Blocks end within its rows.
   std::string reversed = data;
   for (auto word = reversed.begin(); word != reversed.end(); word += 4)
@@ -83,7 +83,7 @@ TEST_F(LoaderTest, ViewsOfAFileArriveWholeInEachWay) {
                                     {"a.bvecs", rows},
                                     {"stored.npz", Zip({{"a.npy", npy}}, false)},
                                     {"deflated.npz", Zip({{"a.npy", npy}}, true)}}) {
-    const OpenedSource source = Must(loader.Inspect({scratch.Write(name, bytes)}));
+    const OpenedSource source = Open(bytes, name);
     EXPECT_TRUE(Must(Load(source)).bytes == data) << name;
     EXPECT_TRUE(Must(Load(source, nullptr, &direct)).bytes == data) << name;
   }
@@ -91,7 +91,7 @@ TEST_F(LoaderTest, ViewsOfAFileArriveWholeInEachWay) {
 
 TEST_F(LoaderTest, DamageThatOnlyTheDataShowsFailsTheLoad) {
   const auto load = [this](const std::string& name, const std::string& bytes) {
-    return Outcome(Load(Must(loader.Inspect({scratch.Write(name, bytes)}))));
+    return Outcome(Load(Open(bytes, name)));
   };
   for (const bool deflated : {false, true}) {
     std::string npz =
@@ -112,33 +112,85 @@ TEST_F(LoaderTest, TheDigestIsXxh3OfEachBlock) {
     XXH128_canonicalFromHash(&hash, XXH3_128bits(block.data(), block.size()));
     expected.push_back(std::bit_cast<Hash>(hash));
   }
-  const OpenedSource source = Inspect(bytes);
+  const OpenedSource source = Open(bytes);
   EXPECT_EQ(Must(Load(source)).digest, expected);
   EXPECT_EQ(Must(loader.Scan(source, &expected, {})), expected);
 }
 
 TEST_F(LoaderTest, OneOtherByteFailsAgainstTheDigest) {
   const std::string bytes = RandomBytes(3 * kBlockSize, 3);
-  const Digest digest = Must(Load(Inspect(bytes))).digest;
+  const Digest digest = Must(Load(Open(bytes))).digest;
   for (const size_t at : {size_t{0}, bytes.size() / 2, bytes.size() - 1}) {
     std::string other = bytes;
     other[at] ^= 1;
-    EXPECT_THAT(Outcome(Load(Inspect(other), &digest)), FailsWith(kSourceChanged));
+    EXPECT_THAT(Outcome(Load(Open(other), &digest)), FailsWith(kSourceChanged));
   }
 }
 
 TEST_F(LoaderTest, AFileThatShrinksOrGrowsMeanwhileFails) {
   for (const char* later : {"12", "123456"}) {
-    const OpenedSource source = Inspect("1234");
+    const OpenedSource source = Open("1234");
     scratch.Write("file", later);
     EXPECT_THAT(Outcome(Load(source)), FailsWith(kSourceChanged, "while it was being read"));
     EXPECT_THAT(Outcome(Load(source, nullptr, &direct)), FailsWith(kSourceChanged));
   }
 }
 
-TEST_F(LoaderTest, AStoppedLoaderLoadsNothing) {
-  loader.Stop();
-  EXPECT_THAT(Outcome(Load(Inspect("1234"))), FailsWith(kServerUnavailable));
+TEST_F(LoaderTest, ACancelledLoadFails) {
+  const CancellationSource cancellation;
+  cancellation.Cancel();
+  EXPECT_THAT(Outcome(loader.Scan(Open("1234"), nullptr, {.cancellation = cancellation.token()})),
+              FailsWith(kCancelled));
+}
+
+// A URL whose server sends no data until it is resumed.
+class SilentFile final : public File {
+ public:
+  SilentFile() : File("silent", kBlockSize) {}
+
+  Seeking seeking() const override { return Seeking::kRoundTrip; }
+  Status Read(uint64_t /*offset*/, std::span<std::byte> bytes) const override {
+    ++reads;
+    resumed.wait(false);
+    std::ranges::fill(bytes, std::byte{7});
+    return {};
+  }
+
+  mutable std::atomic<int> reads = 0;
+  std::atomic<bool> resumed = false;
+};
+
+// Counts its writes, each of which would take a staging buffer on a GPU.
+class CountingUpload final : public Upload {
+ public:
+  uint64_t size() const override { return kBlockSize; }
+  Status Write(uint64_t /*offset*/, uint64_t size, const Fill& fill) override {
+    ++writes;
+    std::vector<std::byte> block(size);
+    return fill(block).transform([&] { EXPECT_EQ(block.back(), std::byte{7}); });
+  }
+
+  std::atomic<int> writes = 0;
+};
+
+TEST_F(LoaderTest, SilentUrlsHoldFewStagingBuffersAndStopNoLocalLoad) {
+  const auto file = std::make_shared<SilentFile>();
+  const OpenedSource silent = OpenedSource::OfImage(file, file->size());
+  CountingUpload upload;
+  std::vector<std::jthread> callers(30);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      LoadState load;
+      Must(loader.Load(silent, upload, load, {}));
+    });
+  }
+  while (file->reads < 30) std::this_thread::yield();
+  EXPECT_EQ(upload.writes, 20);
+  EXPECT_EQ(Must(Load(Open("1234"))).bytes, "1234");
+  file->resumed = true;
+  file->resumed.notify_all();
+  callers.clear();
+  EXPECT_EQ(upload.writes, 30);
 }
 
 }  // namespace

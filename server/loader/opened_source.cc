@@ -11,7 +11,7 @@ namespace resident::server {
 namespace {
 
 template <typename Word>
-void ReverseEach(std::span<std::byte> bytes) {
+void SwapBytes(std::span<std::byte> bytes) {
   for (size_t at = 0; at < bytes.size(); at += sizeof(Word)) {
     Word word = 0;
     std::memcpy(&word, &bytes[at], sizeof word);
@@ -22,9 +22,9 @@ void ReverseEach(std::span<std::byte> bytes) {
 
 }  // namespace
 
-Result<OpenedSource> OpenedSource::Of(const Source& source, const SourceAllowlist& bounds,
-                                      const std::stop_token& stop) {
-  ASSIGN_OR_RETURN(Place place, Locate(source.location, bounds, stop));
+Result<OpenedSource> OpenedSource::Open(const Source& source, const SourceAllowlist& allowlist,
+                                        const CancellationToken& cancellation) {
+  ASSIGN_OR_RETURN(Place place, Locate(source.location, allowlist, cancellation));
   Source found = source;
   found.location.commit = place.commit;
   ASSIGN_OR_RETURN(ParsedPlace parsed, ParsePlace(std::move(place), source.format, source.raw));
@@ -34,10 +34,10 @@ Result<OpenedSource> OpenedSource::Of(const Source& source, const SourceAllowlis
 
 OpenedSource OpenedSource::OfImage(FilePtr file, uint64_t size) {
   Source source{file->path(), Format::kRaw};
-  OpenedSource inspection(std::move(source), Alone({std::move(file)}));
-  inspection.layout_.size = size;
-  inspection.Add({.size = size});
-  return inspection;
+  OpenedSource opened(std::move(source), Alone({std::move(file)}));
+  opened.layout_.size = size;
+  opened.AddExtent({.size = size});
+  return opened;
 }
 
 OpenedSource::OpenedSource(Source source, ParsedFiles files) : source_(std::move(source)) {
@@ -47,9 +47,9 @@ OpenedSource::OpenedSource(Source source, ParsedFiles files) : source_(std::move
       Extent extent{.file = files_.size(),
                     .file_offset = tensor.offset,
                     .size = tensor.size,
-                    .reversed = big_endian ? Dtype::Named(tensor.dtype)->word() : 1};
+                    .swap_size = big_endian ? Dtype::Named(tensor.dtype)->word() : 1};
       extent.offset = layout_.Append(std::move(tensor));
-      Add(extent);
+      AddExtent(extent);
     }
     metadata.merge(entries);
     files_.push_back(std::move(file));
@@ -69,11 +69,11 @@ Sighting OpenedSource::Sight() const {
   return sighting;
 }
 
-void OpenedSource::Add(const Extent& extent) {
+void OpenedSource::AddExtent(const Extent& extent) {
   if (extent.size == 0) return;
   Extent* last = extents_.empty() ? nullptr : &extents_.back();
   if (last && last->file == extent.file && last->end() == extent.offset &&
-      last->file_offset + last->size == extent.file_offset && last->reversed == extent.reversed) {
+      last->file_offset + last->size == extent.file_offset && last->swap_size == extent.swap_size) {
     last->size += extent.size;
   } else {
     extents_.push_back(extent);
@@ -95,20 +95,20 @@ Status OpenedSource::Cursor::Read(std::span<std::byte> bytes) {
     const Extent& extent = source_.extents_[index];
     if (extent.offset >= offset_ + bytes.size()) break;
     if (offset_ < extent.offset) std::ranges::fill(take(extent.offset - offset_), std::byte{0});
-    if (file_ != extent.file) Open(index);
+    if (file_ != extent.file) OpenStream(index);
     const uint64_t from = extent.file_offset + (offset_ - extent.offset);
     const std::span<std::byte> into = take(extent.end() - offset_);
     RETURN_IF_ERROR(stream_(from, into));
-    if (extent.reversed == 2) ReverseEach<uint16_t>(into);
-    if (extent.reversed == 4) ReverseEach<uint32_t>(into);
-    if (extent.reversed == 8) ReverseEach<uint64_t>(into);
+    if (extent.swap_size == 2) SwapBytes<uint16_t>(into);
+    if (extent.swap_size == 4) SwapBytes<uint32_t>(into);
+    if (extent.swap_size == 8) SwapBytes<uint64_t>(into);
   }
   std::ranges::fill(take(bytes.size()), std::byte{0});
   return {};
 }
 
-// Opens the file of an extent, for as far as the cursor will go in it.
-void OpenedSource::Cursor::Open(size_t extent) {
+// Opens a stream on an extent's file, up to the last byte that the cursor will read from that file.
+void OpenedSource::Cursor::OpenStream(size_t extent) {
   const std::span rest = std::span(source_.extents_).subspan(extent);
   file_ = rest.front().file;
   const Extent& last = *std::prev(std::ranges::partition_point(

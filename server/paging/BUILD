@@ -1,6 +1,6 @@
 load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 
-# The server's side of early and paged datasets. Like the catalog, it knows neither gRPC nor CUDA.
+# The server's side of early and paged datasets. It knows neither gRPC nor CUDA.
 cc_directory(
     name = "paging",
     visibility = [
@@ -12,6 +12,7 @@ cc_directory(
         "//common:board",
         "//common:error",
         "//common:host_mapping",
+        "//server/base",
         "//server/device",
         "//server/loader",
     ],

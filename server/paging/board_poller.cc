@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <list>
 
 #include "common/host_mapping.h"
 
@@ -15,111 +16,170 @@ using device::internal::Board;
 using device::internal::kRingSize;
 using device::internal::Load;
 using device::internal::Store;
-using std::chrono::steady_clock;
 
-// A GPU cannot wake a thread. After a request the usher spins, and then naps for a part of the time
-// that it has been quiet.
-constexpr std::chrono::milliseconds kUshersSpin{5};
-constexpr std::chrono::nanoseconds kLongestNap = std::chrono::milliseconds(1);
-constexpr int kNapsInTheQuiet = 1000;
+// A GPU cannot wake a thread. After a request the poller spins, and then it sleeps between rounds
+// for a fraction of the time that it has been idle.
+constexpr Duration kPollerSpinTime = std::chrono::milliseconds(5);
+constexpr Duration kLongestSleep = std::chrono::milliseconds(5);
+constexpr int kIdleTimePerSleep = 1000;
 
-constexpr size_t kRequestsATurn = 64;
+constexpr Duration kHeartbeatInterval = std::chrono::milliseconds(20);
+constexpr size_t kRequestsPerPoll = 64;
+
+enum class PollResult : uint8_t { kIdle, kTookRequests, kFinished };
+
+struct ServedBoard {
+  Board& board() const { return *reinterpret_cast<Board*>(mapping.get()); }
+
+  std::move_only_function<PollResult(Board&)> poll;  // It owns the pager or the progress.
+  Segment segment;
+  Owned<std::byte*> mapping;
+  Owned<ServedBoard*>
+      registration;  // It comes last, so that polling ends before the rest is freed.
+};
+
+// The file is sealed, since a reader could otherwise crash the server by truncating it.
+Result<Segment> CreateBoardSegment() {
+  Fd file(memfd_create("board", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file || ftruncate(file.get(), sizeof(Board)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return SystemFailure("memfd_create");
+  }
+  return Segment{sizeof(Board), std::move(file)};
+}
 
 template <size_t kSize>
 void WriteText(char (&to)[kSize], std::string_view text) {  // NOLINT(*-c-arrays)
   to[text.copy(to, kSize - 1)] = '\0';
 }
 
+void WriteHeartbeat(Board& board, Time now) {
+  Store(&board.beat, now.time_since_epoch() / std::chrono::milliseconds(1));
+}
+
+PollResult WriteFailure(Board& board, const Error& error) {
+  WriteText(board.reason, error.reason);
+  WriteText(board.message, Printable(error.message, sizeof(Board::message) - 8));
+  Store(&board.failure, std::to_underlying(error.code));
+  return PollResult::kFinished;
+}
+
 }  // namespace
 
-Result<std::unique_ptr<BoardPoller>> BoardPoller::ForLoad(
-    std::shared_ptr<const EarlyProgress> early, uint64_t size, std::string receipt) {
-  ASSIGN_OR_RETURN(std::unique_ptr<BoardPoller> usher, Open());
-  if (receipt.size() >= sizeof(Board::receipt)) receipt.clear();
-  auto round = [&self = *usher, early = std::move(early), size, receipt = std::move(receipt)] {
-    Board& board = self.board();
-    Store(&board.arrived, early->bytes());
-    const std::optional<Status> outcome = early->outcome();
-    if (!outcome) return News::kNone;
-    if (!*outcome) return self.Tell(outcome->error());
-    WriteText(board.receipt, receipt);
-    Store(&board.receipt_size, receipt.size());
-    Store(&board.arrived, size);
-    return News::kLast;
-  };
-  RETURN_IF_ERROR(usher->Start(std::move(round)));
-  return usher;
-}
-
-Result<std::unique_ptr<BoardPoller>> BoardPoller::ForPages(std::shared_ptr<Pager> pager) {
-  ASSIGN_OR_RETURN(std::unique_ptr<BoardPoller> usher, Open());
-  RETURN_IF_ERROR(usher->Start(
-      [&self = *usher, pager = std::move(pager)] { return self.PassRequests(*pager); }));
-  return usher;
-}
-
-// Sealed, since the reader could otherwise end the server by cutting it short.
-Result<std::unique_ptr<BoardPoller>> BoardPoller::Open() {
-  auto usher = std::make_unique<BoardPoller>();
-  Segment& segment = usher->segment_;
-  segment = {sizeof(Board), Fd(memfd_create("board", MFD_CLOEXEC | MFD_ALLOW_SEALING))};
-  const int fd = segment.descriptor.get();
-  if (fd < 0 || ftruncate(fd, sizeof(Board)) != 0 ||
-      fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return SystemFailure("memfd_create");
+// The polling thread and its boards. The poller and each board own it, and its thread owns nothing.
+class BoardPoller::Loop : public std::enable_shared_from_this<Loop> {
+ public:
+  Result<std::shared_ptr<const Segment>> Add(decltype(ServedBoard::poll) poll) {
+    const auto served = std::make_shared<ServedBoard>(std::move(poll));
+    ASSIGN_OR_RETURN(served->segment, CreateBoardSegment());
+    ASSIGN_OR_RETURN(served->mapping,
+                     MapHostSegments(DescriptorsOf({&served->segment, 1}), /*writable=*/true));
+    WriteHeartbeat(served->board(), Now());
+    if (served->poll(served->board()) != PollResult::kFinished) RETURN_IF_ERROR(Register(*served));
+    return std::shared_ptr<const Segment>(served, &served->segment);
   }
-  ASSIGN_OR_RETURN(usher->mapping_,
-                   MapHostSegments(DescriptorsOf({&segment, 1}), /*writable=*/true));
-  return usher;
-}
 
-Status BoardPoller::Start(std::move_only_function<News()> round) try {
-  Beat();
-  if (round() == News::kLast) return {};
-  thread_ = std::jthread([this, round = std::move(round)](const std::stop_token& stop) mutable {
-    for (auto news = steady_clock::now() - kUshersSpin; !stop.stop_requested();) {
-      Beat();
-      const News now = round();
-      if (now == News::kLast) return;
-      if (now == News::kSome) news = steady_clock::now();
-      const auto quiet = steady_clock::now() - news;
-      if (quiet < kUshersSpin) {
-        std::this_thread::yield();
+ private:
+  Status Register(ServedBoard& served) try {
+    served.registration = {&served, std::bind_front(&Loop::Unregister, shared_from_this())};
+    ++lock_waiters_;
+    const MutexLock lock(mutex_);
+    --lock_waiters_;
+    if (!thread_.joinable()) thread_ = std::jthread(std::bind_front(&Loop::Run, this));
+    boards_.push_back(&served);
+    spin_until_ = std::max(spin_until_, Now());
+    board_added_.NotifyOne();
+    return {};
+  } catch (const std::system_error& refusal) {
+    return Fail(kSystemFailed, "cannot start a thread: ", refusal.what());
+  }
+
+  void Unregister(ServedBoard* served) {
+    ++lock_waiters_;
+    const MutexLock lock(mutex_);
+    --lock_waiters_;
+    boards_.remove(served);
+  }
+
+  void Run(const CancellationToken& stop) {
+    const MutexLock lock(mutex_);
+    for (Time next_heartbeat; !stop.stop_requested();) {
+      const Time now = Now();
+      if (now >= next_heartbeat) {
+        for (const ServedBoard* served : boards_) WriteHeartbeat(served->board(), now);
+        next_heartbeat = now + kHeartbeatInterval;
+      }
+      PollBoards(now);
+      if (boards_.empty()) {
+        board_added_.Wait(mutex_, stop);
+      } else if (now >= spin_until_) {
+        const Duration idle = now - spin_until_ + kPollerSpinTime;
+        board_added_.Wait(mutex_, stop, Now() + std::min(idle / kIdleTimePerSleep, kLongestSleep));
       } else {
-        std::this_thread::sleep_for(std::min(quiet / kNapsInTheQuiet, kLongestNap));
+        const MutexUnlock unlock(mutex_);
+        do std::this_thread::yield();
+        while (lock_waiters_ > 0 && Now() < next_heartbeat);
       }
     }
-  });
-  return {};
-} catch (const std::system_error& refusal) {
-  return Fail(kSystemFailed, "cannot start a thread: ", refusal.what());
-}
-
-void BoardPoller::Beat() const {
-  Store(&board().beat, steady_clock::now().time_since_epoch() / std::chrono::milliseconds(1));
-}
-
-BoardPoller::News BoardPoller::Tell(const Error& error) const {
-  WriteText(board().reason, error.reason);
-  WriteText(board().message, Printable(error.message, sizeof(Board::message) - 8));
-  Store(&board().failure, std::to_underlying(error.code));
-  return News::kLast;
-}
-
-BoardPoller::News BoardPoller::PassRequests(Pager& pager) {
-  if (const std::optional<Error> failure = pager.failure()) return Tell(*failure);
-  if (pager.is_busy()) return News::kNone;
-  std::array<uint64_t, kRequestsATurn> pages;  // NOLINT(*-member-init)
-  size_t count = 0;
-  for (; count < pages.size(); ++count, ++taken_) {
-    const uint64_t request = Load(&board().ring[taken_ % kRingSize]);
-    pages[count] = static_cast<uint32_t>(request);
-    if (request != device::internal::RequestFor(taken_, pages[count])) break;
   }
-  if (count == 0) return News::kNone;
-  pager.Want({pages.data(), count});
-  Store(&board().taken, taken_);
-  return News::kSome;
+
+  // A board that had requests moves to the back, so that the readers of a full pager take turns.
+  void PollBoards(Time now) REQUIRES(mutex_) {
+    auto next = boards_.begin();
+    for (size_t left = boards_.size(); left > 0; --left) {
+      const auto served = next++;
+      const PollResult result = (*served)->poll((*served)->board());
+      if (result == PollResult::kTookRequests) {
+        boards_.splice(boards_.end(), boards_, served);
+        spin_until_ = now + kPollerSpinTime;
+      } else if (result == PollResult::kFinished) {
+        boards_.erase(served);
+      }
+    }
+  }
+
+  Mutex mutex_;
+  std::atomic<int> lock_waiters_ = 0;  // The spinning thread lets these have `mutex_` first.
+  CondVar board_added_;
+  std::list<ServedBoard*> boards_ GUARDED_BY(mutex_);
+  Time spin_until_ GUARDED_BY(mutex_);
+  std::jthread thread_ GUARDED_BY(mutex_);
+};
+
+BoardPoller::BoardPoller() : loop_(std::make_shared<Loop>()) {}
+
+Result<std::shared_ptr<const Segment>> BoardPoller::AddForLoad(
+    std::shared_ptr<const EarlyProgress> progress, uint64_t size, std::string receipt) {
+  if (receipt.size() >= sizeof(Board::receipt)) receipt.clear();
+  return loop_->Add(
+      [progress = std::move(progress), size, receipt = std::move(receipt)](Board& board) {
+        Store(&board.arrived, progress->bytes());
+        const std::optional<Status> outcome = progress->outcome();
+        if (!outcome) return PollResult::kIdle;
+        if (!*outcome) return WriteFailure(board, outcome->error());
+        WriteText(board.receipt, receipt);
+        Store(&board.receipt_size, receipt.size());
+        Store(&board.arrived, size);
+        return PollResult::kFinished;
+      });
+}
+
+Result<std::shared_ptr<const Segment>> BoardPoller::AddForPages(std::shared_ptr<Pager> pager) {
+  return loop_->Add([pager = std::move(pager), taken = uint64_t{0}](Board& board) mutable {
+    if (const std::optional<Error> failure = pager->failure()) return WriteFailure(board, *failure);
+    if (pager->is_queue_full()) return PollResult::kIdle;
+    std::array<uint64_t, kRequestsPerPoll> pages;  // NOLINT(*-member-init)
+    size_t count = 0;
+    for (; count < pages.size(); ++count, ++taken) {
+      const uint64_t request = Load(&board.ring[taken % kRingSize]);
+      pages[count] = static_cast<uint32_t>(request);
+      if (request != device::internal::RequestFor(taken, pages[count])) break;
+    }
+    if (count == 0) return PollResult::kIdle;
+    pager->Request({pages.data(), count});
+    Store(&board.taken, taken);
+    return PollResult::kTookRequests;
+  });
 }
 
 }  // namespace resident::server

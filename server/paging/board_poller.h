@@ -2,44 +2,35 @@
 
 #include <memory>
 #include <string>
-#include <thread>
 
-#include "common/owned.h"
 #include "server/loader/early_progress.h"
 #include "server/paging/pager.h"
 
 namespace resident::server {
 
-// Serves one lease's board from a thread of its own, which waits for nothing, and so its beat says
-// that the server lives. The reader can write anything anywhere on the board: only the ring is
-// read, and what is there is only ever a page's number.
+// Serves the boards of one tenant's leases from one thread, which sleeps while there are none. The
+// thread does no I/O, so its heartbeat tells readers that the server is alive. A reader can write
+// anything on its board: the poller reads only the ring, and takes only page numbers from it.
+//
+// A board is served until the last reference to its segment is dropped, even after the poller has
+// been destroyed. The thread that drops that reference also releases the board's pager or progress.
+// Thread-safe.
 class BoardPoller {
  public:
-  // Tells how far a load of `size` bytes is, and gives the receipt if it succeeds. The thread then
-  // ends.
-  static Result<std::unique_ptr<BoardPoller>> ForLoad(std::shared_ptr<const EarlyProgress> early,
-                                                      uint64_t size, std::string receipt);
+  BoardPoller();
 
-  static Result<std::unique_ptr<BoardPoller>> ForPages(std::shared_ptr<Pager> pager);
+  // Creates a board that shows the progress of a load of `size` bytes, and then its error or the
+  // receipt. The board is not polled after the load has ended.
+  Result<std::shared_ptr<const Segment>> AddForLoad(std::shared_ptr<const EarlyProgress> progress,
+                                                    uint64_t size, std::string receipt);
 
-  const Segment& segment() const { return segment_; }
-  device::internal::Board& board() const {
-    return *reinterpret_cast<device::internal::Board*>(mapping_.get());
-  }
+  // Creates a board whose requests go to `pager`, and that shows the pager's failure.
+  Result<std::shared_ptr<const Segment>> AddForPages(std::shared_ptr<Pager> pager);
 
  private:
-  enum class News : uint8_t { kNone, kSome, kLast };
+  class Loop;
 
-  static Result<std::unique_ptr<BoardPoller>> Open();
-  Status Start(std::move_only_function<News()> round);
-  void Beat() const;
-  News Tell(const Error& error) const;
-  News PassRequests(Pager& pager);
-
-  Segment segment_;
-  Owned<std::byte*> mapping_;
-  uint64_t taken_ = 0;
-  std::jthread thread_;
+  const std::shared_ptr<Loop> loop_;
 };
 
 }  // namespace resident::server

@@ -14,7 +14,7 @@ using device::internal::kPageSize;
 
 Status CheckCacheSize(uint64_t bytes);
 
-// A cache's memory: the slots, and then the table.
+// The layout of a cache's memory: the slots, followed by the page table.
 struct CacheShape {
   static CacheShape Of(uint64_t dataset_size, uint64_t cache_bytes);
 
@@ -26,8 +26,8 @@ struct CacheShape {
   uint64_t slots;
 };
 
-// Decides which page goes into which slot. Hits never reach the server, so the page that leaves is
-// the one that came first. Not thread-safe.
+// Decides which page goes into which slot. Hits never reach the server, so pages are evicted first
+// in, first out. Not thread-safe.
 class PageCache {
  public:
   struct Refill {
@@ -35,24 +35,24 @@ class PageCache {
     uint64_t slot;
     uint64_t entry;
     std::optional<uint64_t> victim;
-    uint64_t victims_entry;  // As it is once the page is absent.
+    uint64_t victim_entry;  // The table entry that marks the victim as absent.
   };
 
   explicit PageCache(const CacheShape& shape);
 
-  // Queues a page, unless it is there or on its way, or there is no such page.
-  void Want(uint64_t page);
+  // Queues a page, unless it is present, is already loading, or does not exist.
+  void Request(uint64_t page);
   size_t queued() const { return queue_.size(); }
 
-  // The next to do. Nothing if none is queued, or every slot is being refilled.
-  std::optional<Refill> Begin();
+  // Assigns a slot to the next queued page. Returns nothing if there is no page or no slot.
+  std::optional<Refill> BeginRefill();
 
-  // Once the readers can see all of it.
-  void End(const Refill& refill);
+  // Records that readers can see the refill's page and table entries.
+  void EndRefill(const Refill& refill);
 
  private:
-  // A page that is leaving cannot come back yet, or its old entry could overwrite its new one.
-  enum class State : uint8_t { kAbsent, kComing, kPresent, kLeaving, kLeavingButWanted };
+  // A page is not reloaded until its eviction ends, or its old entry could overwrite its new one.
+  enum class State : uint8_t { kAbsent, kLoading, kPresent, kEvicting, kEvictingAndRequested };
 
   struct Slot {
     uint64_t number;
@@ -62,7 +62,7 @@ class PageCache {
 
   std::vector<State> states_;
   std::deque<uint64_t> queue_;
-  std::deque<Slot> slots_;  // The oldest first, without those that are being refilled.
+  std::deque<Slot> slots_;  // Oldest first. Slots that are being refilled are left out.
 };
 
 }  // namespace resident::server

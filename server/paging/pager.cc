@@ -5,12 +5,12 @@
 namespace resident::server {
 namespace {
 
-// The pages that share one check of the source and one wait for the device.
+// The pages of a batch share one check of the source and one wait for the device.
 constexpr size_t kBatchSize = 16;
 constexpr size_t kQueueLength = 512;
 
-// A wake-up takes longer than a page does.
-constexpr std::chrono::microseconds kWorkersSpin{500};
+// An idle worker spins before it sleeps, since waking it takes longer than loading a page.
+constexpr std::chrono::microseconds kWorkerSpinTime{500};
 
 // Each page costs a word in the table, and another in each reader's ledger.
 constexpr uint64_t kMaxPagedSize = uint64_t{1} << 44;
@@ -30,43 +30,46 @@ Status CheckPageable(const OpenedSource& source) {
   return refuse("it has more than ", ByteSize(kMaxPagedSize), ". Split it.");
 }
 
-Result<std::unique_ptr<Pager>> Pager::Start(std::shared_ptr<const OpenedSource> source,
-                                            const CacheShape& shape, std::unique_ptr<Upload> upload,
-                                            int threads) {
+Result<std::unique_ptr<Pager>> Pager::Start(OpenedSourcePtr source, const CacheShape& shape,
+                                            std::unique_ptr<Upload> upload, int threads) {
   std::unique_ptr<Pager> pager(new Pager(std::move(source), shape, std::move(upload)));
   RETURN_IF_ERROR(pager->ClearTable());
   for (int i = 0; i < threads; ++i) {
-    ASSIGN_OR_RETURN(pager->lanes_.emplace_back(),
+    ASSIGN_OR_RETURN(pager->writers_.emplace_back(),
                      pager->upload_->OpenOrderedWriter(kBatchSize * kPageSize));
   }
-  for (const auto& lane : pager->lanes_) {
-    pager->workers_.emplace_back(
-        [&self = *pager, &lane](const std::stop_token& stop) { self.Work(stop, *lane); });
+  for (const auto& writer : pager->writers_) {
+    pager->workers_.emplace_back([&self = *pager, &writer](const CancellationToken& stop) {
+      self.RunWorker(stop, *writer);
+    });
   }
   return pager;
 }
 
-Pager::Pager(std::shared_ptr<const OpenedSource> source, const CacheShape& shape,
-             std::unique_ptr<Upload> upload)
+Pager::Pager(OpenedSourcePtr source, const CacheShape& shape, std::unique_ptr<Upload> upload)
     : source_(std::move(source)), shape_(shape), upload_(std::move(upload)), cache_(shape) {}
 
-void Pager::Want(std::span<const uint64_t> pages) {
-  std::unique_lock lock(mutex_);
-  for (const uint64_t page : pages) cache_.Want(page);
-  const size_t queued = queued_ = cache_.queued();
-  lock.unlock();
-  for (size_t awake = spinning_; awake < std::min(queued, lanes_.size()); ++awake) {
-    wanted_.notify_one();
+void Pager::Request(std::span<const uint64_t> pages) {
+  size_t queued = 0;
+  {
+    const MutexLock lock(mutex_);
+    for (const uint64_t page : pages) cache_.Request(page);
+    queued = queued_ = cache_.queued();
+  }
+  for (size_t awake = spinning_; awake < std::min(queued, writers_.size()); ++awake) {
+    requested_.NotifyOne();
   }
 }
 
-bool Pager::is_busy() const { return queued_ >= kQueueLength; }
+bool Pager::is_queue_full() const { return queued_ >= kQueueLength; }
 
 std::optional<Error> Pager::failure() const {
-  return failed_ ? std::optional(failure_) : std::nullopt;
+  if (!failed_) return std::nullopt;
+  const MutexLock lock(mutex_);
+  return failure_;
 }
 
-// Fresh GPU memory has any bytes in it.
+// Zeroes the page table, since new GPU memory holds arbitrary bytes.
 Status Pager::ClearTable() {
   for (uint64_t offset = 0; offset < upload_->size(); offset += kBlockSize) {
     if (offset + kBlockSize <= shape_.table_offset()) continue;
@@ -79,41 +82,47 @@ Status Pager::ClearTable() {
   return upload_->Drain();
 }
 
-void Pager::Work(const std::stop_token& stop, OrderedWriter& lane) {
+void Pager::RunWorker(const CancellationToken& stop, OrderedWriter& writer) {
   while (!stop.stop_requested() && !failed_) {
-    const std::vector<PageCache::Refill> refills = Take(stop);
+    const std::vector<PageCache::Refill> refills = AwaitBatch(stop);
     if (refills.empty()) continue;
-    const Status carried = Carry(refills, lane);
-    const std::scoped_lock lock(mutex_);
-    if (!carried) {
-      if (!failed_) failure_ = carried.error();
+    const Status loaded = LoadPages(refills, writer);
+    const MutexLock lock(mutex_);
+    if (!loaded) {
+      if (!failed_) failure_ = loaded.error();
       failed_ = true;
       return;
     }
-    for (const PageCache::Refill& refill : refills) cache_.End(refill);
+    for (const PageCache::Refill& refill : refills) cache_.EndRefill(refill);
     queued_ = cache_.queued();
   }
 }
 
-// Its share of what is queued, so that a few pages go side by side and many in batches.
-std::vector<PageCache::Refill> Pager::Take(const std::stop_token& stop) {
+std::vector<PageCache::Refill> Pager::AwaitBatch(const CancellationToken& stop) {
   ++spinning_;
-  const auto until = std::chrono::steady_clock::now() + kWorkersSpin;
-  std::unique_lock lock(mutex_, std::defer_lock);
-  while (!(queued_ > 0 && lock.try_lock()) && std::chrono::steady_clock::now() < until) {
-    std::this_thread::yield();
+  for (const Time until = Now() + kWorkerSpinTime; Now() < until; std::this_thread::yield()) {
+    if (queued_ == 0 || !mutex_.try_lock()) continue;
+    --spinning_;
+    std::vector<PageCache::Refill> batch = TakeBatch();
+    mutex_.unlock();
+    return batch;
   }
   --spinning_;
-  if (!lock) {
-    lock.lock();
-    wanted_.wait(lock, stop, [this] { return cache_.queued() > 0; });
+  const MutexLock lock(mutex_);
+  while (cache_.queued() == 0) {
+    if (!requested_.Wait(mutex_, stop)) return {};
   }
-  // Half of the slots at most are being refilled, so that readers have time for the others.
-  const size_t most = std::clamp<size_t>(shape_.slots / lanes_.size() / 2, 1, kBatchSize);
-  const size_t share = std::clamp<size_t>(cache_.queued() / lanes_.size(), 1, most);
+  return TakeBatch();
+}
+
+// Takes one worker's share of the queue, so that a few pages load in parallel and many in batches.
+std::vector<PageCache::Refill> Pager::TakeBatch() {
+  // At most half of the slots are refilled at once, so that readers have time to read the others.
+  const size_t most = std::clamp<size_t>(shape_.slots / writers_.size() / 2, 1, kBatchSize);
+  const size_t share = std::clamp<size_t>(cache_.queued() / writers_.size(), 1, most);
   std::vector<PageCache::Refill> refills;
   while (refills.size() < share) {
-    const auto refill = cache_.Begin();
+    const auto refill = cache_.BeginRefill();
     if (!refill) break;
     refills.push_back(*refill);
   }
@@ -122,21 +131,22 @@ std::vector<PageCache::Refill> Pager::Take(const std::stop_token& stop) {
   return refills;
 }
 
-Status Pager::Carry(std::span<const PageCache::Refill> refills, OrderedWriter& lane) const try {
+Status Pager::LoadPages(std::span<const PageCache::Refill> refills, OrderedWriter& writer) const
+    try {
   std::vector<OrderedWriter::Word> evictions;
   std::vector<OrderedWriter::Copy> copies;
   std::vector<OrderedWriter::Word> entries;
-  for (const auto& [page, slot, entry, victim, victims_entry] : refills) {
+  for (const auto& [page, slot, entry, victim, victim_entry] : refills) {
     const uint64_t staged_at = copies.size() * kPageSize;
     OpenedSource::Cursor cursor(*source_, page * kPageSize, (page + 1) * kPageSize,
                                 Reading::kCached);
-    RETURN_IF_ERROR(cursor.Read(lane.staging().subspan(staged_at, kPageSize)));
-    if (victim) evictions.push_back({shape_.OffsetOfEntry(*victim), victims_entry});
+    RETURN_IF_ERROR(cursor.Read(writer.staging().subspan(staged_at, kPageSize)));
+    if (victim) evictions.push_back({shape_.OffsetOfEntry(*victim), victim_entry});
     copies.push_back({slot * kPageSize, staged_at, kPageSize});
     entries.push_back({shape_.OffsetOfEntry(page), entry});
   }
   RETURN_IF_ERROR(source_->CheckUnchanged());
-  return lane.Send(evictions, copies, entries);
+  return writer.Send(evictions, copies, entries);
 } catch (const std::exception& error) {
   return Fail(kSystemFailed, "paging failed in the server: ", error.what());
 }

@@ -1,13 +1,12 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
 
+#include "server/base/mutex.h"
 #include "server/device/device.h"
 #include "server/loader/opened_source.h"
 #include "server/paging/page_cache.h"
@@ -16,23 +15,22 @@ namespace resident::server {
 
 Status CheckPageable(const OpenedSource& source);
 
-// Reads the pages that are wanted into a cache. After any failure it reads no more, and what the
-// cache holds stays right. Its threads sleep while nothing is wanted. Thread-safe.
+// Reads requested pages into a cache. After any failure it reads no more, and the cached pages stay
+// valid. Its threads sleep while there are no requests. Thread-safe.
 class Pager {
  public:
-  // `upload` is to memory of the shape's size. The source must have settled, so that a change
-  // shows.
-  static Result<std::unique_ptr<Pager>> Start(std::shared_ptr<const OpenedSource> source,
-                                              const CacheShape& shape,
+  // `upload` must write to memory of the shape's size. The source must have settled, so that any
+  // change to it is detected.
+  static Result<std::unique_ptr<Pager>> Start(OpenedSourcePtr source, const CacheShape& shape,
                                               std::unique_ptr<Upload> upload, int threads);
 
-  // Any numbers will do.
-  void Want(std::span<const uint64_t> pages);
+  // Queues pages to be read. Numbers that are out of range are ignored.
+  void Request(std::span<const uint64_t> pages);
 
-  // While it is, requests stay in their rings, and so readers take turns.
-  bool is_busy() const;
+  // While the queue is full, requests should stay in their rings, so that readers take turns.
+  bool is_queue_full() const;
 
-  // Whether the next miss would find the source as it was.
+  // Fails if the source has changed, as the next miss would.
   Status CheckSource() const { return source_->CheckUnchanged(); }
 
   std::optional<Error> failure() const;
@@ -40,23 +38,23 @@ class Pager {
   uint64_t paged_in_bytes() const { return paged_in_ * kPageSize; }
 
  private:
-  Pager(std::shared_ptr<const OpenedSource> source, const CacheShape& shape,
-        std::unique_ptr<Upload> upload);
+  Pager(OpenedSourcePtr source, const CacheShape& shape, std::unique_ptr<Upload> upload);
 
   Status ClearTable();
-  void Work(const std::stop_token& stop, OrderedWriter& lane);
-  std::vector<PageCache::Refill> Take(const std::stop_token& stop);
-  Status Carry(std::span<const PageCache::Refill> refills, OrderedWriter& lane) const;
+  void RunWorker(const CancellationToken& stop, OrderedWriter& writer);
+  std::vector<PageCache::Refill> AwaitBatch(const CancellationToken& stop);
+  std::vector<PageCache::Refill> TakeBatch() REQUIRES(mutex_);
+  Status LoadPages(std::span<const PageCache::Refill> refills, OrderedWriter& writer) const;
 
-  const std::shared_ptr<const OpenedSource> source_;
+  const OpenedSourcePtr source_;
   const CacheShape shape_;
   const std::unique_ptr<Upload> upload_;
-  std::vector<std::unique_ptr<OrderedWriter>> lanes_;
+  std::vector<std::unique_ptr<OrderedWriter>> writers_;
 
-  mutable std::mutex mutex_;
-  std::condition_variable_any wanted_;
-  PageCache cache_;
-  Error failure_;
+  mutable Mutex mutex_;
+  CondVar requested_;
+  PageCache cache_ GUARDED_BY(mutex_);
+  Error failure_ GUARDED_BY(mutex_);
   std::atomic<bool> failed_ = false;
   std::atomic<size_t> queued_ = 0;
   std::atomic<size_t> spinning_ = 0;

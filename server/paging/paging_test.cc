@@ -1,7 +1,8 @@
-// The ring and the cache, with host threads in place of a GPU's.
+// Tests the ring and the cache, with host threads in place of a GPU's.
 #include <thread>
 
 #include "client/streaming/kernels.h"
+#include "common/host_mapping.h"
 #include "server/device/host_ordered_writer.h"
 #include "server/paging/board_poller.h"
 #include "tests/support/scratch.h"
@@ -15,13 +16,14 @@ using device::internal::Load;
 using device::internal::Store;
 using enum device::Status;
 
-// Each word holds its own offset. It can be held up, and can change.
-class Counting final : public File {
+// A file in which each word holds its own offset. A test can block its reads, or change it.
+class OffsetFile final : public File {
  public:
-  explicit Counting(uint64_t size) : File("counting", size) {}
+  explicit OffsetFile(uint64_t size) : File("counting", size) {}
 
   Status Read(uint64_t offset, std::span<std::byte> bytes) const override {
-    held_up.wait(true);
+    blocked.wait(true);
+    if (offset / kPageSize >= 1024) late_pages_blocked.wait(true);
     for (uint64_t at = 0; at < bytes.size(); at += 8) {
       const uint64_t word = changed ? 0 : offset + at;
       std::memcpy(&bytes[at], &word, 8);
@@ -30,14 +32,15 @@ class Counting final : public File {
   }
   Status CheckUnchanged() const override { return changed ? ChangedMeanwhile(path()) : Status(); }
 
-  std::atomic<bool> held_up = false;
+  std::atomic<bool> blocked = false;
+  std::atomic<bool> late_pages_blocked = false;
   std::atomic<bool> changed = false;
 };
 
-// Readers and lanes use the same addresses, or TSan would not see them meet.
-class Plain final : public Upload {
+// Readers and writers use the same addresses, so that TSan can see races between them.
+class PlainUpload final : public Upload {
  public:
-  explicit Plain(std::span<uint64_t> words) : bytes_(std::as_writable_bytes(words)) {}
+  explicit PlainUpload(std::span<uint64_t> words) : bytes_(std::as_writable_bytes(words)) {}
 
   uint64_t size() const override { return bytes_.size(); }
   Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
@@ -55,7 +58,10 @@ class PagingTest : public testing::Test {
  protected:
   // One reading process.
   struct Reader {
-    std::unique_ptr<BoardPoller> usher;
+    device::internal::Board& board() const { return device::internal::BoardOf(feed); }
+
+    std::shared_ptr<const Segment> segment;
+    Owned<std::byte*> mapping;
     std::vector<uint64_t> ledger;
     resident_feed feed;
   };
@@ -63,26 +69,28 @@ class PagingTest : public testing::Test {
   ~PagingTest() override { Resume(); }
 
   void Start(uint64_t pages, uint64_t slots) {
-    file = std::make_shared<Counting>(pages * kPageSize);
+    file = std::make_shared<OffsetFile>(pages * kPageSize);
     const CacheShape shape{pages, slots};
     memory.assign(shape.size() / 8, ~uint64_t{0});
     pager =
         Must(Pager::Start(std::make_shared<OpenedSource>(OpenedSource::OfImage(file, file->size())),
-                          shape, std::make_unique<Plain>(memory), /*threads=*/2));
+                          shape, std::make_unique<PlainUpload>(memory), /*threads=*/2));
   }
 
-  Reader Join(std::chrono::nanoseconds timeout = std::chrono::minutes(1)) {
-    Reader reader{Must(BoardPoller::ForPages(pager)),
-                  std::vector<uint64_t>(16 + pager->shape().pages)};
-    reader.feed = {file->size(),           static_cast<uint64_t>(timeout.count()),
-                   &reader.usher->board(), reader.ledger.data(),
-                   memory.data(),          &memory[pager->shape().table_offset() / 8]};
+  Reader AddReader(std::chrono::nanoseconds timeout = std::chrono::minutes(1)) {
+    Reader reader{Must(poller->AddForPages(pager))};
+    reader.mapping =
+        Must(MapHostSegments(DescriptorsOf({reader.segment.get(), 1}), /*writable=*/true));
+    reader.ledger.resize(16 + pager->shape().pages);
+    reader.feed = {file->size(),         static_cast<uint64_t>(timeout.count()),
+                   reader.mapping.get(), reader.ledger.data(),
+                   memory.data(),        &memory[pager->shape().table_offset() / 8]};
     return reader;
   }
 
   void Resume() {
-    file->held_up = false;
-    file->held_up.notify_all();
+    file->blocked = false;
+    file->blocked.notify_all();
   }
 
   static device::Status Fetch(const Reader& reader, uint64_t offset, size_t count = 1) {
@@ -92,14 +100,15 @@ class PagingTest : public testing::Test {
     return status;
   }
 
-  std::shared_ptr<Counting> file;
+  std::shared_ptr<OffsetFile> file;
   std::vector<uint64_t> memory;
   std::shared_ptr<Pager> pager;
+  std::unique_ptr<BoardPoller> poller = std::make_unique<BoardPoller>();
 };
 
 TEST_F(PagingTest, ReadersGetRightBytesWhileSlotsAreRefilledUnderThem) {
   Start(/*pages=*/12, /*slots=*/4);
-  const std::array readers = {Join(), Join()};
+  const std::array readers = {AddReader(), AddReader()};
   std::vector<std::jthread> threads(4);
   for (unsigned seed = 0; seed < threads.size(); ++seed) {
     threads[seed] = std::jthread([&, seed] {
@@ -116,22 +125,22 @@ TEST_F(PagingTest, ReadersGetRightBytesWhileSlotsAreRefilledUnderThem) {
 
 TEST_F(PagingTest, APageIsReadOnceForAllReadersAndAHitAsksForNothing) {
   Start(/*pages=*/64, /*slots=*/8);
-  const std::array readers = {Join(), Join()};
+  const std::array readers = {AddReader(), AddReader()};
   for (const Reader& reader : readers)
     EXPECT_EQ(device::Prefetch(reader.feed, 0, 8 * kPageSize), kOk);
   for (const Reader& reader : readers) EXPECT_EQ(Fetch(reader, 0, kPageSize), kOk);
   EXPECT_EQ(pager->paged_in_bytes(), 8 * kPageSize);
 
-  Reader late = Join();
+  Reader late = AddReader();
   EXPECT_EQ(Fetch(late, 0, kPageSize), kOk);
-  EXPECT_EQ(Load(&late.usher->board().ring[0]), 0);
+  EXPECT_EQ(Load(&late.board().ring[0]), 0);
 }
 
 TEST_F(PagingTest, WaitAnyGivesEachReadOnceAndAHitBeforeAMiss) {
   Start(/*pages=*/4, /*slots=*/4);
-  const Reader reader = Join();
+  const Reader reader = AddReader();
   ASSERT_EQ(Fetch(reader, kPageSize), kOk);
-  file->held_up = true;
+  file->blocked = true;
   std::array<uint64_t, 2> words{};
   std::array reads = {Read(reader.feed, 8, 8, words.data()), Read(),
                       Read(reader.feed, kPageSize, 8, &words[1])};
@@ -145,38 +154,38 @@ TEST_F(PagingTest, WaitAnyGivesEachReadOnceAndAHitBeforeAMiss) {
 
 TEST_F(PagingTest, ARowOutOfRangeIsMarkedAndSpoilsNoOther) {
   Start(/*pages=*/2, /*slots=*/2);
-  const Reader reader = Join();
+  const Reader reader = AddReader();
   const std::array<int32_t, 4> ids = {3, -1, 16384, 16383};
   std::array<int64_t, 4> rows{};
   client::GatherOnHost(
       {reader.feed, 0, ids.data(), 4, 4, 0, 16384, 8, reinterpret_cast<char*>(rows.data())});
   EXPECT_THAT(rows, testing::ElementsAre(24, -1, -1, 16383 * 8));
-  EXPECT_TRUE(reader.usher->board().out_of_range);
+  EXPECT_TRUE(reader.board().out_of_range);
   EXPECT_EQ(Read(reader.feed, 8, ~uint64_t{0}, nullptr).Wait(), kOutOfRange);
   EXPECT_EQ(Fetch(reader, 0), kOk);
 }
 
 TEST_F(PagingTest, AChangedSourceFailsEveryMissAndNoHit) {
   Start(/*pages=*/4, /*slots=*/2);
-  const std::array readers = {Join(), Join()};
+  const std::array readers = {AddReader(), AddReader()};
   ASSERT_EQ(Fetch(readers[0], 8), kOk);
   file->changed = true;
   for (const Reader& reader : readers) {
     EXPECT_EQ(Fetch(reader, kPageSize), kFailed);
-    EXPECT_STREQ(reader.usher->board().reason, "SOURCE_CHANGED");
+    EXPECT_STREQ(reader.board().reason, "SOURCE_CHANGED");
     EXPECT_EQ(Fetch(reader, 8), kOk);
   }
 }
 
 TEST_F(PagingTest, AStuckSourceAndAFullRingEndTheWait) {
   Start(/*pages=*/2 * kRingSize, /*slots=*/4);
-  file->held_up = true;
-  const Reader waiter = Join(std::chrono::milliseconds(50));
+  file->blocked = true;
+  const Reader waiter = AddReader(std::chrono::milliseconds(50));
   EXPECT_EQ(Fetch(waiter, 0), kTimedOut);
   EXPECT_EQ(Fetch(waiter, kPageSize), kTimedOut);
 
-  const Reader flooder = Join(std::chrono::milliseconds(50));
-  while (!pager->is_busy()) device::Prefetch(flooder.feed, 0, file->size());
+  const Reader flooder = AddReader(std::chrono::milliseconds(50));
+  while (!pager->is_queue_full()) device::Prefetch(flooder.feed, 0, file->size());
   EXPECT_EQ(device::Prefetch(flooder.feed, 0, file->size()), kRingFull);
   EXPECT_EQ(Fetch(flooder, file->size() - 8), kRingFull);
   Resume();
@@ -184,16 +193,16 @@ TEST_F(PagingTest, AStuckSourceAndAFullRingEndTheWait) {
 
 TEST_F(PagingTest, APageThatCameAndWentUnseenDoesNotTimeItsReadOut) {
   Start(/*pages=*/8, /*slots=*/2);
-  const Reader other = Join();
-  const Reader reader = Join(std::chrono::nanoseconds(1));
-  file->held_up = true;
+  const Reader other = AddReader();
+  const Reader reader = AddReader(std::chrono::nanoseconds(1));
+  file->blocked = true;
   uint64_t word = 0;
   Read read(reader.feed, 8, 8, &word);
   ASSERT_EQ(read.Poll(), kPending);
   while (pager->paged_in_bytes() == 0) std::this_thread::yield();
   Resume();
   for (uint64_t page = 0; page < 8; ++page) ASSERT_EQ(Fetch(other, page * kPageSize), kOk);
-  file->held_up = true;
+  file->blocked = true;
   EXPECT_EQ(read.Poll(), kPending);
   Resume();
   ASSERT_EQ(Fetch(other, 0), kOk);
@@ -203,9 +212,9 @@ TEST_F(PagingTest, APageThatCameAndWentUnseenDoesNotTimeItsReadOut) {
 
 TEST_F(PagingTest, TheRingGoesRound) {
   Start(/*pages=*/4, /*slots=*/2);
-  Reader reader = Join();
+  Reader reader = AddReader();
   ASSERT_EQ(Fetch(reader, 0), kOk);
-  // As a reader that forgets what it has asked for, and takes a present page for an absent one.
+  // This reader forgets what it has asked for, and takes a present page for an absent one.
   const std::array<uint64_t, 1> empty_table{};
   resident_feed blind = reader.feed;
   blind.table = empty_table.data();
@@ -218,7 +227,7 @@ TEST_F(PagingTest, TheRingGoesRound) {
 
 TEST_F(PagingTest, ASilentServerEndsTheWait) {
   Start(/*pages=*/2, /*slots=*/2);
-  Reader reader = Join();
+  Reader reader = AddReader();
   const auto unserved = std::make_unique<device::internal::Board>();
   reader.feed.board = unserved.get();
   EXPECT_EQ(Fetch(reader, 0), kServerGone);
@@ -227,7 +236,7 @@ TEST_F(PagingTest, ASilentServerEndsTheWait) {
 
 TEST_F(PagingTest, ASilentServerEndsAPrefetchThatIsTriedUntilThereIsRoom) {
   Start(/*pages=*/kRingSize + 1, /*slots=*/2);
-  Reader reader = Join();
+  Reader reader = AddReader();
   const auto unserved = std::make_unique<device::internal::Board>();
   reader.feed.board = unserved.get();
   device::Status status = device::Prefetch(reader.feed, 0, file->size());
@@ -238,7 +247,7 @@ TEST_F(PagingTest, ASilentServerEndsAPrefetchThatIsTriedUntilThereIsRoom) {
 
 TEST_F(PagingTest, APrefetchFindsTheRoomThatCameSinceTheLastLook) {
   Start(/*pages=*/kRingSize + 1, /*slots=*/2);
-  Reader reader = Join();
+  Reader reader = AddReader();
   const auto board = std::make_unique<device::internal::Board>();
   reader.feed.board = board.get();
   ASSERT_EQ(device::Prefetch(reader.feed, 0, kRingSize * kPageSize), kOk);
@@ -249,8 +258,8 @@ TEST_F(PagingTest, APrefetchFindsTheRoomThatCameSinceTheLastLook) {
 
 TEST_F(PagingTest, NothingThatAReaderWritesOnItsBoardHarmsAnother) {
   Start(/*pages=*/16, /*slots=*/8);
-  const std::array readers = {Join(), Join()};
-  device::internal::Board& board = readers[0].usher->board();
+  const std::array readers = {AddReader(), AddReader()};
+  device::internal::Board& board = readers[0].board();
   std::mt19937_64 random(1);
   for (uint64_t ticket = 0; ticket < kRingSize; ++ticket) {
     const uint64_t page = ticket % 64 ? static_cast<uint32_t>(random()) : random() % 16;
@@ -258,8 +267,65 @@ TEST_F(PagingTest, NothingThatAReaderWritesOnItsBoardHarmsAnother) {
           ticket < 4000 ? device::internal::RequestFor(ticket, page) : random());
     for (uint64_t* word : {&board.beat, &board.taken, &board.failure}) Store(word, random());
   }
-  EXPECT_NE(ftruncate(readers[0].usher->segment().descriptor.get(), 0), 0);
+  EXPECT_NE(ftruncate(readers[0].segment->descriptor.get(), 0), 0);
   for (uint64_t page = 0; page < 16; ++page) EXPECT_EQ(Fetch(readers[1], page * kPageSize), kOk);
+}
+
+TEST_F(PagingTest, AllBoardsShareOneThread) {
+  const auto count_threads = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+  };
+  Start(/*pages=*/256, /*slots=*/8);
+  const Reader first = AddReader();
+  const auto threads = count_threads();
+  std::vector<Reader> readers(256);
+  for (Reader& reader : readers) reader = AddReader();
+  const auto early = Must(poller->AddForLoad(std::make_shared<EarlyProgress>(), 1, ""));
+  EXPECT_LE(count_threads(), threads);
+  for (size_t i = 0; i < readers.size(); ++i) EXPECT_EQ(Fetch(readers[i], i * kPageSize), kOk);
+}
+
+TEST_F(PagingTest, ABoardOutlivesThePollerAndItsLastReferenceFreesThePager) {
+  for (int round = 0; round < 20; ++round) {
+    Start(/*pages=*/64, /*slots=*/4);
+    Reader reader = AddReader();
+    const std::weak_ptr<Pager> watched = std::exchange(pager, nullptr);
+    if (round % 2) poller = std::make_unique<BoardPoller>();
+    EXPECT_EQ(Fetch(reader, 0), kOk);
+    device::Prefetch(reader.feed, 0, file->size());
+    reader.segment.reset();
+    EXPECT_TRUE(watched.expired());
+    EXPECT_EQ(file.use_count(), 1);
+  }
+}
+
+TEST_F(PagingTest, ReadersOfAFullPagerTakeTurns) {
+  Start(/*pages=*/2 * kRingSize, /*slots=*/4);
+  file->blocked = true;
+  const std::array readers = {AddReader(), AddReader()};
+  device::Prefetch(readers[0].feed, 0, kRingSize * kPageSize);
+  while (!pager->is_queue_full()) std::this_thread::yield();
+  device::Prefetch(readers[1].feed, kRingSize * kPageSize, kPageSize);
+  file->late_pages_blocked = true;
+  Resume();
+  while (Load(&readers[1].board().taken) == 0) std::this_thread::yield();
+  EXPECT_LT(Load(&readers[0].board().taken), kRingSize);
+  file->late_pages_blocked = false;
+  file->late_pages_blocked.notify_all();
+}
+
+TEST_F(PagingTest, AStuckSourceDelaysNoReaderOfAnother) {
+  Start(/*pages=*/kRingSize, /*slots=*/4);
+  file->blocked = true;
+  std::vector<uint64_t> stuck_memory;  // It outlives the pager that `stuck` holds.
+  const Reader stuck = AddReader();
+  while (!pager->is_queue_full()) device::Prefetch(stuck.feed, 0, file->size());
+  const auto stuck_file = file;
+  stuck_memory.swap(memory);
+  Start(/*pages=*/4, /*slots=*/4);
+  EXPECT_EQ(Fetch(AddReader(), 0), kOk);
+  stuck_file->blocked = false;
+  stuck_file->blocked.notify_all();
 }
 
 TEST(LedgerTest, EachTurnGoesToOneThreadHoweverFarBehindTheOthersAre) {
@@ -278,25 +344,25 @@ TEST(LedgerTest, EachTurnGoesToOneThreadHoweverFarBehindTheOthersAre) {
   EXPECT_EQ(taken, kTurns);
 }
 
-TEST(PageCacheTest, APageThatIsWantedWhileItLeavesComesBackAfterwards) {
+TEST(PageCacheTest, APageThatIsRequestedDuringItsEvictionIsReloadedAfterwards) {
   PageCache cache({.pages = 3, .slots = 2});
   const auto begin = [&](uint64_t page) {
-    cache.Want(page);
-    return cache.Begin();
+    cache.Request(page);
+    return cache.BeginRefill();
   };
   const auto first = begin(0).value_or(PageCache::Refill());
-  cache.End(first);
-  cache.End(begin(1).value_or(first));
+  cache.EndRefill(first);
+  cache.EndRefill(begin(1).value_or(first));
   const auto third = begin(2).value_or(first);
   EXPECT_EQ(third.victim, 0);
-  EXPECT_EQ(third.victims_entry | device::internal::kPresent, first.entry);
+  EXPECT_EQ(third.victim_entry | device::internal::kPresent, first.entry);
   EXPECT_NE(third.entry, first.entry);
   EXPECT_FALSE(begin(0));
-  cache.End(third);
-  EXPECT_EQ(cache.Begin().value_or(third).page, 0);
+  cache.EndRefill(third);
+  EXPECT_EQ(cache.BeginRefill().value_or(third).page, 0);
 }
 
-TEST(AnnouncerTest, BlocksCountInTheHintedOrderOnceConfirmedAndNeverTheLast) {
+TEST(ProgressPublisherTest, BlocksCountInTheHintedOrderOnceConfirmedAndNeverTheLast) {
   Layout layout;
   for (const char* name : {"a", "b", "c"})
     layout.Append({.name = name, .size = 3 * kBlockSize / 2});
@@ -304,17 +370,19 @@ TEST(AnnouncerTest, BlocksCountInTheHintedOrderOnceConfirmedAndNeverTheLast) {
   early.Arrange(OrderWith(std::vector<std::string>{"c", "unknown", "b", "c"}, layout));
   ASSERT_THAT(early.order(), testing::ElementsAre(3, 4, 1, 2, 0));
   early.Watch();
-  Announcer announcer(early, 5, [] { return Status(); });
+  ProgressPublisher publisher(early, 5, [] { return Status(); });
   for (const auto& [block, count] :
        std::vector<std::pair<int, uint64_t>>{{4, 0}, {0, 0}, {3, 2}, {2, 2}, {1, 4}}) {
-    Must(announcer.Written(block));
+    Must(publisher.MarkWritten(block));
     EXPECT_EQ(early.bytes(), count * kBlockSize);
   }
 
-  EarlyProgress doubted;
-  doubted.Watch();
-  EXPECT_FALSE(Announcer(doubted, 5, [] { return Status(ChangedMeanwhile("file")); }).Written(0));
-  EXPECT_EQ(doubted.bytes(), 0);
+  EarlyProgress unconfirmed;
+  unconfirmed.Watch();
+  EXPECT_FALSE(ProgressPublisher(unconfirmed, 5, [] {
+                 return Status(ChangedMeanwhile("file"));
+               }).MarkWritten(0));
+  EXPECT_EQ(unconfirmed.bytes(), 0);
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace resident::server {
 namespace {
 
-constexpr uint32_t kMaxBoards = 256;  // Each has a thread.
+constexpr uint32_t kMaxBoards = 256;
 
 Result<AcquireCommand> StreamingCommand(const v1::AcquireRequest& request) {
   ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(request));
@@ -33,8 +33,8 @@ class StreamingService final : public v1::Streaming::Service {
                             v1::AcquireEarlyResponse* response) override {
     const auto seat = [&](const Grant& grant, const Replicas::Leased& leased) {
       response->mutable_order()->Assign(leased.early->order().begin(), leased.early->order().end());
-      return BoardPoller::ForLoad(leased.early, grant.version->content->layout().size,
-                                  grant.receipt ? subject_.notary.Sign(*grant.receipt) : "");
+      return poller_.AddForLoad(leased.early, grant.version->content->layout().size,
+                                grant.receipt ? subject_.notary.Sign(*grant.receipt) : "");
     };
     return AnswerCall(subject_, context, __func__, calls_, [&]() -> Status {
       ASSIGN_OR_RETURN(AcquireCommand command, StreamingCommand(request->acquire()));
@@ -47,7 +47,7 @@ class StreamingService final : public v1::Streaming::Service {
                             v1::AcquirePagedResponse* response) override {
     const auto seat = [&](const Grant&, const Replicas::Leased& leased) {
       response->set_table_offset(leased.memory->pager()->shape().table_offset());
-      return BoardPoller::ForPages({leased.memory, leased.memory->pager()});
+      return poller_.AddForPages({leased.memory, leased.memory->pager()});
     };
     return AnswerCall(subject_, context, __func__, calls_, [&]() -> Status {
       ASSIGN_OR_RETURN(AcquireCommand command, StreamingCommand(request->acquire()));
@@ -61,7 +61,7 @@ class StreamingService final : public v1::Streaming::Service {
   struct Seat {
     std::shared_ptr<Gate> gate;
     Gate::Pass pass;
-    std::unique_ptr<BoardPoller> usher;
+    std::shared_ptr<const Segment> usher;
   };
 
   Status Lend(grpc::ServerContext* context, const AcquireCommand& command, auto& response,
@@ -77,8 +77,7 @@ class StreamingService final : public v1::Streaming::Service {
       }
       if (command.paged || !grant.complete) RETURN_IF_ERROR(leased.memory->Restrict());
       ASSIGN_OR_RETURN(seat->usher, usher_for(grant, leased));
-      return replicas.Attach(grant.id,
-                             std::shared_ptr<const Segment>(seat, &seat->usher->segment()));
+      return replicas.Attach(grant.id, std::shared_ptr<const Segment>(seat, seat->usher.get()));
     };
     const Result<Ticket> ticket = replicas.Find(grant.id).and_then(equip);
     if (!ticket) {
@@ -93,6 +92,7 @@ class StreamingService final : public v1::Streaming::Service {
 
   const Subject subject_;
   const std::string handle_socket_;
+  BoardPoller poller_;
   Gate calls_{subject_.catalog.tenant().max_connections, "waiting call"};
   const std::shared_ptr<Gate> boards_ = std::make_shared<Gate>(kMaxBoards, "early or paged lease");
 };

@@ -1,8 +1,8 @@
 // time_ways FILE cached|cold: loads the start of FILE onto the first GPU, at sizes up to the whole,
-// in the loader's chosen way and in each fixed one.
+// with the strategy that the loader chooses and with each fixed strategy.
 //
-// It prints a line for each trial: bytes, way, seconds, and seconds of processor time. The ways
-// take turns. One that is far behind at a large size is left out from then on.
+// It prints a line for each trial: bytes, strategy, seconds, and CPU seconds. The strategies take
+// turns. A strategy that is far behind at a large size is left out from then on.
 #include <fcntl.h>
 
 #include <algorithm>
@@ -19,59 +19,62 @@
 namespace resident::server {
 namespace {
 
-struct Way {
-  Way(const char* name, int threads, std::optional<Reading> reading)
+struct Strategy {
+  Strategy(const char* name, int threads, std::optional<Reading> reading)
       : name(name), loader(threads, reading) {}
 
   const char* name;
   Loader loader;
-  double best = 0;  // At the present size.
+  double best = 0;  // The shortest time at the current size.
 };
 
-struct Subject {
+struct Setup {
   std::string path;
   bool cold;
   Device& gpu;
 };
 
-Result<double> Trial(const Subject& subject, const OpenedSource& source, Upload& upload, Way& way) {
-  if (subject.cold) {
-    const Fd file(open(subject.path.c_str(), O_RDONLY | O_CLOEXEC));
+Result<double> Trial(const Setup& setup, const OpenedSource& source, Upload& upload,
+                     Strategy& strategy) {
+  if (setup.cold) {
+    const Fd file(open(setup.path.c_str(), O_RDONLY | O_CLOEXEC));
     posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED);
   }
   LoadState load;
   const std::clock_t cpu = std::clock();
   const auto start = std::chrono::steady_clock::now();
-  RETURN_IF_ERROR(way.loader.Load(source, upload, load, {}));
+  RETURN_IF_ERROR(strategy.loader.Load(source, upload, load, {}));
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-  std::printf("%lu %s %.9f %.6f\n", source.layout().size, way.name, time.count(),
+  std::printf("%lu %s %.9f %.6f\n", source.layout().size, strategy.name, time.count(),
               static_cast<double>(std::clock() - cpu) / CLOCKS_PER_SEC);
   return time.count();
 }
 
-Status Compare(const Subject& subject, uint64_t size, std::vector<std::unique_ptr<Way>>& ways) {
-  constexpr double kSecondsASize = 2;
-  constexpr int kMostRounds = 200;
+Status Compare(const Setup& setup, uint64_t size,
+               std::vector<std::unique_ptr<Strategy>>& strategies) {
+  constexpr double kSecondsPerSize = 2;
+  constexpr int kMaxRounds = 200;
   constexpr uint64_t kLarge = 64 << 20;
   constexpr double kFarBehind = 3;
-  ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(subject.path));
+  ASSIGN_OR_RETURN(FilePtr file, OpenLocalFile(setup.path));
   const OpenedSource source = OpenedSource::OfImage(std::move(file), size);
-  ASSIGN_OR_RETURN(const auto memory, subject.gpu.Allocate(size, HandleKind::kCudaVmm));
+  ASSIGN_OR_RETURN(const auto memory, setup.gpu.Allocate(size, HandleKind::kCudaVmm));
   ASSIGN_OR_RETURN(const auto upload, memory->OpenUpload());
   std::minstd_rand random(size);
   double spent = 0;
-  for (int round = 0;
-       round < kMostRounds && (spent < kSecondsASize || (!subject.cold && round < 5)); ++round) {
-    std::ranges::shuffle(ways, random);
-    for (const auto& way : ways) {
-      ASSIGN_OR_RETURN(const double seconds, Trial(subject, source, *upload, *way));
-      way->best = round == 0 ? seconds : std::min(way->best, seconds);
+  for (int round = 0; round < kMaxRounds && (spent < kSecondsPerSize || (!setup.cold && round < 5));
+       ++round) {
+    std::ranges::shuffle(strategies, random);
+    for (const auto& strategy : strategies) {
+      ASSIGN_OR_RETURN(const double seconds, Trial(setup, source, *upload, *strategy));
+      strategy->best = round == 0 ? seconds : std::min(strategy->best, seconds);
       spent += seconds;
     }
   }
-  const double best = (*std::ranges::min_element(ways, {}, &Way::best))->best;
-  std::erase_if(ways, [&](const auto& way) {
-    return size >= kLarge && way->best > kFarBehind * best && way->name != std::string("chosen");
+  const double best = (*std::ranges::min_element(strategies, {}, &Strategy::best))->best;
+  std::erase_if(strategies, [&](const auto& strategy) {
+    return size >= kLarge && strategy->best > kFarBehind * best &&
+           strategy->name != std::string("chosen");
   });
   return {};
 }
@@ -79,15 +82,15 @@ Status Compare(const Subject& subject, uint64_t size, std::vector<std::unique_pt
 Status Sweep(const std::string& path, bool cold) {
   ASSIGN_OR_RETURN(const auto gpus, OpenGpus({UINT64_MAX, std::chrono::hours(1)}));
   const int threads = Loader::DefaultThreads();
-  std::vector<std::unique_ptr<Way>> ways;
-  ways.push_back(std::make_unique<Way>("chosen", threads, std::nullopt));
-  ways.push_back(std::make_unique<Way>("inline", 1, Reading::kCached));
-  ways.push_back(std::make_unique<Way>("pipelined", threads, Reading::kCached));
-  ways.push_back(std::make_unique<Way>("inline-direct", 1, Reading::kDirect));
-  ways.push_back(std::make_unique<Way>("pipelined-direct", threads, Reading::kDirect));
+  std::vector<std::unique_ptr<Strategy>> strategies;
+  strategies.push_back(std::make_unique<Strategy>("chosen", threads, std::nullopt));
+  strategies.push_back(std::make_unique<Strategy>("inline", 1, Reading::kCached));
+  strategies.push_back(std::make_unique<Strategy>("pipelined", threads, Reading::kCached));
+  strategies.push_back(std::make_unique<Strategy>("inline-direct", 1, Reading::kDirect));
+  strategies.push_back(std::make_unique<Strategy>("pipelined-direct", threads, Reading::kDirect));
   const uint64_t largest = std::filesystem::file_size(path);
   for (uint64_t size = 4 << 10; size <= largest; size *= size < (1 << 20) ? 16 : 4) {
-    RETURN_IF_ERROR(Compare({path, cold, *gpus.front()}, size, ways));
+    RETURN_IF_ERROR(Compare({path, cold, *gpus.front()}, size, strategies));
   }
   return {};
 }

@@ -1,4 +1,4 @@
-#include "server/loader/worker_pool.h"
+#include "server/base/worker_pool.h"
 
 #include <gtest/gtest.h>
 
@@ -7,12 +7,12 @@
 namespace resident::server {
 namespace {
 
-// A task whose threads stand in their steps until they are let through.
+// A task whose threads block in their steps until the test releases them.
 class HeldTask {
  public:
-  HeldTask(WorkerPool& crew, const Urgency& urgency)
-      : load(urgency),
-        caller_([&] { crew.Run(1'000'000, load, [this](uint64_t) { return Step(); }); }) {}
+  HeldTask(WorkerPool& pool, const Urgency& initial)
+      : urgency(initial),
+        caller_([&] { pool.Run(1'000'000, urgency, [this](uint64_t) { return Step(); }); }) {}
 
   ~HeldTask() {
     ended_ = true;
@@ -27,11 +27,13 @@ class HeldTask {
     }
   }
 
+  void FinishOneStep() { gate_.release(); }
+
   void Await(int threads) const {
     while (inside != threads) std::this_thread::yield();
   }
 
-  LoadState load;
+  SharedUrgency urgency;
   std::atomic<int> inside = 0;
 
  private:
@@ -56,41 +58,56 @@ TEST(WorkerPool, AMoreUrgentTaskGetsEveryWorkerAndTheOtherKeepsItsCaller) {
       {{}, {.deadline = soon}},
       {{.deadline = soon + std::chrono::seconds(1)}, {.deadline = soon}}};
   for (const auto& [less, more] : pairs) {
-    WorkerPool crew(4);
-    HeldTask background(crew, less);
+    WorkerPool pool(4, kNever);
+    HeldTask background(pool, less);
     background.Await(4);
-    const HeldTask urgent(crew, more);
+    const HeldTask urgent(pool, more);
     background.YieldTo(urgent, 4);
     background.Await(1);
     EXPECT_EQ(urgent.inside, 4);
   }
 }
 
-TEST(WorkerPool, EqualsShareTheThreadsUntilOneIsHastened) {
-  WorkerPool crew(6);
-  HeldTask first(crew, {});
+TEST(WorkerPool, EqualsShareTheThreadsUntilOneBecomesMoreUrgent) {
+  WorkerPool pool(6, kNever);
+  HeldTask first(pool, {});
   first.Await(6);
-  HeldTask second(crew, {});
+  HeldTask second(pool, {});
   second.Await(1);
   first.YieldTo(second, 3);
   first.Await(3);
   EXPECT_EQ(second.inside, 3);
-  first.load.RaiseUrgency({.priority = 1});
+  first.urgency.RaiseUrgency({.priority = 1});
   second.YieldTo(first, 5);
 }
 
 TEST(WorkerPool, OneStepStaysOnItsThreadAndATaskThatHangsStopsNoOther) {
-  WorkerPool crew(3);
-  const LoadState load;
+  WorkerPool pool(3, kNever);
+  const SharedUrgency urgency;
   std::thread::id worker;
-  crew.Run(1, load, [&](uint64_t) { return (worker = std::this_thread::get_id()), true; });
+  pool.Run(1, urgency, [&](uint64_t) { return (worker = std::this_thread::get_id()), true; });
   EXPECT_EQ(worker, std::this_thread::get_id());
 
-  const HeldTask hung(crew, {.priority = 9});
+  const HeldTask hung(pool, {.priority = 9});
   hung.Await(3);
   std::atomic<uint64_t> sum = 0;
-  crew.Run(100, load, [&](uint64_t step) { return (sum += step), true; });
+  pool.Run(100, urgency, [&](uint64_t step) { return (sum += step), true; });
   EXPECT_EQ(sum, 4950);
+}
+
+TEST(WorkerPool, WorkersOfStalledTasksAreReplacedForATaskThatMakesProgress) {
+  std::atomic<Time> now;
+  WorkerPool pool(4, std::chrono::seconds(1), [&] { return now.load(); });
+  std::list<HeldTask> silent;
+  for (int i = 0; i < 50; ++i) {
+    silent.emplace_back(pool, Urgency{.priority = 9}).Await(i == 0 ? 4 : 1);
+    now = now.load() + std::chrono::seconds(2);
+  }
+  HeldTask healthy(pool, {});
+  healthy.Await(1);
+  healthy.FinishOneStep();
+  healthy.Await(4);
+  EXPECT_EQ(silent.back().inside, 1);
 }
 
 }  // namespace
