@@ -16,7 +16,7 @@ Result<std::unique_ptr<Catalog>> Catalog::Open(Pool& pool, const Options& option
     if (registration.has_no_source() || registration.options.copied) continue;
     catalog->recognizer_.Remember({registration.version->content, registration.sighting});
   }
-  catalog->vault_.Sweep();
+  catalog->vault_.RemoveUnnamed();
   return catalog;
 }
 
@@ -32,7 +32,7 @@ Catalog::Catalog(Pool& pool, std::unique_ptr<MetadataStore> store, const Options
       bids_(pool.bids),
       loader_(options.threads),
       store_(std::move(store)),
-      vault_(*store_, options.state_directory, options.state_is_chosen),
+      vault_(*store_, tenant_, options.state_directory, options.state_is_chosen),
       admission_(tenant_, pool.rooms, replicas_),
       registry_(*store_, vault_, replicas_),
       recognizer_(loader_, stopping_.token()),

@@ -56,7 +56,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::Look(const AcquireCommand& comma
 Result<std::shared_ptr<const Dataset>> Catalog::Follow(const std::string& name, bool thorough) {
   std::shared_ptr<const Dataset> seen = registry_.Find(name).value_or(nullptr);
   if (seen && !seen->options.copied) return seen;
-  ASSIGN_OR_RETURN(const Stamp removed, store_->LastRemoval(name));
+  const Stamp removed = store_->LastRemoval(name);
   const bool is_here = seen && !replicas_.Report(*seen->version->content).empty();
   const Query query{.tenant = tenant_.name, .name = name};
   Survey survey = peers_->Locate(query, /*thorough=*/false);
@@ -114,7 +114,7 @@ Result<std::shared_ptr<const Dataset>> Catalog::FetchBuilt(const Drafts::Offer& 
     const auto load = [&](LoadState& errand) -> Loaded {
       ASSIGN_OR_RETURN(auto memory, Load(supply, {name, content, offer.placement, demand, errand}));
       if (offer.durable) {
-        ASSIGN_OR_RETURN(file, vault_.Keep(*content, *memory));
+        ASSIGN_OR_RETURN(file, vault_.Write(*content, *memory));
       }
       return memory;
     };

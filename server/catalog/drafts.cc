@@ -103,7 +103,7 @@ Result<Grant> Drafts::Seal(const LeaseId& id, const Finish& finish) {
   RETURN_IF_ERROR(memory->Seal());
   Owned<std::string> file;
   if (draft->options.durable) {
-    ASSIGN_OR_RETURN(file, vault_.Keep(*version->content, *memory));
+    ASSIGN_OR_RETURN(file, vault_.Write(*version->content, *memory));
   } else if (finish.digest) {
     version->content->Confirm(DigestFrom(*finish.digest));
   }

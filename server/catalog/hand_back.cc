@@ -25,7 +25,7 @@ Status HandBacks::Complete(const Receipt& receipt, std::vector<Segment> segments
   Catalog& home = catalog_.OfOwner(receipt.owner);
   ASSIGN_OR_RETURN(const Placement placement, home.devices().Place(receipt.device, receipt.kind));
   ASSIGN_OR_RETURN(const Turns::Turn turn, home.returning().Take(receipt.replica, {}));
-  ASSIGN_OR_RETURN(const bool damaged, home.store().IsCondemned(receipt.replica));
+  const bool damaged = home.store().IsDamaged(receipt.replica);
   const auto adopt = [&] {
     return home.admission().Adopt(*placement.device, receipt, std::move(segments));
   };

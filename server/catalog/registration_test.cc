@@ -118,7 +118,7 @@ TEST_F(CatalogTest, AnAutomaticNameGoesWithItsLastReplica) {
 TEST_F(CatalogTest, AStateThatIsInUseNewerOrDamagedIsRefused) {
   EXPECT_THAT(Outcome(Open()), FailsWith(kStateFailed, "another server"));
   catalogs.reset();
-  Must(Must(Database::Open(scratch.path() + "/catalog.sqlite")).Run("PRAGMA user_version = 2"));
+  Must(Must(Database::Open(scratch.path() + "/catalog.sqlite")).Run("PRAGMA user_version = 1000"));
   EXPECT_THAT(Outcome(Open()), FailsWith(kStateFailed, "newer server"));
   const std::string path = scratch.Write("catalog.sqlite", std::string(5000, 'x'));
   EXPECT_THAT(Outcome(Open()), FailsWith(kStateFailed, path));

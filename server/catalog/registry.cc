@@ -101,7 +101,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Put(Turn turn, const std::strin
   if (!old || !options.automatic || old->has_no_source()) dataset.options = options;
   if (options.priority != 0) dataset.options.priority = options.priority;
   if (!old || old->version->content != content || old->options.copied) {
-    ASSIGN_OR_RETURN(const Stamp removed, store_.LastRemoval(name));
+    const Stamp removed = store_.LastRemoval(name);
     dataset.made = std::max({StampNow(), dataset.made + 1, removed + 1});
   }
   RETURN_IF_ERROR(Advance(dataset, {name, 0, std::move(content)}));
@@ -136,7 +136,7 @@ Status Registry::Remove(const std::string& name,
       store_.Remove(name, dataset->options.copied ? 0 : std::max(StampNow(), dataset->made)));
   if (!dataset->options.automatic && !dataset->options.copied) changed_in_[name] = Begin();
   Exchange(name, entry);
-  if (dataset->options.durable || vault_.is_behind()) vault_.Sweep();
+  vault_.RemoveUnnamed();
   return {};
 }
 
@@ -229,7 +229,7 @@ std::shared_ptr<Content> Registry::ContentFor(const Receipt& receipt) const {
 // Gives the dataset that content, if it has another, with that number or else the next unused one.
 Status Registry::Advance(Dataset& dataset, const Version& next) {
   if (dataset.version && dataset.version->content == next.content) return {};
-  ASSIGN_OR_RETURN(const uint64_t last, store_.LastVersion(next.name));
+  const uint64_t last = store_.LastVersion(next.name);
   std::erase_if(dataset.earlier, [](const auto& version) { return version.expired(); });
   if (dataset.version) dataset.earlier.insert(dataset.earlier.begin(), dataset.version);
   dataset.version =
@@ -248,7 +248,7 @@ Result<std::shared_ptr<const Dataset>> Registry::Commit(const std::shared_ptr<co
   entry = NewEntry(std::move(dataset));
   std::shared_ptr<const Dataset> current = entry.dataset;
   Exchange(current->version->name, entry);
-  if ((old && old->options.durable) || vault_.is_behind()) vault_.Sweep();
+  vault_.RemoveUnnamed();
   return current;
 }
 

@@ -33,7 +33,7 @@ Result<Holding> Stock::Locate(const Query& query) const {
     if (resident) break;
   }
   Catalog& home = catalog_.HomeOf(query.name);
-  ASSIGN_OR_RETURN(holding.removed, home.store().LastRemoval(query.name));
+  holding.removed = home.store().LastRemoval(query.name);
   return holding;
 }
 

@@ -44,7 +44,7 @@ Status Examine(Catalog& catalog, const std::shared_ptr<const Version>& version, 
   Compare(found, content, verdict);
   if (verdict.replica.damaged) {
     replicas.Condemn(verdict.replica.id);
-    return store.Condemn(verdict.replica.id);
+    return store.MarkDamaged(verdict.replica.id);
   }
   content.Confirm(found);
   return store.PutDigest(content);

@@ -18,13 +18,13 @@ namespace {
 
 constexpr size_t kMaxTenants = 64;
 
-// It names a directory too.
-bool IsTenantsName(const std::string& name) {
+// A tenant's name is also the name of its state directory.
+bool IsValidTenantName(const std::string& name) {
   const auto allowed = [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; };
   return !name.empty() && name.size() <= 63 && std::ranges::all_of(name, allowed);
 }
 
-// No name is looked up, not even "localhost.": what it resolves to could change.
+// No host name is resolved, not even "localhost.", because its address could change.
 bool IsLoopback(const std::string& host) {
   in_addr address{};
   return host == "localhost" || host == "[::1]" ||
@@ -36,6 +36,11 @@ Result<uint32_t> ParseLimit(const YamlNode& value, const std::string& what) {
   ASSIGN_OR_RETURN(const uint32_t limit, ParseNumber<uint32_t>(value, what, "1000"));
   if (limit >= 1 && limit <= kMaxLimit) return limit;
   return value.Refuse(what, " must be from 1 to ", kMaxLimit, ".");
+}
+
+Result<uint64_t> ParseTenantSize(const YamlNode& value, const std::string& what) {
+  ASSIGN_OR_RETURN(const std::string text, value.AsText(what));
+  return At(value, ParseSize(text));
 }
 
 Result<TcpAddress> ParseTcp(const YamlNode& body, const std::string& directory) {
@@ -67,8 +72,8 @@ Result<TcpAddress> ParseTcp(const YamlNode& body, const std::string& directory) 
                      " needs all of certificate, key and client_ca.");
 }
 
-Status SetTenantsKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value,
-                     const std::string& directory) {
+Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value,
+                      const std::string& directory) {
   const std::string name = key.key();
   const auto root = [&](const YamlNode& item) { return ParsePath(item, "a root", directory); };
   const auto url = [](const YamlNode& item) {
@@ -89,8 +94,11 @@ Status SetTenantsKey(TenantDeclaration& declared, const YamlNode& key, const Yam
     ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
     ASSIGN_OR_RETURN(declared.permissions.mode, At(value, ParseMode(text)));
   } else if (name == "quota") {
-    ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
-    ASSIGN_OR_RETURN(tenant.quota, At(value, ParseSize(text)));
+    ASSIGN_OR_RETURN(tenant.quota, ParseTenantSize(value, name));
+  } else if (name == "state_quota") {
+    ASSIGN_OR_RETURN(tenant.state_quota, ParseTenantSize(value, name));
+  } else if (name == "max_metadata") {
+    ASSIGN_OR_RETURN(tenant.max_metadata, ParseTenantSize(value, name));
   } else if (name == "roots") {
     ASSIGN_OR_RETURN(declared.roots, ParseEach(value, root));
   } else if (name == "urls") {
@@ -106,23 +114,24 @@ Status SetTenantsKey(TenantDeclaration& declared, const YamlNode& key, const Yam
   } else if (name == "tcp") {
     ASSIGN_OR_RETURN(declared.tcp, ParseTcp(value, directory));
   } else {
-    return key.Refuse("unknown key ", Quote(name),
-                      ". A tenant has socket, owner, group, mode, quota, roots, urls, read_only, "
-                      "max_connections, max_leases, max_replicas and tcp.");
+    return key.Refuse(
+        "unknown key ", Quote(name),
+        ". A tenant has socket, owner, group, mode, quota, state_quota, roots, urls, "
+        "read_only, max_connections, max_leases, max_replicas, max_metadata and tcp.");
   }
   return {};
 }
 
 Result<TenantDeclaration> ParseTenant(const YamlNode& name, const YamlNode& body,
                                       const std::string& directory) {
-  if (!IsTenantsName(name.key())) {
+  if (!IsValidTenantName(name.key())) {
     return name.Refuse(Quote(name.key()),
                        R"( cannot be a tenant's name. Use 1 to 63 letters, digits, "_" and "-".)");
   }
   TenantDeclaration declared{.tenant = {.name = name.key()}};
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a tenant"));
   for (const auto& [key, value] : entries) {
-    RETURN_IF_ERROR(SetTenantsKey(declared, key, value, directory));
+    RETURN_IF_ERROR(ParseTenantKey(declared, key, value, directory));
   }
   if (declared.socket.empty()) return name.Refuse(Quote(name.key()), " has no socket.");
   const bool has_mode =
@@ -168,6 +177,10 @@ std::string Describe(const TenantDeclaration& declared) {
       QuoteAll(roots), ", urls ", QuoteAll(urls), tenant.read_only ? ", read only" : "",
       ", at most ", Count(tenant.max_connections, "connection"), ", ",
       Count(tenant.max_leases, "lease"), " and ", Count(tenant.max_replicas, "replica"),
+      tenant.state_quota ? ", state quota " + ExactSize(*tenant.state_quota) : "",
+      tenant.max_metadata != Tenant().max_metadata
+          ? ", metadata up to " + ExactSize(tenant.max_metadata)
+          : "",
       tcp ? Cat(", tcp ", Printable(tcp->address), tcp->has_tls() ? " with mutual TLS" : "") : "",
       "\n");
 }
@@ -180,7 +193,8 @@ Result<unsigned> ParseMode(const std::string& text) {
   return Fail(kInvalidArgument, Quote(text), " is no mode. Try 600, 660 or 666.");
 }
 
-// Libraries would read a bare port as all addresses, and a suffix as an option.
+// The check is strict, because libraries read a bare port as all addresses and a suffix as an
+// option.
 Result<std::string> HostOf(const std::string& address) {
   const size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);

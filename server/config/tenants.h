@@ -12,7 +12,7 @@ namespace resident::server {
 
 // Who may connect to a socket. An empty owner or group is the server's.
 struct Permissions {
-  std::string owner;  // A name or a number, like the group.
+  std::string owner;  // The owner and the group are each a name or a number.
   std::string group;
   unsigned mode = 0600;
 
@@ -25,7 +25,7 @@ struct TcpAddress {
   bool operator==(const TcpAddress&) const = default;
 
   std::string address;
-  std::string certificate;  // These three are paths of PEM files.
+  std::string certificate;  // The certificate, key and client_ca are paths of PEM files.
   std::string key;
   std::string client_ca;
 };
@@ -41,17 +41,18 @@ struct TenantDeclaration {
   bool operator==(const TenantDeclaration&) const = default;
 };
 
-// In the order of their names. Relative paths start from `directory`.
+// Returns the tenants sorted by name. Relative paths start from `directory`.
 Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section,
                                                     const std::string& directory);
 
-// One line, with what the file leaves out filled in.
+// Returns the tenant's line for --check, with the defaults filled in. The line has state_quota and
+// max_metadata only where they differ from their defaults.
 std::string Describe(const TenantDeclaration& declared);
 
-// As chmod takes it, in octal.
+// Parses a file mode in octal, as chmod takes it.
 Result<unsigned> ParseMode(const std::string& text);
 
-// The host of a "HOST:PORT".
+// Returns the host of a "HOST:PORT", and fails for any other form of address.
 Result<std::string> HostOf(const std::string& address);
 
 }  // namespace resident::server

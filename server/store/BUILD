@@ -1,4 +1,4 @@
-load("//bazel:cc.bzl", "cc_directory")
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 
 cc_directory(
     name = "store",
@@ -17,5 +17,14 @@ cc_directory(
         "//server/sources",
         "@env//:crypto",
         "@env//:sqlite",
+    ],
+)
+
+cc_unit_test(
+    name = "store_test",
+    tags = ["tsan"],
+    deps = [
+        ":store",
+        "//tests/support:scratch",
     ],
 )

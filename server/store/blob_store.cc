@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "server/sources/local.h"
-#include "server/store/sync_directory.h"
+#include "server/store/schema.h"
 
 namespace resident::server {
 namespace {
@@ -17,7 +17,25 @@ Failure CannotKeep(const std::string& path) {
               ". Make room there, or do without durable.");
 }
 
+uint64_t StateQuotaOf(const Tenant& tenant, const std::string& directory) {
+  if (tenant.state_quota) return *tenant.state_quota;
+  struct statfs system{};
+  const bool has_size = statfs(directory.c_str(), &system) == 0 && system.f_blocks > 0;
+  return has_size && !tenant.is_operator() ? system.f_blocks * system.f_frsize / 2 : UINT64_MAX;
+}
+
 }  // namespace
+
+BlobStore::BlobStore(MetadataStore& store, const Tenant& tenant, std::string state_directory,
+                     bool chosen)
+    : store_(store),
+      state_directory_(std::move(state_directory)),
+      chosen_(chosen),
+      quota_(StateQuotaOf(tenant, state_directory_)) {
+  if (const auto files = ListDurableFiles(state_directory_)) {
+    for (const auto& [id, size] : *files) charges_[id] = quota_.ForceCharge(size);
+  }
+}
 
 Status BlobStore::CheckDurable() const {
   const auto refuse = [this](std::string_view why) {
@@ -32,42 +50,54 @@ Status BlobStore::CheckDurable() const {
   return {};
 }
 
-Result<Owned<std::string>> BlobStore::Keep(Content& content, const Memory& memory) {
-  std::unique_lock lock(mutex_);
-  writing_.insert(content.id());
-  lock.unlock();
-  Owned<std::string> kept(content.id(), [this](const std::string& id) {
-    std::unique_lock ending(mutex_);
-    writing_.erase(id);
-    ending.unlock();
-    Sweep();
-  });
-  RETURN_IF_ERROR(store_.Announce(content));
-  ASSIGN_OR_RETURN(const Digest digest, Write(content, memory));
+Result<Owned<std::string>> BlobStore::Write(Content& content, const Memory& memory) {
+  auto unlock = [this, guard = busy_files_.Lock(content.id())](const std::string&) mutable {
+    guard = {};
+    RemoveUnnamed();
+  };
+  Owned<std::string> file(content.id(), std::move(unlock));
+  const uint64_t size = content.layout().size;
+  std::optional<Quota::Charge> charge = quota_.TryCharge(size);
+  if (!charge) {
+    return Fail(kStateFailed, "cannot keep ", ByteSize(size),
+                " more of durable data: ", ByteSize(stored_bytes()),
+                " is stored, and the tenant's state_quota is ", ByteSize(quota()),
+                ". Remove a durable dataset, have the operator raise ",
+                "state_quota, or do without durable.");
+  }
+  RETURN_IF_ERROR(store_.AddContent(content));
+  ASSIGN_OR_RETURN(const Digest digest, WriteFile(content, memory, *std::move(charge)));
   content.Confirm(digest);
-  return kept;
+  return file;
 }
 
 Result<FilePtr> BlobStore::Open(const Content& content) const {
-  return OpenLocalFile(PathOf(content.id()));
+  return OpenLocalFile(DurableFilePath(state_directory_, content.id()));
 }
 
-void BlobStore::Sweep() {
-  const std::scoped_lock lock(mutex_);
-  const Result<std::vector<std::string>> unnamed = store_.Unnamed();
-  bool failed = !unnamed;
-  for (const std::string& id : unnamed.value_or(std::vector<std::string>())) {
-    if (writing_.contains(id)) continue;
-    failed |= (unlink(PathOf(id).c_str()) != 0 && errno != ENOENT) || !store_.Forget(id);
+void BlobStore::RemoveUnnamed() {
+  for (const std::string& id : store_.UnnamedContents()) {
+    // The content's writer may have named it just before it unlocked the file.
+    const std::optional<KeyedMutex::Guard> guard = busy_files_.TryLock(id);
+    if (!guard || !store_.UnnamedContents().contains(id)) continue;
+    if (unlink(DurableFilePath(state_directory_, id).c_str()) != 0 && errno != ENOENT) continue;
+    std::ignore = store_.RemoveContent(id);
+    const MutexLock lock(mutex_);
+    charges_.erase(id);
   }
-  behind_ = failed;
 }
 
-Result<Digest> BlobStore::Write(const Content& content, const Memory& memory) const {
-  const std::string path = PathOf(content.id());
-  mkdir(directory_.c_str(), 0700);
+Result<Digest> BlobStore::WriteFile(const Content& content, const Memory& memory,
+                                    Quota::Charge charge) {
+  const std::string path = DurableFilePath(state_directory_, content.id());
+  const std::string directory = path.substr(0, path.rfind('/'));
+  mkdir(directory.c_str(), 0700);
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (!file) return CannotKeep(path);
+  {
+    const MutexLock lock(mutex_);
+    charges_[content.id()] = std::move(charge);
+  }
 
   Digest digest;
   Hasher hasher;
@@ -82,7 +112,7 @@ Result<Digest> BlobStore::Write(const Content& content, const Memory& memory) co
     return {};
   };
   RETURN_IF_ERROR(memory.Read(0, content.layout().size, append));
-  if (fsync(file.get()) != 0 || !Sync(directory_) || !Sync(state_directory_)) {
+  if (fsync(file.get()) != 0 || !SyncDirectory(directory) || !SyncDirectory(state_directory_)) {
     return CannotKeep(path);
   }
   return digest;

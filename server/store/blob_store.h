@@ -1,56 +1,55 @@
 #pragma once
 
-#include <atomic>
-#include <mutex>
-#include <set>
+#include <map>
 #include <string>
 
+#include "server/base/quota.h"
 #include "server/device/device.h"
+#include "server/model/tenant.h"
 #include "server/sources/file.h"
 #include "server/store/metadata_store.h"
 
 namespace resident::server {
 
-// The bytes of durable datasets: in the state directory, one file for each content, laid out as its
-// replicas are. The catalog has the rest. Thread-safe.
+// The bytes of one tenant's durable datasets. Each content is a file in the state directory, laid
+// out as its replicas are. MetadataStore has the names, layouts and digests. Thread-safe.
 class BlobStore {
  public:
-  // `chosen` says that the user named the directory, and so means to keep it.
-  BlobStore(MetadataStore& store, const std::string& state_directory, bool chosen)
-      : store_(store),
-        state_directory_(state_directory),
-        directory_(state_directory + "/data"),
-        chosen_(chosen) {}
+  // `chosen` says that the user named the state directory, and so means to keep it.
+  BlobStore(MetadataStore& store, const Tenant& tenant, std::string state_directory, bool chosen);
 
-  // Fails with STATE_NOT_DURABLE if what is kept here would not outlast the server.
+  // Fails with STATE_NOT_DURABLE if the files would not outlast the server.
   Status CheckDurable() const;
 
-  // Writes a content's file, and gives it its digest. The file is on disk when this returns, and
-  // goes with the result unless the content has a name by then.
-  Result<Owned<std::string>> Keep(Content& content, const Memory& memory);
+  // Writes a content's file to disk, and gives the content its digest. Destroying the result
+  // removes the file, unless the content has a name by then. Fails with STATE_FAILED, before it
+  // writes, if the file would exceed the quota.
+  Result<Owned<std::string>> Write(Content& content, const Memory& memory);
 
   Result<FilePtr> Open(const Content& content) const;
 
-  // Removes the files that the catalog knows to have no name. It touches no other, so that a
-  // catalog that is lost or out of date destroys nothing.
-  void Sweep();
+  // Removes the files that the catalog knows to have no name, and costs nothing if there are none.
+  // The next call retries what fails. It touches no other file, so that an outdated catalog
+  // destroys nothing.
+  void RemoveUnnamed();
 
-  // The last Sweep left something to do.
-  bool is_behind() const { return behind_; }
+  // The sum of the files' sizes, including the files that are being written.
+  uint64_t stored_bytes() const { return quota_.used(); }
+
+  // The limit on stored_bytes, or zero for none. Without a state_quota, a tenant gets half of the
+  // file system's size, and the operator has no limit.
+  uint64_t quota() const { return quota_.limit() == UINT64_MAX ? 0 : quota_.limit(); }
 
  private:
-  std::string PathOf(const std::string& content_id) const {
-    return Cat(directory_, "/", content_id, ".replica");
-  }
-  Result<Digest> Write(const Content& content, const Memory& memory) const;
+  Result<Digest> WriteFile(const Content& content, const Memory& memory, Quota::Charge charge);
 
   MetadataStore& store_;
   const std::string state_directory_;
-  const std::string directory_;
   const bool chosen_;
-  std::atomic<bool> behind_ = false;
-  std::mutex mutex_;
-  std::set<std::string> writing_;
+  Quota quota_;
+  KeyedMutex busy_files_;  // By content id. Locked while a file is written and named, or removed.
+  Mutex mutex_;
+  std::map<std::string, Quota::Charge> charges_ GUARDED_BY(mutex_);  // By content id.
 };
 
 }  // namespace resident::server

@@ -10,8 +10,11 @@
 namespace resident::server {
 namespace {
 
-// A signed receipt is the HMAC-SHA256 of a MessagePack array of these, and then that array.
-// Receipts outlive upgrades, so a new field goes at the end, and may be missing.
+// A signed receipt is an HMAC-SHA256 followed by what it signs: a MessagePack array of these
+// fields. Receipts outlive upgrades and rollbacks, so a new field goes at the end. Check ignores
+// fields that it does not know, and leaves the default in a missing field that is not one of the
+// required ones.
+constexpr size_t kRequiredReceiptFields = 16;
 auto FieldsOf(auto& receipt) {
   return std::tie(receipt.lease.text, receipt.lease.tenant, receipt.request_id, receipt.reader.pid,
                   receipt.reader.program, receipt.owner, receipt.name, receipt.version,
@@ -28,7 +31,7 @@ std::string ReceiptSigner::Sign(const Receipt& receipt) const {
 }
 
 Result<Receipt> ReceiptSigner::Check(std::string_view signed_receipt,
-                                     const std::string& tenant) const {
+                                     const std::string& tenant) const try {
   const Failure invalid =
       Fail(kReceiptInvalid, "the receipt is not from a server with this state directory and this ",
            "tenant. The mapping stays valid, but is not counted. Acquire the dataset again.");
@@ -40,9 +43,15 @@ Result<Receipt> ReceiptSigner::Check(std::string_view signed_receipt,
   Receipt receipt;
   const nlohmann::json values = nlohmann::json::from_msgpack(body);
   size_t index = 0;
-  std::apply([&](auto&... fields) { (values.at(index++).get_to(fields), ...); }, FieldsOf(receipt));
+  const auto read = [&](auto& field) {
+    if (index < std::max(kRequiredReceiptFields, values.size())) values.at(index++).get_to(field);
+  };
+  std::apply([&](auto&... fields) { (read(fields), ...); }, FieldsOf(receipt));
   if (receipt.lease.tenant != tenant) return invalid;
   return receipt;
+} catch (const nlohmann::json::exception&) {
+  return Fail(kReceiptInvalid, "this server cannot decode the receipt. The mapping stays valid, ",
+              "but is not counted. Acquire the dataset again.");
 }
 
 std::string ReceiptSigner::SignatureOf(std::string_view body) const {

@@ -3,21 +3,20 @@
 #include <string>
 #include <string_view>
 
-#include "common/device_id.h"
 #include "common/error.h"
-#include "common/handle_kind.h"
 #include "server/model/receipt.h"
 
 namespace resident::server {
 
-// Signs receipts, so that a reader can neither make one up nor change it. Thread-safe.
+// Signs receipts, so that a reader can neither forge nor change one. Thread-safe.
 class ReceiptSigner {
  public:
   explicit ReceiptSigner(std::string key) : key_(std::move(key)) {}
 
   std::string Sign(const Receipt& receipt) const;
 
-  // Fails with RECEIPT_INVALID unless it was signed with this key, for `tenant`.
+  // Fails with RECEIPT_INVALID unless the receipt has this key's signature, can be decoded, and
+  // belongs to `tenant`.
   Result<Receipt> Check(std::string_view signed_receipt, const std::string& tenant) const;
 
  private:

@@ -1,19 +1,41 @@
-// The catalog's file: its tables, its format's number, and how it is made and checked.
+// The files of a tenant's state directory: their format, and how they are created and checked.
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "server/store/sqlite.h"
 
 namespace resident::server {
 
-// What a row of `datasets` has in its column `checksum`.
+// A catalog keeps the first format until it gets a version floor (see MetadataStore), which a
+// server of the first format would overlook. Until then, such a server can still open it.
+inline constexpr int64_t kFirstFormat = 1;
+inline constexpr int64_t kFormatWithFloors = 2;
+
+inline Status SetFormat(Database& database, int64_t format) {
+  return database.Run(Cat("PRAGMA user_version = ", format));
+}
+
+// The SQL expression for the column `checksum` of a row of `datasets`.
 inline constexpr const char* kDatasetChecksum =
     "checksum(name, version, content, sighting, handle_kind, pinned, automatic, declared, durable, "
     "copied, priority, cache_bytes, made, removed)";
 
-// Opens or creates the catalog in `directory`, and keeps other servers out of it. One that is
-// damaged or has a newer format is refused, and left as it is.
+// Opens or creates the catalog in `directory`, and keeps other servers out of it. Fails, and
+// changes nothing, if the catalog is damaged, has a newer format, or is missing beside durable
+// files.
 Result<Database> OpenCatalogFile(const std::string& directory);
+
+// The file that holds a durable content's bytes.
+inline std::string DurableFilePath(const std::string& directory, const std::string& content_id) {
+  return Cat(directory, "/data/", content_id, ".replica");
+}
+
+// The size of each durable file, by its content's id.
+Result<std::map<std::string, uint64_t>> ListDurableFiles(const std::string& directory);
+
+// Waits until a directory's entries are on the disk. Returns false, with errno, if they may not be.
+bool SyncDirectory(const std::string& directory);
 
 }  // namespace resident::server

@@ -1,14 +1,32 @@
 #include "server/store/sqlite.h"
 
+#include <fcntl.h>
 #include <sqlite3.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <charconv>
 #include <span>
 
 #include "common/digest.h"
+#include "common/fd.h"
 
 namespace resident::server {
 namespace {
+
+constexpr int kSqlitePageSize = 4096;  // SQLite's default.
+constexpr const char* kDiskIsFull = "its disk is full. Make room there, and try again.";
+
+// Grows the reserve file as far as the disk allows, and returns whether it has its full size. That
+// is several times the log that one removal writes.
+bool FillReserve(const std::string& path) {
+  constexpr off_t kReserveSize = 128 << 10;
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  const off_t size = file ? lseek(file.get(), 0, SEEK_END) : -1;
+  if (size < 0 || size >= kReserveSize) return size >= 0;
+  const std::string zeros(kReserveSize - size, 0);
+  return write(file.get(), zeros.data(), zeros.size()) == std::ssize(zeros);
+}
 
 struct Binder {
   int operator()(int64_t value) const { return sqlite3_bind_int64(statement, index, value); }
@@ -62,14 +80,18 @@ Result<Database> Database::Open(const std::string& path) {
   return database;
 }
 
-void Database::Trust() {
+void Database::BeginUse() {
   sqlite3_db_config(connection_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
+  int chunk_size = kSqlitePageSize;  // Without a chunk size, SQLite ignores Commit's size hint.
+  sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_CHUNK_SIZE, &chunk_size);
+  reserve_ = {path_ + "-reserve", FillReserve};
+  reserve_is_short_ = !FillReserve(reserve_.get());
 }
 
-Status Database::Run(const char* sql, std::initializer_list<Value> values,
+Status Database::Run(const std::string& sql, Values values,
                      const std::function<Status(const Row&)>& on_row) {
   sqlite3_stmt* statement = nullptr;
-  if (sqlite3_prepare_v2(connection_.get(), sql, -1, &statement, nullptr) != SQLITE_OK) {
+  if (sqlite3_prepare_v2(connection_.get(), sql.c_str(), -1, &statement, nullptr) != SQLITE_OK) {
     return LastFailure();
   }
   const Owned<sqlite3_stmt*> prepared(statement, sqlite3_finalize);
@@ -84,7 +106,7 @@ Status Database::Run(const char* sql, std::initializer_list<Value> values,
   return {};
 }
 
-Result<int64_t> Database::Integer(const char* sql, std::initializer_list<Value> values) {
+Result<int64_t> Database::Integer(const std::string& sql, Values values) {
   return Text(sql, values).transform([](const std::string& text) {
     int64_t number = 0;
     std::from_chars(text.data(), text.data() + text.size(), number);
@@ -92,7 +114,7 @@ Result<int64_t> Database::Integer(const char* sql, std::initializer_list<Value> 
   });
 }
 
-Result<std::string> Database::Text(const char* sql, std::initializer_list<Value> values) {
+Result<std::string> Database::Text(const std::string& sql, Values values) {
   std::string text;
   RETURN_IF_ERROR(Run(sql, values, [&](const Row& row) {
     text = row.Bytes(0);
@@ -102,17 +124,51 @@ Result<std::string> Database::Text(const char* sql, std::initializer_list<Value>
 }
 
 Status Database::Transaction(const std::function<Status()>& body) {
+  RETURN_IF_ERROR(CheckFilesInPlace());
   RETURN_IF_ERROR(Run("BEGIN EXCLUSIVE"));
   const int64_t changes = sqlite3_total_changes64(connection_.get());
-  Status status = body().and_then([&] {
-    Status committed = Run("COMMIT");
-    // The next commit that writes takes the place in the log of one that failed.
-    if (committed && sqlite3_total_changes64(connection_.get()) != changes) in_doubt_ = false;
-    if (!committed && sqlite3_errcode(connection_.get()) != SQLITE_FULL) in_doubt_ = true;
-    return committed;
+  const Status status = body().and_then([&] {
+    return sqlite3_total_changes64(connection_.get()) == changes ? Run("COMMIT") : Commit();
   });
   if (!status) std::ignore = Run("ROLLBACK");  // Some failures have rolled back already.
-  return status;
+  if (reserve_is_short_) reserve_is_short_ = !FillReserve(reserve_.get());
+  return status.and_then([&] { return CheckFilesInPlace(); });
+}
+
+// A full disk or quota shows as several different errors, so any failure gets the second attempt.
+Status Database::TransactionWithReserve(const std::function<Status()>& body) {
+  if (Status status = Transaction(body); status || files_lost_) return status;
+  unlink(reserve_.get().c_str());
+  reserve_is_short_ = true;
+  std::ignore =
+      Run("PRAGMA wal_checkpoint");  // The log then starts over, in the space that it has.
+  return Transaction(body);
+}
+
+// Commits a transaction that has changed rows. The database's file grows first, so that a
+// checkpoint never needs more disk space.
+Status Database::Commit() {
+  ASSIGN_OR_RETURN(const int64_t pages, Integer("PRAGMA page_count"));
+  sqlite3_int64 size = pages * kSqlitePageSize;
+  const int grown = sqlite3_file_control(connection_.get(), "main", SQLITE_FCNTL_SIZE_HINT, &size);
+  if (grown == SQLITE_IOERR_WRITE) return Unusable(kDiskIsFull);
+  Status committed = Run("COMMIT");
+  // A commit that succeeds takes the place in the log of one that failed.
+  in_doubt_ = !committed && (in_doubt_ || sqlite3_errcode(connection_.get()) != SQLITE_FULL);
+  return committed;
+}
+
+Status Database::CheckFilesInPlace() {
+  for (size_t i = 0; i < inodes_.size(); ++i) {
+    struct stat file{};
+    if (stat((i == 0 ? path_ : path_ + "-wal").c_str(), &file) != 0 && errno != ENOENT) continue;
+    if (inodes_[i] == 0) inodes_[i] = file.st_ino;
+    files_lost_ |= inodes_[i] != file.st_ino;
+  }
+  if (!files_lost_) return {};
+  return Unusable(
+      "it was deleted or replaced while the server ran, so no change can be stored. Run `resident "
+      "stop` and start the server again. A self-started server starts again with the next client.");
 }
 
 Failure Database::Unusable(const std::string& path, std::string_view cause) {
@@ -124,8 +180,9 @@ Failure Database::Unreadable(const std::string& path, std::string_view cause) {
 }
 
 Failure Database::Damaged(const std::string& path, std::string_view how) {
-  return Fail(kStateFailed, "the catalog ", Quote(path), " is damaged: ", Printable(how),
-              ". Restore its directory from a backup, or move that away to start with no names.");
+  return Fail(
+      kStateFailed, "the catalog ", Quote(path), " is damaged: ", Printable(how),
+      ". Restore its directory from a backup, or move the directory away to start with no names.");
 }
 
 Failure Database::LastFailure() const {
@@ -133,7 +190,7 @@ Failure Database::LastFailure() const {
   if (code == SQLITE_BUSY) {
     return Unusable("another server has it. Give each server its own --state-dir.");
   }
-  if (code == SQLITE_FULL) return Unusable("its disk is full. Make room there, and try again.");
+  if (code == SQLITE_FULL) return Unusable(kDiskIsFull);
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {
     return Damaged(sqlite3_errmsg(connection_.get()));
   }

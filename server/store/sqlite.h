@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
@@ -22,6 +23,7 @@ class Database {
     std::string_view bytes;
   };
   using Value = std::variant<int64_t, std::string_view, Blob>;
+  using Values = std::initializer_list<Value>;
 
   class Row {
    public:
@@ -34,25 +36,30 @@ class Database {
     sqlite3_stmt* statement_;
   };
 
-  // Creates the file if need be. Statements can call checksum(VALUE, ...).
+  // Creates the file if it does not exist. Statements can call checksum(VALUE, ...).
   static Result<Database> Open(const std::string& path);
 
-  // Until this is called, closing leaves the files as they are, which suits damaged ones.
-  void Trust();
+  // Call this once the file is known to be sound. Until then, closing the connection leaves the
+  // files as they are. From then on, a reserve file beside them holds some disk space.
+  void BeginUse();
 
   // Runs one statement with `values` for its parameters, and passes each row to `on_row`.
-  Status Run(const char* sql, std::initializer_list<Value> values = {},
+  Status Run(const std::string& sql, Values values = {},
              const std::function<Status(const Row&)>& on_row = {});
 
-  // The first column of a statement's last row, or zero or empty without one.
-  Result<int64_t> Integer(const char* sql, std::initializer_list<Value> values = {});
-  Result<std::string> Text(const char* sql, std::initializer_list<Value> values = {});
+  // These return the first column of a statement's last row, or zero or empty if it has no rows.
+  Result<int64_t> Integer(const std::string& sql, Values values = {});
+  Result<std::string> Text(const std::string& sql, Values values = {});
 
-  // All of `body`'s changes are made, or none.
+  // Makes all of `body`'s changes, or none. Always fails once the database's file or its log has
+  // been deleted or replaced, since the next start would not find the changes.
   Status Transaction(const std::function<Status()>& body);
 
-  // The last commit failed in such a way that the next start may find it made after all.
-  bool is_in_doubt() const { return in_doubt_; }
+  // A small Transaction that works on a full disk too. It may run `body` twice.
+  Status TransactionWithReserve(const std::function<Status()>& body);
+
+  // Whether the next start may find other data than this connection sees, as after a failed sync.
+  bool is_in_doubt() const { return in_doubt_ || files_lost_; }
 
   Failure Unusable(std::string_view cause) const { return Unusable(path_, cause); }
   static Failure Unusable(const std::string& path, std::string_view cause);
@@ -62,10 +69,16 @@ class Database {
 
  private:
   Database() = default;
+  Status Commit();
+  Status CheckFilesInPlace();
   Failure LastFailure() const;
 
   std::string path_;
+  Owned<std::string> reserve_;  // Its path. It is refilled after connection_ has deleted the log.
   Owned<sqlite3*> connection_;
+  std::array<uint64_t, 2> inodes_{};  // Of the database's file and its log. Zero until first seen.
+  bool reserve_is_short_ = false;
+  bool files_lost_ = false;
   bool in_doubt_ = false;
 };
 
