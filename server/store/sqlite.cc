@@ -22,10 +22,12 @@ constexpr const char* kDiskIsFull = "its disk is full. Make room there, and try 
 bool FillReserve(const std::string& path) {
   constexpr off_t kReserveSize = 128 << 10;
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  const off_t size = file ? lseek(file.get(), 0, SEEK_END) : -1;
-  if (size < 0 || size >= kReserveSize) return size >= 0;
-  const std::string zeros(kReserveSize - size, 0);
-  return write(file.get(), zeros.data(), zeros.size()) == std::ssize(zeros);
+  // It writes a page at a time, because ext4 refuses the whole of a larger write that does not fit.
+  const std::array<char, kSqlitePageSize> zeros{};
+  while (lseek(file.get(), 0, SEEK_END) < kReserveSize) {
+    if (write(file.get(), zeros.data(), zeros.size()) <= 0) return false;
+  }
+  return true;
 }
 
 struct Binder {
