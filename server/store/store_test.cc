@@ -3,6 +3,7 @@
 
 #include "server/device/host_device.h"
 #include "server/store/blob_store.h"
+#include "server/store/schema.h"
 #include "tests/support/scratch.h"
 
 namespace resident::server {
@@ -19,10 +20,13 @@ class StoreTest : public testing::Test {
     store = Must(MetadataStore::Open(scratch.path()));
   }
 
-  // Runs a statement on the closed catalog, and returns the number that it gives.
+  // Runs a statement on the closed catalog, gives new rows their checksums, and returns the
+  // statement's number.
   int64_t Query(const std::string& sql) {
     store.reset();
     const int64_t result = Must(Must(Database::Open(catalog)).Integer(sql));
+    Must(Must(Database::Open(catalog))
+             .Run(Cat("UPDATE datasets SET checksum = ", kDatasetChecksum, " WHERE checksum = 0")));
     Reopen();
     return result;
   }
@@ -70,6 +74,24 @@ TEST_F(StoreTest, OldRemovalsAreFoldedAndNoVersionIsReused) {
   EXPECT_EQ(Query("PRAGMA user_version"), 2);
   Must(store->NoteRemoval(Automatic(0), 1000));
   EXPECT_EQ(store->LastVersion(Automatic(0)), 5);
+}
+
+TEST_F(StoreTest, ALargeCatalogOfTheFirstFormatIsFoldedAtItsFirstRemoval) {
+  Query(
+      "WITH RECURSIVE n(i) AS (VALUES (1) UNION SELECT i + 1 FROM n LIMIT 9000) "
+      "INSERT INTO datasets SELECT 'n' || i, i, NULL, x'', 0, 0, 0, 0, 0, 0, 0, 0, 0, i, 0 FROM n");
+  Must(Put("last", NewContent("last")));
+  EXPECT_EQ(Query("PRAGMA user_version"), 1);
+  EXPECT_EQ(store->LastVersion("new"), 0);
+
+  Must(store->Remove("last", 9001));
+  constexpr int64_t kFolded = 9001 - MetadataStore::kOtherRemovalsKept;
+  EXPECT_EQ(Query("PRAGMA user_version"), 2);
+  EXPECT_EQ(Query("SELECT count(*) FROM datasets"), MetadataStore::kOtherRemovalsKept + 1);
+  EXPECT_EQ(store->LastVersion("n1"), kFolded);
+  EXPECT_EQ(store->LastRemoval(Cat("n", kFolded + 1)), kFolded + 1);
+  EXPECT_EQ(store->LastVersion("last"), 1);
+  EXPECT_EQ(store->LastVersion(Automatic(0)), 0);
 }
 
 TEST_F(StoreTest, ANameThatReturnsIsNotFolded) {

@@ -13,7 +13,9 @@ from tenancy import configure
 
 FIXTURES = HOME / "tests/fixtures"
 
-pytestmark = [pytest.mark.backends("host"), pytest.mark.parametrize("number", [1])]
+pytestmark = pytest.mark.backends("host")
+every_interface = pytest.mark.parametrize("number", [1])
+every_state_format = pytest.mark.parametrize("number", [1, 2])
 
 
 def output_of(machine, program):
@@ -22,11 +24,13 @@ def output_of(machine, program):
     return machine.run(program, environment={"LD_LIBRARY_PATH": HOME / "lib"}).stdout
 
 
+@every_interface
 def test_a_compiled_reader_of_the_board_runs(machine, server, number):
     machine.write("file.bin", bytes(65534) + b"page")
     assert output_of(machine, f"reader-{number}") == "65538\npage\neage\nINDEX_OUT_OF_RANGE\n"
 
 
+@every_interface
 def test_a_compiled_client_runs(machine, server, number):
     machine.write("file.bin", b"a file")
     assert output_of(machine, f"client-{number}") == (
@@ -35,6 +39,7 @@ def test_a_compiled_client_runs(machine, server, number):
     )
 
 
+@every_state_format
 def test_a_state_directory_opens_whole(machine, start_server, state, reader, number):
     shutil.unpack_archive(FIXTURES / f"state-{number}.tar.gz", state, filter="data")
     flag, tenant = configure(machine, a={})
@@ -43,7 +48,7 @@ def test_a_state_directory_opens_whole(machine, start_server, state, reader, num
     file = server.call("GetDataset", name="file").dataset
     assert (file.version, file.pinned, file.priority) == (2, True, 3)
     assert (file.source.path.rpartition("/")[2], file.size) == ("file.bin", 6)
-    # The file has gone, and only its stored digest can tell that this one is the same.
+    # The registered file is gone, so only the stored digest shows that the new file is the same.
     assert server.register("file", machine.write("file.bin", b"second")).version == 2
     assert server.call("GetDataset", name="paged").dataset.cache_bytes == 4 << 20
     assert tenant.read("kept") == b"tenant"
@@ -55,13 +60,22 @@ def test_a_state_directory_opens_whole(machine, start_server, state, reader, num
         kept.version, kept.metadata, kept["rows"].shape, text"""
     ) == [2, {"note": "é"}, [2, 3], "secondfirst!"]
     assert server.register("removed", machine.write("other.bin", b"other")).version == 2
+    folded = server.register("folded-000000000000", machine.directory / "other.bin")
+    assert folded.version == (1 if number == 1 else 4)
 
-    # Its memory has gone, so the most that an old receipt can do is to be understood.
+    # The old receipt's memory is gone, so the test can only check that the server decodes it.
     with Lifeline(machine.socket) as lifeline:
         other = lifeline.redeem(server.call("Acquire", name="removed").segments[0].handle)
         with pytest.raises(RemoteError, match='cannot take "file" back'):
             lifeline.hand_back((state / "receipt").read_bytes(), other)
         os.close(other)
+
+
+def test_opening_the_first_format_leaves_it_fit_for_a_rollback(start_server, state):
+    shutil.unpack_archive(FIXTURES / "state-1.tar.gz", state, filter="data")
+    before = (state / "catalog.sqlite").read_bytes()
+    start_server("--state-dir", state).stop()
+    assert (state / "catalog.sqlite").read_bytes() == before
 
 
 def promises(file):
@@ -75,6 +89,7 @@ def promises(file):
     )
 
 
+@every_interface
 def test_the_protos_have_only_grown(number):
     old = FileDescriptorSet.FromString((FIXTURES / f"contract-{number}.binpb").read_bytes())
     for then, module in zip(old.file, (pb, handles_pb2, streaming_pb2), strict=True):

@@ -1,13 +1,17 @@
-"""A state directory that is damaged, newer or full gives a clear error and loses nothing."""
+"""A state directory that is damaged, lost, newer or full gives a clear error and loses nothing."""
 
 import contextlib
+import hmac
+import os
 import random
 import resource
+import shutil
 import sqlite3
 
 import pytest
 
-from harness import RemoteError, wait_until
+from harness import Lifeline, RemoteError, wait_until
+from tenancy import configure
 
 pytestmark = pytest.mark.backends("host")
 
@@ -21,7 +25,7 @@ def server(start_server, state):
 
 @pytest.fixture
 def catalog(server, state, blob, reader):
-    """Of a server that has stopped."""
+    """The catalog's file, after its server has stopped."""
     reader(PUBLISH, size=100)
     server.stop()
     return state / "catalog.sqlite"
@@ -29,9 +33,8 @@ def catalog(server, state, blob, reader):
 
 def refusal(machine, state):
     def files():
-        return {path: path.read_bytes() for path in state.glob("data/*")} | {
-            "catalog": (state / "catalog.sqlite").read_bytes()
-        }
+        paths = (*state.glob("data/*"), *state.glob("catalog.sqlite"))
+        return {path: path.read_bytes() for path in paths}
 
     before = files()
     result = machine.run("residentd", "--backend=host", "--state-dir", state, check=False)
@@ -59,6 +62,66 @@ def test_a_newer_format_is_refused(machine, state, catalog):
 def test_a_damaged_catalog_is_refused_and_left_as_it_is(machine, state, catalog, damage):
     catalog.write_bytes(damage(catalog.read_bytes()))
     assert "is damaged" in refusal(machine, state)
+
+
+@pytest.mark.parametrize("lost", ["catalog.sqlite", "catalog.sqlite-wal", "*"])
+def test_no_change_is_acknowledged_once_the_catalog_is_deleted(server, state, blob, reader, lost):
+    for path in list(state.glob(lost)):
+        path.unlink()
+    with pytest.raises(RemoteError, match=r"STATE_FAILED.*deleted or replaced.*resident stop"):
+        reader(PUBLISH, size=100)
+    with pytest.raises(RemoteError, match="STATE_FAILED"):
+        server.call("Unregister", name="blob")
+    assert (server.names(), server.read("blob")) == (["blob"], blob.data)
+
+
+def test_durable_files_without_a_catalog_are_refused_and_kept(
+    machine, start_server, state, catalog
+):
+    backup = shutil.move(catalog, machine.directory)
+    assert "is missing" in refusal(machine, state)
+    shutil.move(backup, catalog)
+    assert start_server("--state-dir", state).read("kept") == bytes([7] * 100)
+
+
+def test_a_tenants_durable_data_is_limited(machine, start_server, state):
+    flag, tenant = configure(machine, a={"state_quota": "1KiB", "max_metadata": "2MiB"})
+    described = machine.run("residentd", flag, "--check").stdout
+    assert "state quota 1KiB, metadata up to 2MiB" in described
+    server = start_server(flag, "--state-dir", state)
+    tenant.reader()(PUBLISH, size=600)
+    with pytest.raises(RemoteError, match=r"STATE_FAILED.*500 B more.*600 B is.*is 1\.0 KiB"):
+        tenant.reader()(PUBLISH, size=500)
+    assert len(list(state.glob("tenants/a/data/*"))) == 1
+    server.stop()
+
+    flag, tenant = configure(machine, a={"state_quota": "100"})
+    start_server(flag, "--state-dir", state)
+    assert tenant.read("kept") == bytes([7] * 600)
+    with pytest.raises(RemoteError, match="state_quota"):
+        tenant.reader()(PUBLISH, size=1)
+    tenant.call("Unregister", name="kept")
+    tenant.reader()(PUBLISH, size=100)
+
+
+def test_a_signed_receipt_may_have_more_fields_but_not_fewer(machine, start_server, state, catalog):
+    with contextlib.closing(sqlite3.connect(catalog)) as database:
+        ((key,),) = database.execute("SELECT key FROM receipt_key")
+
+    def signed(body):
+        return hmac.digest(key.encode(), body, "sha256") + body
+
+    server = start_server("--state-dir", state)
+    acquired = server.call("Acquire", name="blob")
+    header, fields = acquired.lease.receipt[32:35], acquired.lease.receipt[35:]
+    assert header == b"\xdc\0\x10"  # A MessagePack array of sixteen.
+    with Lifeline(machine.socket) as lifeline:
+        memory = lifeline.redeem(acquired.segments[0].handle)
+        for body in (b"", b"\x80", b"\x91\xa0", header + bytes(16), header + fields[:-1]):
+            with pytest.raises(RemoteError, match="RECEIPT_INVALID"):
+                lifeline.hand_back(signed(body), memory)
+        lifeline.hand_back(signed(b"\xdc\0\x11" + fields + b"\xa3new"), memory)
+        os.close(memory)
 
 
 def test_a_source_does_not_take_the_name_of_durable_data(
