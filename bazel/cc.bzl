@@ -4,6 +4,13 @@ def cc_module(name, **kwargs):
     """A library of one header and one source, both called `name`."""
     native.cc_library(name = name, srcs = [name + ".cc"], hdrs = [name + ".h"], **kwargs)
 
+def _unit(out, sources):
+    native.genrule(
+        name = out.removesuffix(".cc"),
+        outs = [out],
+        cmd = "printf '#include \"%s/%%s\"\\n' %s > $@" % (native.package_name(), " ".join(sources)),
+    )
+
 def cc_directory(name, units = 1, exclude = [], **kwargs):
     """A library of the package's sources, without its tests, compiled in a few large units.
 
@@ -16,32 +23,33 @@ def cc_directory(name, units = 1, exclude = [], **kwargs):
         exclude: Files that are other targets'.
         **kwargs: For cc_library.
     """
-    sources = native.glob(["*.cc"], exclude = exclude + ["*_test.cc"])
+    sources = native.glob(["**/*.cc"], exclude = exclude + ["*_test.cc"])
     outs = ["%s.unit%d.cc" % (name, unit) for unit in range(units)]
     for unit, out in enumerate(outs):
-        share = sources[unit * len(sources) // units:(unit + 1) * len(sources) // units]
-        native.genrule(
-            name = out.removesuffix(".cc"),
-            outs = [out],
-            cmd = "printf '#include \"%s/%%s\"\\n' %s > $@" % (native.package_name(), " ".join(share)),
-        )
+        _unit(out, sources[unit * len(sources) // units:(unit + 1) * len(sources) // units])
     native.cc_library(
         name = name,
         srcs = outs,
-        hdrs = native.glob(["*.h"], exclude = exclude),
+        hdrs = native.glob(["**/*.h"], exclude = exclude),
         textual_hdrs = sources,
         copts = ["-Wno-subobject-linkage"],  # It takes an included source for a header.
         **kwargs
     )
 
-def cc_unit_test(name, deps, **kwargs):
-    """A GoogleTest program from the source called `name`."""
+def cc_unit_test(name, deps, srcs = None, **kwargs):
+    """A GoogleTest program from the source called `name`, or from `srcs` compiled as one unit."""
+    if srcs:
+        _unit(name + ".unit0.cc", srcs)
+        native.cc_library(name = name + "_sources", testonly = True, textual_hdrs = srcs)
     native.cc_test(
         name = name,
         size = "small",
-        srcs = [name + ".cc"],
-        copts = ["-O0"],  # Halves the time that the macros take to compile.
-        deps = deps + ["@env//:gtest_main"],
+        srcs = [name + (".unit0.cc" if srcs else ".cc")],
+        copts = [
+            "-O0",  # Halves the time that the macros take to compile.
+            "-Wno-subobject-linkage",
+        ],
+        deps = deps + ["@env//:gtest_main"] + ([name + "_sources"] if srcs else []),
         **kwargs
     )
 

@@ -7,6 +7,7 @@
 #include <climits>
 
 #include "absl/time/time.h"
+#include "common/digest.h"
 #include "common/release.h"
 #include "server/config/tenants.h"
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "server/catalog/replicas.h"
+#include "server/base/clock.h"
 #include "server/telemetry/log.h"
 
 namespace resident::server {

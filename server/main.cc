@@ -11,7 +11,6 @@
 
 #include "common/release.h"
 #include "common/socket_path.h"
-#include "server/catalog/catalogs.h"
 #include "server/config/configuration.h"
 #include "server/detach.h"
 #include "server/device/gpu_device.h"
@@ -19,7 +18,8 @@
 #include "server/flags.h"
 #include "server/readiness_notifier.h"
 #include "server/rpc/endpoint.h"
-#include "server/rpc/membership.h"
+#include "server/rpc/peer/membership.h"
+#include "server/service/tenant_manager.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
 
@@ -80,10 +80,15 @@ Status ClaimDefaultState(const std::string& path) {
               " is not a directory of this user's. Remove it, or give a --state-dir.");
 }
 
-Catalogs::Options OptionsOf(const Flags& flags, const Config& config) {
-  Catalogs::Options options{.idle_timeout = flags.idle_timeout,
-                            .state_is_chosen = !flags.state_directory.empty(),
-                            .threads = Loader::DefaultThreads()};
+void LogPrefetchFailure(const Tenant& tenant, const Error& error) {
+  LogFailure("prefetch_failed", "a prefetch failed: ", error, {}, tenant.name);
+}
+
+TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
+  TenantManager::Options options{.service = {.state_is_chosen = !flags.state_directory.empty(),
+                                             .threads = Loader::DefaultThreads(),
+                                             .on_prefetch_failed = LogPrefetchFailure},
+                                 .idle_timeout = flags.idle_timeout};
   for (const TenantDeclaration& declared : config.tenants) {
     options.tenants.emplace_back(declared.tenant,
                                  SourceAllowlist{Roots(declared.roots), Prefixes(declared.urls)});
@@ -116,20 +121,20 @@ using Endpoints = std::vector<std::unique_ptr<Endpoint>>;
 
 // The operator's is opened last, so that when it answers all do.
 Status OpenEndpoints(const Flags& flags, const Config& config, const SocketLock& lock,
-                     const std::function<Subject(size_t)>& subject, Endpoints& endpoints) {
+                     const std::function<ServiceContext(size_t)>& server, Endpoints& endpoints) {
   for (const TenantDeclaration& declared : config.tenants) {
     if (declared.socket == lock.socket().grpc) {
       return Fail(kInvalidArgument, "tenant ", declared.tenant.name, ": ", Quote(declared.socket),
                   " is the server's own socket. Give the tenant another.");
     }
-    auto endpoint = Endpoint::Open(subject(endpoints.size() + 1), declared);
+    auto endpoint = Endpoint::Open(server(endpoints.size() + 1), declared);
     if (!endpoint) {
       return Reword(endpoint.error(), "tenant ", declared.tenant.name, ": ",
                     endpoint.error().message);
     }
     endpoints.push_back(*std::move(endpoint));
   }
-  ASSIGN_OR_RETURN(auto own, Endpoint::Open(subject(0), lock, {.mode = flags.socket_mode}));
+  ASSIGN_OR_RETURN(auto own, Endpoint::Open(server(0), lock, {.mode = flags.socket_mode}));
   endpoints.push_back(std::move(own));
   return {};
 }
@@ -150,13 +155,13 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   std::string no_gpu;
   ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, no_gpu));
   Metrics metrics;
-  Catalogs::Options options = OptionsOf(flags, config.config);
-  options.state_directory = state;
+  TenantManager::Options options = OptionsOf(flags, config.config);
+  options.service.state_directory = state;
   options.listener = [&metrics](const ReplicaEvent& event) {
     metrics.CountReplica(event);
     LogReplica(event);
   };
-  ASSIGN_OR_RETURN(options.budgets, ParseBudgets(flags.budgets, devices));
+  ASSIGN_OR_RETURN(options.budgets, ParseBudgetLimits(flags.budgets, devices));
   std::unique_ptr<Membership> membership;
   if (const auto& cluster = config.config.cluster) {
     ASSIGN_OR_RETURN(membership,
@@ -166,34 +171,37 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   }
   PeerClient* const peers = membership ? &membership->peers() : nullptr;
   options.peers = peers;
-  ASSIGN_OR_RETURN(const auto catalogs, Catalogs::Open(devices, options));
-  ASSIGN_OR_RETURN(const auto attendance, membership ? membership->Serve(*catalogs) : nullptr);
-  Configuration configuration(catalogs->operators(), config);
+  ASSIGN_OR_RETURN(const auto tenants, TenantManager::Open(devices, options));
+  CancellationWatcher cancellations;
+  ASSIGN_OR_RETURN(const auto attendance,
+                   membership ? membership->Serve(*tenants, cancellations) : nullptr);
+  Configuration configuration(tenants->operator_service(), config);
   Endpoints endpoints;
-  const Owned<Catalogs*> stopping(catalogs.get(), &Catalogs::Stop);  // Before the endpoints close.
+  const Owned<TenantManager*> stopping(tenants.get(),
+                                       &TenantManager::Stop);  // Before the endpoints close.
   Owned<int> metrics_port;
   if (!flags.metrics_address.empty()) {
-    ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *catalogs, configuration));
+    ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *tenants, configuration));
   }
-  const auto subject = [&](size_t index) {
-    Catalog& catalog = *catalogs->all()[index];
+  const auto server = [&](size_t index) {
+    TenantService& service = *tenants->all()[index];
     const auto on_call = [&](std::string_view method, Duration time, const Status& status) {
       metrics.CountCall(method, time, status);
-      LogCall(catalog.tenant(), method, status);
+      LogCall(service.tenant, method, status);
     };
-    return Subject{catalog,   catalogs->notary(), configuration,   on_call,
-                   AskToStop, flags.self_started, flags.node_name, peers};
+    return ServiceContext{service,   tenants->signer(),  configuration,   cancellations, on_call,
+                          AskToStop, flags.self_started, flags.node_name, peers};
   };
-  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, subject, endpoints));
-  catalogs->AwaitReadersFor(flags.return_timeout);
+  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, server, endpoints));
+  tenants->Start(flags.return_timeout);
   if (detachment) RETURN_IF_ERROR(detachment->Finish(state + "/residentd.log"));
 
-  const std::jthread tender([&](const std::stop_token& stop) {
-    catalogs->Tend(stop, flags.exit_timeout);
+  const std::jthread timers([&](const std::stop_token& stop) {
+    tenants->RunTimers(stop, flags.exit_timeout);
     AskToStop();
   });
   LogStart(socket, devices, no_gpu, metrics_port.get());
-  const std::jthread herald = StartReadinessNotifier(configuration);
+  const std::jthread readiness_notifier = StartReadinessNotifier(configuration);
 
   for (int received = 0; sigwait(&signals, &received) == 0 && received == SIGHUP;) {
     configuration.Reload();

@@ -23,8 +23,8 @@ inline Status CheckNotCancelled(const CancellationToken& token) {
 // token. Thread-safe.
 class CancellationSource {
  public:
-  explicit CancellationSource(const CancellationToken& parent = {})
-      : parent_link_(CancelWith(parent)) {}
+  CancellationSource() = default;
+  explicit CancellationSource(const CancellationToken& parent) : parent_link_(CancelWith(parent)) {}
 
   CancellationToken token() const { return source_.get_token(); }
   void Cancel() const { std::stop_source(source_).request_stop(); }

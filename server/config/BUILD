@@ -14,10 +14,9 @@ cc_directory(
         "//common:quantity",
         "//common:socket_path",
         "//common:url",
-        "//server/catalog",
         "//server/formats",
-        "//server/loader",
         "//server/paging",
+        "//server/service",
         "//server/sources",
         "//server/telemetry:log",
         "@env//:absl",
@@ -26,10 +25,10 @@ cc_directory(
 )
 
 cc_unit_test(
-    name = "declarations_test",
+    name = "reconciler_test",
     tags = ["tsan"],
     deps = [
         ":config",
-        "//server/catalog:catalog_fixture",
+        "//server/service:service_fixture",
     ],
 )

@@ -19,11 +19,11 @@ bool Same(const Result<std::string>& a, const Result<std::string>& b) {
   return a ? b && *a == *b : !b && a.error().reason == b.error().reason;
 }
 
-void LogOutcome(const std::string& name, const Result<std::shared_ptr<const Dataset>>& outcome) {
+void LogOutcome(const std::string& name, const Result<DatasetPtr>& outcome) {
   if (!outcome) {
     LogFailure("declaration_failed", Cat(Quote(name), " is not as declared: "), outcome.error(),
                {{"dataset", name}});
-  } else if (const std::shared_ptr<const Dataset>& dataset = *outcome) {
+  } else if (const DatasetPtr& dataset = *outcome) {
     LogVersion(/*tenant=*/"", name, dataset->version->number,
                dataset->sighting.source.location.shown);
   } else {
@@ -42,11 +42,11 @@ Result<ConfigFile> ConfigFile::Read(const std::string& path) {
   return file;
 }
 
-Configuration::Configuration(Catalog& catalog, const ConfigFile& file)
+Configuration::Configuration(TenantService& service, const ConfigFile& file)
     : path_(file.path),
       tenants_(file.config.tenants),
       cluster_(file.config.cluster),
-      declarations_(catalog, file.config, LogOutcome) {
+      reconciler_(service, file.config, LogOutcome) {
   if (path_.empty()) return;
   watcher_ =
       std::jthread([this, text = file.text](const std::stop_token& stop) { Watch(stop, text); });
@@ -60,7 +60,7 @@ void Configuration::Reload() {
 
 Configuration::Standing Configuration::standing() const {
   const std::scoped_lock lock(mutex_);
-  return {declarations_.progress(), path_, error_};
+  return {reconciler_.progress(), path_, error_};
 }
 
 void Configuration::Watch(const std::stop_token& stop, Result<std::string> applied) {
@@ -99,7 +99,7 @@ void Configuration::Apply(const Result<std::string>& text) {
   }
   const std::scoped_lock lock(mutex_);
   error_ = config ? std::nullopt : std::optional(config.error());
-  if (config) declarations_.Apply(*config);
+  if (config) reconciler_.Apply(*config);
 }
 
 }  // namespace resident::server

@@ -6,7 +6,7 @@
 #include <string>
 #include <thread>
 
-#include "server/config/declarations.h"
+#include "server/config/reconciler.h"
 
 namespace resident::server {
 
@@ -22,19 +22,19 @@ struct ConfigFile {
 // Keeps the server in line with its configuration file, as that changes. Thread-safe.
 class Configuration {
  public:
-  struct Standing : Declarations::Progress {
+  struct Standing : Reconciler::Progress {
     std::string path;
     std::optional<Error> error;  // Why the file as it is now is not in effect.
   };
 
   // `catalog` must outlive it.
-  Configuration(Catalog& catalog, const ConfigFile& file);
+  Configuration(TenantService& service, const ConfigFile& file);
 
   // Applies the file again shortly, whether or not it has changed.
   void Reload();
 
   Standing standing() const;
-  bool AwaitReady(const std::stop_token& stop) const { return declarations_.AwaitReady(stop); }
+  bool AwaitReady(const std::stop_token& stop) const { return reconciler_.AwaitReady(stop); }
 
  private:
   void Watch(const std::stop_token& stop, Result<std::string> applied);
@@ -44,7 +44,7 @@ class Configuration {
   const std::string path_;
   const std::vector<TenantDeclaration> tenants_;
   const std::optional<ClusterDeclaration> cluster_;
-  Declarations declarations_;
+  Reconciler reconciler_;
   mutable std::mutex mutex_;
   std::condition_variable_any asked_;
   bool reload_ = false;

@@ -4,9 +4,12 @@ cc_directory(
     name = "device",
     visibility = [
         "//server:__pkg__",
-        "//server/catalog:__pkg__",
+        "//server/budget:__pkg__",
         "//server/loader:__pkg__",
         "//server/paging:__pkg__",
+        "//server/registry:__pkg__",
+        "//server/replica:__pkg__",
+        "//server/service:__pkg__",
         "//server/store:__pkg__",
         "//tests/benchmarks:__pkg__",
     ],

@@ -8,9 +8,23 @@ uint64_t Device::Footprint(uint64_t size) const {
   return RoundUp(std::max<uint64_t>(size, 1), overhead().granularity);
 }
 
-std::vector<SegmentFd> DescriptorsOf(std::span<const Segment> segments) {
+uint64_t DeviceBuffer::footprint() const {
+  uint64_t sum = 0;
+  for (const auto& segment : segments_) sum += segment->handle.size;
+  return sum;
+}
+
+void DeviceBuffer::BeginFreeing() const {
+  for (const auto& segment : segments_) {
+    if (segment->charge && segment.use_count() == 1) segment->charge->BeginFreeing();
+  }
+}
+
+std::vector<SegmentFd> DescriptorsOf(const DeviceBuffer::Segments& segments) {
   std::vector<SegmentFd> fds;
-  for (const Segment& segment : segments) fds.push_back({segment.descriptor.get(), segment.size});
+  for (const auto& segment : segments) {
+    fds.push_back({segment->handle.descriptor.get(), segment->handle.size});
+  }
   return fds;
 }
 

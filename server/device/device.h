@@ -1,4 +1,4 @@
-// Device memory, as the loader and the catalog see it.
+// Device memory, as the rest of the server sees it.
 #pragma once
 
 #include <cstddef>
@@ -7,7 +7,6 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "common/device_id.h"
@@ -19,60 +18,92 @@
 
 namespace resident::server {
 
-// One allocation, with whichever of the two handles its kind has.
+// What a client needs to map one allocation. It has whichever of the two handles its kind uses.
 struct Segment {
   uint64_t size = 0;
   Fd descriptor;
   std::string ipc_handle;
 };
 
-// The server's write access to a Memory, which must outlive it. Thread-safe.
+// A segment's share of a memory budget, which ends when this is destroyed.
+class SegmentCharge {
+ public:
+  virtual ~SegmentCharge() = default;
+
+  // The segment is about to be freed, so nothing else need be evicted for its bytes. It only
+  // updates the budget's sums, and may be called with ReplicaTable's mutex held.
+  virtual void BeginFreeing() = 0;
+};
+
+// One allocation on a device. Its memory is freed with its last reference, unless a client has it
+// mapped. Each device derives its own.
+struct DeviceSegment {
+  virtual ~DeviceSegment() = default;
+
+  std::unique_ptr<SegmentCharge> charge;  // It is declared first, so that it outlasts the memory.
+  Segment handle;
+};
+
+// The server's write access to a DeviceBuffer, which must outlive it. Thread-safe.
 class Upload {
  public:
   using Fill = std::function<Status(std::span<std::byte>)>;
 
   virtual ~Upload() = default;
 
-  // The bytes to write, which are those asked for and padding.
+  // The number of bytes to write: those that were asked for, and any padding.
   virtual uint64_t size() const = 0;
 
-  // Has `fill` write at most a block, and starts that on its way.
+  // Calls `fill` to write at most one block, and starts copying that to the device.
   virtual Status Write(uint64_t offset, uint64_t size, const Fill& fill) = 0;
 
   // Waits until all that was written before has arrived. Drain comes after the last write.
   virtual Status Flush() { return {}; }
   virtual Status Drain() { return {}; }
 
-  // It must not outlive this.
+  // The writer must not outlive the upload.
   virtual Result<std::unique_ptr<OrderedWriter>> OpenOrderedWriter(uint64_t /*staging_size*/) {
     return Fail(kInvalidArgument, "this memory cannot be changed in place");
   }
 };
 
-// A replica's memory, which is freed with it unless a client has it mapped. The server fills it
-// through an Upload, or a client through its segments, and then it is sealed. Thread-safe.
-class Memory {
+// A replica's memory: segments of any sizes, which are mapped one after the other. The server fills
+// it through an Upload, or a client through its segments, and then it is sealed. Thread-safe.
+class DeviceBuffer {
  public:
+  using Segments = std::vector<std::shared_ptr<DeviceSegment>>;
   using Sink = std::function<Status(std::span<const std::byte>)>;
 
-  virtual ~Memory() = default;
+  explicit DeviceBuffer(Segments segments, std::string identity = "")
+      : segments_(std::move(segments)), identity_(std::move(identity)) {}
+  virtual ~DeviceBuffer() = default;
 
-  virtual std::span<const Segment> segments() const = 0;
+  const Segments& segments() const { return segments_; }
 
-  // The same for the same memory in any process. Empty where the device cannot tell.
-  virtual std::string_view identity() const { return ""; }
+  // The sum of the segments' sizes.
+  uint64_t footprint() const;
+
+  // A text that is equal for the same memory in any process. It is empty if the device cannot tell.
+  const std::string& identity() const { return identity_; }
+
+  // Tells the charges of the segments that no other buffer shares that they are about to be freed.
+  void BeginFreeing() const;
 
   virtual Result<std::unique_ptr<Upload>> OpenUpload() const = 0;
 
   // Forbids new writers, where the device can. An Upload that is open goes on.
   virtual Status Restrict() const { return {}; }
 
-  // Forbids writing from now on, where the device can. Every writer must have let go.
+  // Forbids writing from now on, where the device can. Every writer must have unmapped it.
   virtual Status Seal() const = 0;
 
   // Passes a range to `sink` a block at a time, until that fails. From offset zero, only the last
   // piece is shorter.
   virtual Status Read(uint64_t offset, uint64_t size, const Sink& sink) const = 0;
+
+ private:
+  const Segments segments_;
+  const std::string identity_;
 };
 
 struct Capacity {
@@ -83,8 +114,8 @@ struct Capacity {
 // What a device takes beyond the bytes that are asked for.
 struct Overhead {
   uint64_t granularity = 1;  // Allocations are multiples of it.
-  uint64_t slack = 0;        // One may fail although this much more is free.
-  uint64_t context = 0;      // An estimate of the server's, which an Upload needs.
+  uint64_t slack = 0;        // An allocation may fail although this much more is free.
+  uint64_t context = 0;      // About the size of the CUDA context that an Upload needs.
 };
 
 // A GPU or the host. It must outlive its memory. Thread-safe.
@@ -98,16 +129,17 @@ class Device {
 
   virtual Overhead overhead() const = 0;
 
-  // Asks the system, which knows of other processes too. Nothing if it will not say.
+  // Asks the system, which counts other processes too. Returns nothing if it gives no figure.
   virtual std::optional<Capacity> capacity() const = 0;
 
   // `kind` must be one that this device has. Only CUDA_IPC memory needs a context. The host
   // never refuses: its kernel kills a process once too much is written, so ask capacity() first.
-  virtual Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) = 0;
+  virtual Result<std::unique_ptr<DeviceBuffer>> Allocate(uint64_t size, HandleKind kind) = 0;
 
   // Takes over sealed memory of `size` bytes that an earlier server allocated. It needs no context,
   // and fails if the descriptors are not of such segments.
-  virtual Result<std::unique_ptr<Memory>> Adopt(uint64_t size, std::vector<Segment> segments) = 0;
+  virtual Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t size,
+                                                      std::vector<Segment> segments) = 0;
 
   // What an allocation of `size` takes.
   uint64_t Footprint(uint64_t size) const;
@@ -115,7 +147,7 @@ class Device {
   bool is_host() const { return id() == HostId(); }
 };
 
-std::vector<SegmentFd> DescriptorsOf(std::span<const Segment> segments);
+std::vector<SegmentFd> DescriptorsOf(const DeviceBuffer::Segments& segments);
 
 // Sizes of segments that hold `size` bytes: at least one, each a multiple of `granularity`, and
 // none larger than `limit` rounded up to that.

@@ -60,27 +60,47 @@ class GpuUpload final : public Upload {
   const uint64_t size_;
 };
 
-// Either kind of GPU memory. The server has an address for it only while it writes or reads.
-class GpuMemory : public Memory {
+// VMM memory needs no context, and lives for as long as any descriptor or mapping of it.
+struct VmmSegment final : DeviceSegment {
+  Gpu::Allocation allocation;
+};
+
+// cuda-ipc memory belongs to the context, and so keeps that in use.
+struct IpcSegment final : DeviceSegment {
+  Owned<CUcontext> context;
+  Owned<CUdeviceptr> address;
+};
+
+// VmmSegments, or one IpcSegment. The server maps VMM memory only while it writes or reads.
+class GpuBuffer final : public DeviceBuffer {
  public:
-  GpuMemory(const Gpu& gpu, GpuContext& context) : gpu_(gpu), context_(context) {}
+  GpuBuffer(Segments segments, const Gpu& gpu, GpuContext& context)
+      : DeviceBuffer(std::move(segments)), gpu_(gpu), context_(context) {}
 
-  virtual Result<Owned<CUdeviceptr>> Map(bool writable) const = 0;
+  Result<Owned<CUdeviceptr>> Map(bool writable) const {
+    if (const auto* ipc = dynamic_cast<const IpcSegment*>(segments().front().get())) {
+      return Owned<CUdeviceptr>(ipc->address.get(), nullptr);
+    }
+    std::vector<Gpu::Segment> borrowed;
+    for (const auto& segment : segments()) {
+      borrowed.push_back({{static_cast<const VmmSegment&>(*segment).allocation.get(), nullptr},
+                          segment->handle.size});
+    }
+    return gpu_.Map(borrowed, writable);
+  }
 
-  std::span<const Segment> segments() const final { return segments_; }
-
-  Result<std::unique_ptr<Upload>> OpenUpload() const final {
+  Result<std::unique_ptr<Upload>> OpenUpload() const override {
     ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
     ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/true));
     ASSIGN_OR_RETURN(StagingPool* const staging_pool, context_.staging_pool());
     return std::make_unique<GpuUpload>(gpu_, *staging_pool, std::move(use), std::move(mapping),
-                                       TotalSize(segments_));
+                                       footprint());
   }
 
   // The driver has no seal: each process chooses its own access.
-  Status Seal() const final { return {}; }
+  Status Seal() const override { return {}; }
 
-  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const final {
+  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
     ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
     ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
     ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
@@ -94,74 +114,9 @@ class GpuMemory : public Memory {
     return {};
   }
 
- protected:
+ private:
   const Gpu& gpu_;
   GpuContext& context_;
-  std::vector<Segment> segments_;
-};
-
-// Needs no context to exist, and lives for as long as any descriptor or mapping of it.
-class VmmMemory final : public GpuMemory {
- public:
-  using GpuMemory::GpuMemory;
-
-  Status Allocate(uint64_t size, uint64_t granularity, uint64_t max_segment_size) {
-    for (const uint64_t part : SegmentSizes(size, granularity, max_segment_size)) {
-      ASSIGN_OR_RETURN(allocations_.emplace_back(), gpu_.Create(part, /*exportable=*/true));
-      int descriptor = -1;
-      RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemExportToShareableHandle, &descriptor,
-                                  allocations_.back().allocation.get(),
-                                  CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-      segments_.push_back({.size = part, .descriptor = Fd(descriptor)});
-    }
-    return {};
-  }
-
-  // A handle maps only whole, so the mapping proves the sizes.
-  Status Adopt(std::vector<Segment> segments) {
-    segments_ = std::move(segments);
-    ASSIGN_OR_RETURN(allocations_, gpu_.Import(DescriptorsOf(segments_)));
-    RETURN_IF_ERROR(Map(/*writable=*/false));
-    return {};
-  }
-
-  Result<Owned<CUdeviceptr>> Map(bool writable) const override {
-    return gpu_.Map(allocations_, writable);
-  }
-
- private:
-  std::vector<Gpu::Segment> allocations_;
-};
-
-// Belongs to the context, and so keeps it in use.
-class IpcMemory final : public GpuMemory {
- public:
-  using GpuMemory::GpuMemory;
-
-  Status Allocate(uint64_t size) {
-    // The driver packs smaller allocations together, and a handle would expose the neighbours.
-    size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
-    ASSIGN_OR_RETURN(use_, context_.Use());
-    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
-    CUdeviceptr start = 0;
-    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemAlloc, &start, size));
-    allocation_ = {start, [this](CUdeviceptr address) {
-                     const Result<Owned<CUcontext>> current = gpu_.Enter(use_.get());
-                     gpu_.driver.cuMemFree(address);
-                   }};
-    CUipcMemHandle handle{};
-    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuIpcGetMemHandle, &handle, start));
-    segments_.push_back({.size = size, .ipc_handle = {handle.reserved, sizeof handle.reserved}});
-    return {};
-  }
-
-  Result<Owned<CUdeviceptr>> Map(bool /*writable*/) const override {
-    return Owned<CUdeviceptr>(allocation_.get(), nullptr);
-  }
-
- private:
-  Owned<CUcontext> use_;
-  Owned<CUdeviceptr> allocation_;
 };
 
 class GpuDevice final : public Device {
@@ -179,24 +134,64 @@ class GpuDevice final : public Device {
   Overhead overhead() const override { return {granularity_, kSlack, kContextSize}; }
   std::optional<Capacity> capacity() const override { return nvml_.CapacityOf(gpu_.id); }
 
-  Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind kind) override {
+  Result<std::unique_ptr<DeviceBuffer>> Allocate(uint64_t size, HandleKind kind) override {
+    DeviceBuffer::Segments segments;
     if (kind == HandleKind::kCudaIpc) {
-      auto memory = std::make_unique<IpcMemory>(gpu_, context_);
-      RETURN_IF_ERROR(memory->Allocate(size));
-      return memory;
+      ASSIGN_OR_RETURN(segments.emplace_back(), AllocateIpc(size));
+    } else {
+      for (const uint64_t part : SegmentSizes(size, granularity_, max_segment_size_)) {
+        ASSIGN_OR_RETURN(segments.emplace_back(), AllocateVmm(part));
+      }
     }
-    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
-    RETURN_IF_ERROR(memory->Allocate(size, granularity_, max_segment_size_));
-    return memory;
+    return std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
   }
 
-  Result<std::unique_ptr<Memory>> Adopt(uint64_t /*size*/, std::vector<Segment> segments) override {
-    auto memory = std::make_unique<VmmMemory>(gpu_, context_);
-    RETURN_IF_ERROR(memory->Adopt(std::move(segments)));
-    return memory;
+  Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t /*size*/,
+                                              std::vector<Segment> handles) override {
+    DeviceBuffer::Segments segments;
+    for (Segment& handle : handles) {
+      const auto segment = std::make_shared<VmmSegment>();
+      segment->handle = std::move(handle);
+      ASSIGN_OR_RETURN(auto imported, gpu_.Import(DescriptorsOf({segment})));
+      segment->allocation = std::move(imported.front().allocation);
+      segments.push_back(segment);
+    }
+    auto buffer = std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
+    RETURN_IF_ERROR(buffer->Map(/*writable=*/false));  // A handle maps only at its true size.
+    return buffer;
   }
 
  private:
+  Result<std::shared_ptr<DeviceSegment>> AllocateVmm(uint64_t size) const {
+    ASSIGN_OR_RETURN(Gpu::Segment created, gpu_.Create(size, /*exportable=*/true));
+    int descriptor = -1;
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemExportToShareableHandle, &descriptor,
+                                created.allocation.get(), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                0));
+    const auto segment = std::make_shared<VmmSegment>();
+    segment->handle = {.size = size, .descriptor = Fd(descriptor)};
+    segment->allocation = std::move(created.allocation);
+    return segment;
+  }
+
+  Result<std::shared_ptr<DeviceSegment>> AllocateIpc(uint64_t size) {
+    // The driver packs smaller allocations together, and a handle would expose the neighbours.
+    size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
+    const auto segment = std::make_shared<IpcSegment>();
+    ASSIGN_OR_RETURN(segment->context, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(segment->context.get()));
+    CUdeviceptr start = 0;
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemAlloc, &start, size));
+    segment->address = {start, [this, context = segment->context.get()](CUdeviceptr address) {
+                          const Result<Owned<CUcontext>> current = gpu_.Enter(context);
+                          gpu_.driver.cuMemFree(address);
+                        }};
+    CUipcMemHandle handle{};
+    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuIpcGetMemHandle, &handle, start));
+    segment->handle = {.size = size, .ipc_handle = {handle.reserved, sizeof handle.reserved}};
+    return segment;
+  }
+
   const Gpu gpu_;
   const uint64_t granularity_;
   const Nvml nvml_;

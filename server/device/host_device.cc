@@ -8,23 +8,19 @@
 #include <algorithm>
 #include <fstream>
 #include <limits>
-#include <mutex>
 #include <set>
 
 #include "common/host_mapping.h"
 #include "server/base/control_group.h"
+#include "server/base/mutex.h"
 #include "server/device/host_ordered_writer.h"
 
 namespace resident::server {
 namespace {
 
-Result<Owned<std::byte*>> Map(std::span<const Segment> segments, bool writable) {
-  return MapHostSegments(DescriptorsOf(segments), writable);
-}
-
 constexpr int kSeals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW;
 
-Result<std::string> IdentityOfFiles(std::span<const Segment> segments) {
+Result<std::string> IdentityOfFiles(const std::vector<Segment>& segments) {
   std::string files;
   for (const Segment& segment : segments) {
     struct stat status{};
@@ -34,38 +30,47 @@ Result<std::string> IdentityOfFiles(std::span<const Segment> segments) {
   return Fingerprint(files);
 }
 
-// The pages that memory in the making will take. The kernel counts each only once it is written.
-class Unwritten {
+// The segments that are still being written. The kernel counts a page as used only once it has been
+// written, so the rest of them must be subtracted from its figure of free memory.
+class UnsealedSegments {
  public:
-  void Add(const std::vector<Segment>& segments) {
-    const std::scoped_lock lock(mutex_);
-    unsealed_.insert(&segments);
+  void Add(const Segment& segment) {
+    const MutexLock lock(mutex_);
+    segments_.insert(&segment);
   }
 
-  void Remove(const std::vector<Segment>& segments) {
-    const std::scoped_lock lock(mutex_);
-    unsealed_.erase(&segments);
+  void Remove(const Segment& segment) {
+    const MutexLock lock(mutex_);
+    segments_.erase(&segment);
   }
 
-  uint64_t bytes() const {
-    const std::scoped_lock lock(mutex_);
+  uint64_t unwritten_bytes() const {
+    const MutexLock lock(mutex_);
     uint64_t bytes = 0;
-    for (const std::vector<Segment>* segments : unsealed_) {
-      for (const Segment& segment : *segments) {
-        struct stat status{};
-        fstat(segment.descriptor.get(), &status);
-        bytes += segment.size - std::min<uint64_t>(segment.size, status.st_blocks * S_BLKSIZE);
-      }
+    for (const Segment* segment : segments_) {
+      struct stat status{};
+      fstat(segment->descriptor.get(), &status);
+      bytes += segment->size - std::min<uint64_t>(segment->size, status.st_blocks * S_BLKSIZE);
     }
     return bytes;
   }
 
  private:
-  mutable std::mutex mutex_;
-  std::set<const std::vector<Segment>*> unsealed_;
+  mutable Mutex mutex_;
+  std::set<const Segment*> segments_ GUARDED_BY(mutex_);
 };
 
-std::optional<Capacity> MachinesCapacity() {
+struct HostSegment final : DeviceSegment {
+  HostSegment(Segment memfd, UnsealedSegments& unsealed) : unsealed(unsealed) {
+    handle = std::move(memfd);
+    unsealed.Add(handle);
+  }
+  ~HostSegment() override { unsealed.Remove(handle); }
+
+  UnsealedSegments& unsealed;
+};
+
+std::optional<Capacity> CapacityOfMachine() {
   Capacity capacity;
   std::ifstream meminfo("/proc/meminfo");
   std::string key;
@@ -100,30 +105,20 @@ class HostUpload final : public Upload {
   uint64_t size_;  // A memfd starts as zeros, so the padding needs no writing.
 };
 
-class HostMemory final : public Memory {
+class HostBuffer final : public DeviceBuffer {
  public:
-  HostMemory(std::vector<Segment> segments, std::string identity, uint64_t size,
-             Unwritten& unwritten)
-      : segments_(std::move(segments)),
-        identity_(std::move(identity)),
-        size_(size),
-        unwritten_(unwritten) {
-    unwritten_.Add(segments_);
-  }
-  ~HostMemory() override { unwritten_.Remove(segments_); }
-
-  std::span<const Segment> segments() const override { return segments_; }
-  std::string_view identity() const override { return identity_; }
+  HostBuffer(Segments segments, std::string identity, uint64_t size)
+      : DeviceBuffer(std::move(segments), std::move(identity)), size_(size) {}
 
   Result<std::unique_ptr<Upload>> OpenUpload() const override {
-    ASSIGN_OR_RETURN(Owned<std::byte*> mapping, Map(segments_, /*writable=*/true));
+    ASSIGN_OR_RETURN(Owned<std::byte*> mapping, Map(/*writable=*/true));
     return std::make_unique<HostUpload>(std::move(mapping), size_);
   }
 
   Status Restrict() const override {
     constexpr int kFutureWrite = 0x10;  // F_SEAL_FUTURE_WRITE, of Linux 5.1.
-    for (const Segment& segment : segments_) {
-      if (fcntl(segment.descriptor.get(), F_ADD_SEALS,
+    for (const auto& segment : segments()) {
+      if (fcntl(segment->handle.descriptor.get(), F_ADD_SEALS,
                 kFutureWrite | F_SEAL_SHRINK | F_SEAL_GROW) != 0) {
         return SystemFailure("seal");
       }
@@ -132,17 +127,18 @@ class HostMemory final : public Memory {
   }
 
   Status Seal() const override {
-    for (const Segment& segment : segments_) {
-      if (fcntl(segment.descriptor.get(), F_ADD_SEALS, kSeals) == 0) continue;
-      if (errno != EBUSY) return SystemFailure("seal");
-      return Fail(kReplicaInUse, "the memory is still mapped for writing. Unmap it first.");
+    for (const auto& segment : segments()) {
+      if (fcntl(segment->handle.descriptor.get(), F_ADD_SEALS, kSeals) != 0) {
+        if (errno != EBUSY) return SystemFailure("seal");
+        return Fail(kReplicaInUse, "the memory is still mapped for writing. Unmap it first.");
+      }
+      static_cast<HostSegment&>(*segment).unsealed.Remove(segment->handle);
     }
-    unwritten_.Remove(segments_);
     return {};
   }
 
   Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
-    ASSIGN_OR_RETURN(const Owned<std::byte*> mapping, Map(segments_, /*writable=*/false));
+    ASSIGN_OR_RETURN(const Owned<std::byte*> mapping, Map(/*writable=*/false));
     for (uint64_t done = 0; done < size; done += kBlockSize) {
       RETURN_IF_ERROR(sink({mapping.get() + offset + done, std::min(kBlockSize, size - done)}));
     }
@@ -150,10 +146,11 @@ class HostMemory final : public Memory {
   }
 
  private:
-  const std::vector<Segment> segments_;
-  const std::string identity_;
+  Result<Owned<std::byte*>> Map(bool writable) const {
+    return MapHostSegments(DescriptorsOf(segments()), writable);
+  }
+
   const uint64_t size_;
-  Unwritten& unwritten_;
 };
 
 class HostDevice final : public Device {
@@ -166,17 +163,17 @@ class HostDevice final : public Device {
   Overhead overhead() const override { return {static_cast<uint64_t>(getpagesize())}; }
 
   std::optional<Capacity> capacity() const override {
-    return MachinesCapacity().transform([this](Capacity capacity) {
+    return CapacityOfMachine().transform([this](Capacity capacity) {
       if (const auto group = group_.memory()) {
         capacity = {std::min(capacity.total, group->limit),
                     std::min(capacity.free, group->available)};
       }
-      capacity.free -= std::min(capacity.free, unwritten_.bytes());
+      capacity.free -= std::min(capacity.free, unsealed_.unwritten_bytes());
       return capacity;
     });
   }
 
-  Result<std::unique_ptr<Memory>> Allocate(uint64_t size, HandleKind /*kind*/) override {
+  Result<std::unique_ptr<DeviceBuffer>> Allocate(uint64_t size, HandleKind /*kind*/) override {
     std::vector<Segment> segments;
     for (const uint64_t part : SegmentSizes(size, getpagesize(), max_segment_size_)) {
       Fd memfd(memfd_create("resident", MFD_CLOEXEC | MFD_ALLOW_SEALING));
@@ -185,31 +182,36 @@ class HostDevice final : public Device {
       }
       segments.push_back({.size = part, .descriptor = std::move(memfd)});
     }
-    return Own(size, std::move(segments));
+    return MakeBuffer(size, std::move(segments));
   }
 
-  Result<std::unique_ptr<Memory>> Adopt(uint64_t size, std::vector<Segment> segments) override {
+  Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t size,
+                                              std::vector<Segment> segments) override {
     for (const Segment& segment : segments) {
       const int seals = fcntl(segment.descriptor.get(), F_GET_SEALS);
       if (seals < 0 || (seals & kSeals) != kSeals)
         return Fail(kInvalidArgument, "it is not sealed");
     }
-    ASSIGN_OR_RETURN(std::unique_ptr<Memory> memory, Own(size, std::move(segments)));
+    ASSIGN_OR_RETURN(std::unique_ptr<DeviceBuffer> memory, MakeBuffer(size, std::move(segments)));
     RETURN_IF_ERROR(memory->Seal());
     return memory;
   }
 
  private:
-  Result<std::unique_ptr<Memory>> Own(uint64_t size, std::vector<Segment> segments) {
+  Result<std::unique_ptr<DeviceBuffer>> MakeBuffer(uint64_t size, std::vector<Segment> segments) {
     ASSIGN_OR_RETURN(std::string identity, IdentityOfFiles(segments));
-    return std::make_unique<HostMemory>(std::move(segments), std::move(identity), size, unwritten_);
+    DeviceBuffer::Segments owned;
+    for (Segment& segment : segments) {
+      owned.push_back(std::make_shared<HostSegment>(std::move(segment), unsealed_));
+    }
+    return std::make_unique<HostBuffer>(std::move(owned), std::move(identity), size);
   }
 
   const DeviceId id_ = HostId();
   const std::string model_ = "host memory";
   const uint64_t max_segment_size_;
   const ControlGroup group_;
-  Unwritten unwritten_;
+  UnsealedSegments unsealed_;
 };
 
 }  // namespace

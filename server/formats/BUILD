@@ -3,9 +3,9 @@ load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 cc_directory(
     name = "formats",
     visibility = [
-        "//server/catalog:__pkg__",
         "//server/config:__pkg__",
         "//server/loader:__pkg__",
+        "//server/service:__pkg__",
     ],
     deps = [
         "//common:digest",

@@ -3,9 +3,11 @@ load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 cc_directory(
     name = "loader",
     visibility = [
-        "//server/catalog:__pkg__",
-        "//server/config:__pkg__",
+        "//server/cluster:__pkg__",
         "//server/paging:__pkg__",
+        "//server/registry:__pkg__",
+        "//server/replica:__pkg__",
+        "//server/service:__pkg__",
         "//tests/benchmarks:__pkg__",
         "//tests/fuzz:__pkg__",
     ],

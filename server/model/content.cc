@@ -3,12 +3,12 @@
 namespace resident::server {
 
 const Digest* Content::digest() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return digest_.get();
 }
 
-bool Content::Confirm(const Digest& digest) {
-  const std::scoped_lock lock(mutex_);
+bool Content::ConfirmDigest(const Digest& digest) {
+  const MutexLock lock(mutex_);
   if (!digest_) digest_ = std::make_unique<const Digest>(digest);
   return *digest_ == digest;
 }

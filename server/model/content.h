@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "common/digest.h"
+#include "server/base/mutex.h"
 #include "server/model/layout.h"
 
 namespace resident::server {
@@ -19,26 +19,35 @@ class Content {
   const std::string& id() const { return id_; }
   const Layout& layout() const { return layout_; }
 
-  // Only its size is known: its name moved on, and then a reader brought it to a later server.
-  bool is_forgotten() const { return layout_.tensors.empty() && layout_.size > 0; }
+  // Only the size is known of a content that a reader handed back after its name had moved on.
+  bool has_unknown_layout() const { return layout_.tensors.empty() && layout_.size > 0; }
 
-  // Null until the bytes have been read once. From then on it never changes.
+  // Null until the bytes have been read once. From then on the digest never changes.
   const Digest* digest() const;
 
-  // Whether `digest` is this content's. The first one offered is.
-  bool Confirm(const Digest& digest);
+  // Returns whether `digest` is this content's. A content that has no digest yet takes this one.
+  bool ConfirmDigest(const Digest& digest);
+
+  // Keeps `resource` until the content is destroyed. Call it before other threads see the content.
+  void Attach(std::shared_ptr<void> resource) { resource_ = std::move(resource); }
 
  private:
   const std::string id_;
   const Layout layout_;
-  mutable std::mutex mutex_;
-  std::unique_ptr<const Digest> digest_;
+  std::shared_ptr<void> resource_;
+  mutable Mutex mutex_;
+  std::unique_ptr<const Digest> digest_ GUARDED_BY(mutex_);
 };
 
+using ContentPtr = std::shared_ptr<Content>;
+
+// One numbered state of a name. Its bytes never change.
 struct Version {
   std::string name;
   uint64_t number = 0;
-  std::shared_ptr<Content> content;
+  ContentPtr content;
 };
+
+using VersionPtr = std::shared_ptr<const Version>;
 
 }  // namespace resident::server

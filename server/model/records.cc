@@ -41,20 +41,21 @@ Layout DecodeLayout(const std::string& bytes) {
 }
 
 // A sighting is MessagePack, since a path need not be UTF-8. It omits credentials, URL queries and
-// proxies.
-std::string EncodeSighting(const Sighting& sighting) {
+// proxies. In the catalog it may also list where a pinned dataset is, which older servers ignore.
+std::string EncodeSighting(const Sighting& sighting, const std::set<StoredPlacement>& pinned_on) {
   const auto& [location, format, raw] = sighting.source;
-  const Json fields = {{"location", location.shown},
-                       {"commit", location.commit},
-                       {"endpoint", WithoutSecrets(location.access.endpoint)},
-                       {"region", location.access.region},
-                       {"cache", location.access.cache},
-                       {"offline", location.access.offline},
-                       {"ca_file", location.access.ca_file},
-                       {"format", format},
-                       {"raw", raw},
-                       {"files", sighting.files},
-                       {"settled", sighting.settled}};
+  Json fields = {{"location", location.shown},
+                 {"commit", location.commit},
+                 {"endpoint", WithoutSecrets(location.access.endpoint)},
+                 {"region", location.access.region},
+                 {"cache", location.access.cache},
+                 {"offline", location.access.offline},
+                 {"ca_file", location.access.ca_file},
+                 {"format", format},
+                 {"raw", raw},
+                 {"files", sighting.files},
+                 {"settled", sighting.settled}};
+  if (!pinned_on.empty()) fields["pinned_on"] = pinned_on;
   std::string bytes;
   Json::to_msgpack(fields, bytes);
   return bytes;
@@ -71,6 +72,10 @@ Sighting DecodeSighting(const std::string& bytes) {
   return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
           fields.at("files"),
           fields.at("settled")};
+}
+
+std::set<StoredPlacement> DecodePinnedOn(const std::string& sighting) {
+  return Json::from_msgpack(sighting).value("pinned_on", std::set<StoredPlacement>());
 }
 
 }  // namespace resident::server

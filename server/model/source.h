@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/digest.h"
 #include "common/format.h"
 #include "common/text.h"
 #include "server/model/location.h"
@@ -51,5 +52,14 @@ struct Sighting {
   std::vector<FileIdentity> files;
   bool settled = false;  // Any later write is sure to change an identity. See File::IsSettled.
 };
+
+// The key by which other nodes would know a source's files. It is empty unless it is sure to mean
+// the same bytes on every node, as a URL with its ETag does.
+inline std::string OriginOf(const Sighting& sighting) {
+  if (!sighting.source.location.is_url() || !sighting.settled || sighting.files.empty()) return "";
+  std::string text = sighting.source.Interpretation();
+  for (const FileIdentity& file : sighting.files) text += Cat(" ", file.place, " ", file.state);
+  return Fingerprint(text);
+}
 
 }  // namespace resident::server

@@ -4,9 +4,8 @@ load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 cc_directory(
     name = "paging",
     visibility = [
-        "//server/catalog:__pkg__",
         "//server/config:__pkg__",
-        "//server/rpc:__pkg__",
+        "//server/service:__pkg__",
     ],
     deps = [
         "//common:board",

@@ -72,8 +72,9 @@ class BoardPoller::Loop : public std::enable_shared_from_this<Loop> {
   Result<std::shared_ptr<const Segment>> Add(decltype(ServedBoard::poll) poll) {
     const auto served = std::make_shared<ServedBoard>(std::move(poll));
     ASSIGN_OR_RETURN(served->segment, CreateBoardSegment());
-    ASSIGN_OR_RETURN(served->mapping,
-                     MapHostSegments(DescriptorsOf({&served->segment, 1}), /*writable=*/true));
+    ASSIGN_OR_RETURN(
+        served->mapping,
+        MapHostSegments({{{served->segment.descriptor.get(), sizeof(Board)}}}, /*writable=*/true));
     WriteHeartbeat(served->board(), Now());
     if (served->poll(served->board()) != PollResult::kFinished) RETURN_IF_ERROR(Register(*served));
     return std::shared_ptr<const Segment>(served, &served->segment);

@@ -79,8 +79,8 @@ class PagingTest : public testing::Test {
 
   Reader AddReader(std::chrono::nanoseconds timeout = std::chrono::minutes(1)) {
     Reader reader{Must(poller->AddForPages(pager))};
-    reader.mapping =
-        Must(MapHostSegments(DescriptorsOf({reader.segment.get(), 1}), /*writable=*/true));
+    reader.mapping = Must(MapHostSegments(
+        {{{reader.segment->descriptor.get(), reader.segment->size}}}, /*writable=*/true));
     reader.ledger.resize(16 + pager->shape().pages);
     reader.feed = {file->size(),         static_cast<uint64_t>(timeout.count()),
                    reader.mapping.get(), reader.ledger.data(),

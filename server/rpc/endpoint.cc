@@ -11,14 +11,15 @@
 
 namespace resident::server {
 
-Result<std::unique_ptr<Endpoint>> Endpoint::Open(const Subject& subject, const SocketLock& lock,
+Result<std::unique_ptr<Endpoint>> Endpoint::Open(const ServiceContext& server,
+                                                 const SocketLock& lock,
                                                  const Permissions& permissions) {
   auto endpoint = std::make_unique<Endpoint>();
-  RETURN_IF_ERROR(endpoint->Listen(subject, lock.socket(), permissions));
+  RETURN_IF_ERROR(endpoint->Listen(server, lock.socket(), permissions));
   return endpoint;
 }
 
-Result<std::unique_ptr<Endpoint>> Endpoint::Open(const Subject& subject,
+Result<std::unique_ptr<Endpoint>> Endpoint::Open(const ServiceContext& server,
                                                  const TenantDeclaration& declared) {
   const SocketPath socket{declared.socket};
   auto endpoint = std::make_unique<Endpoint>();
@@ -26,9 +27,9 @@ Result<std::unique_ptr<Endpoint>> Endpoint::Open(const Subject& subject,
   ASSIGN_OR_RETURN(SocketLock lock, SocketLock::Take(socket));
   endpoint->lock_.emplace(std::move(lock));
   if (declared.tcp) {
-    ASSIGN_OR_RETURN(endpoint->tcp_, GrpcServer::Start(subject, *declared.tcp));
+    ASSIGN_OR_RETURN(endpoint->tcp_, GrpcServer::Start(server, *declared.tcp));
   }
-  RETURN_IF_ERROR(endpoint->Listen(subject, socket, declared.permissions));
+  RETURN_IF_ERROR(endpoint->Listen(server, socket, declared.permissions));
 
   const uint64_t port = endpoint->tcp_ ? endpoint->tcp_->port() : 0;
   LogFor(declared.tenant.name, Level::kInfo, "listening",
@@ -39,9 +40,9 @@ Result<std::unique_ptr<Endpoint>> Endpoint::Open(const Subject& subject,
 
 // The handle socket comes last, and only once it has its permissions: a client takes its greeting
 // to mean that the server answers, and a refusal as final.
-Status Endpoint::Listen(const Subject& subject, const SocketPath& socket,
+Status Endpoint::Listen(const ServiceContext& server, const SocketPath& socket,
                         const Permissions& permissions) {
-  ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(subject, socket));
+  ASSIGN_OR_RETURN(grpc_, GrpcServer::Start(server, socket));
   RETURN_IF_ERROR(SetPermissions(socket.grpc, permissions));
   ASSIGN_OR_RETURN(Fd listener, NewSocket(SOCK_SEQPACKET | SOCK_NONBLOCK));
   RETURN_IF_ERROR(resident::Listen(listener.get(), socket.pending()));
@@ -49,7 +50,7 @@ Status Endpoint::Listen(const Subject& subject, const SocketPath& socket,
   if (std::rename(socket.pending().c_str(), socket.handles().c_str()) != 0) {
     return SystemFailure(Cat("renaming ", Quote(socket.pending())));
   }
-  handles_ = std::make_unique<HandleServer>(subject, socket.handles(), std::move(listener));
+  handles_ = std::make_unique<HandleServer>(server, socket.handles(), std::move(listener));
   return {};
 }
 

@@ -3,8 +3,8 @@
 #include <memory>
 
 #include "server/config/tenants.h"
-#include "server/rpc/grpc_server.h"
-#include "server/rpc/handle_server.h"
+#include "server/rpc/grpc/grpc_server.h"
+#include "server/rpc/handles/handle_server.h"
 #include "server/rpc/socket_lock.h"
 
 namespace resident::server {
@@ -13,13 +13,15 @@ namespace resident::server {
 class Endpoint {
  public:
   // The operator's lock is taken before the state is touched, and so comes ready.
-  static Result<std::unique_ptr<Endpoint>> Open(const Subject& subject, const SocketLock& lock,
+  static Result<std::unique_ptr<Endpoint>> Open(const ServiceContext& server,
+                                                const SocketLock& lock,
                                                 const Permissions& permissions);
-  static Result<std::unique_ptr<Endpoint>> Open(const Subject& subject,
+  static Result<std::unique_ptr<Endpoint>> Open(const ServiceContext& server,
                                                 const TenantDeclaration& declared);
 
  private:
-  Status Listen(const Subject& subject, const SocketPath& socket, const Permissions& permissions);
+  Status Listen(const ServiceContext& server, const SocketPath& socket,
+                const Permissions& permissions);
 
   std::optional<SocketLock> lock_;
   std::unique_ptr<GrpcServer> tcp_;

@@ -54,18 +54,18 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
   replica.set_lease_count(report.lease_count);
   replica.set_cache_bytes(report.placement.cache_bytes);
   replica.set_paged_in_bytes(report.paged_in);
-  for (const auto& [reader, lapsed] : report.holders) {
+  for (const Holder& held : report.holders) {
     v1::Holder& holder = *replica.add_holders();
-    holder.mutable_reader()->set_pid(reader.pid);
-    holder.mutable_reader()->set_program(reader.program);
-    holder.set_lapsed(lapsed);
+    holder.mutable_reader()->set_pid(held.reader.pid);
+    holder.mutable_reader()->set_program(held.reader.program);
+    holder.set_lapsed(held.lapsed);
   }
   return replica;
 }
 
-void AddReplicas(const Version& version, const Catalog& catalog, v1::Dataset& dataset) {
+void AddReplicas(const Version& version, const TenantService& service, v1::Dataset& dataset) {
   for (const ReplicaReport& report :
-       catalog.replicas().Report(*version.content, catalog.tenant().name)) {
+       service.node.replicas.Report(*version.content, service.tenant.name)) {
     *dataset.add_replicas() = ToMessage(report, version.number);
   }
 }
@@ -115,34 +115,34 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
   if (request.durable() && !request.publish() && request.key().empty()) {
     return Fail(kInvalidArgument, "durable goes with a key or with publish.");
   }
-  AcquireCommand command{.name = request.name(),
-                         .key = request.key(),
-                         .version = request.version(),
-                         .device = {request.device()},
+  AcquireCommand command{.query = {.name = request.name(),
+                                   .version = request.version(),
+                                   .device = {request.device()},
+                                   .may_wait = !request.no_wait(),
+                                   .local = request.local() || request.no_wait()},
                          .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
                                    .request_id = request.request_id(),
                                    .reader = {request.reader().pid(), request.reader().program()}},
-                         .may_wait = !request.no_wait(),
+                         .hints = FromMessage(request.hints()),
+                         .key = request.key(),
                          .publish = request.publish(),
-                         .durable = request.durable(),
-                         .local = request.local() || request.no_wait(),
-                         .hints = FromMessage(request.hints())};
-  if (!request.lifeline().empty()) command.terms.lifeline = {request.lifeline()};
+                         .durable = request.durable()};
+  if (!request.lifeline().empty()) command.terms.lifeline = request.lifeline();
   if (request.has_source()) {
-    ASSIGN_OR_RETURN(command.source, SourceFrom(request.source()));
+    ASSIGN_OR_RETURN(command.query.source, SourceFrom(request.source()));
   }
-  ASSIGN_OR_RETURN(command.kind, FromMessage(request.handle_kind()));
+  ASSIGN_OR_RETURN(command.query.kind, FromMessage(request.handle_kind()));
   return command;
 }
 
-Result<AcquireCommand> FromMessage(const v1::PrefetchRequest& request) {
+Result<PrefetchCommand> FromMessage(const v1::PrefetchRequest& request) {
   v1::AcquireRequest acquire;
   acquire.set_name(request.name());
   if (request.has_source()) *acquire.mutable_source() = request.source();
   acquire.set_device(request.device());
   acquire.set_handle_kind(request.handle_kind());
-  acquire.mutable_hints()->set_priority(request.priority());
-  return FromMessage(acquire);
+  ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(acquire));
+  return PrefetchCommand{std::move(command.query), request.priority()};
 }
 
 Hints FromMessage(const v1::Hints& hints) {
@@ -161,8 +161,8 @@ std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
   return tensors;
 }
 
-Result<Drafts::Finish> FromMessage(const v1::SealRequest& request) {
-  Drafts::Finish finish{.metadata = {request.metadata().begin(), request.metadata().end()}};
+Result<SealCommand> FromMessage(const v1::SealRequest& request) {
+  SealCommand finish{.metadata = {request.metadata().begin(), request.metadata().end()}};
   if (!request.has_digest()) return finish;
   if (request.digest().algorithm() != kDigestAlgorithm) {
     return Fail(kInvalidArgument, "the digest's algorithm must be ", Quote(kDigestAlgorithm), ".");
@@ -195,7 +195,7 @@ v1::Tensor ToMessage(const Tensor& tensor) {
   return message;
 }
 
-v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& notary) {
+v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& signer) {
   v1::Lease lease;
   lease.set_id(grant.id.text);
   lease.set_name(grant.version->name);
@@ -203,7 +203,7 @@ v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& notary) {
   lease.set_device(grant.placement.device->id().text);
   lease.set_ttl_ms(grant.ttl.value_or(Duration()) / std::chrono::milliseconds(1));
   lease.set_role(grant.loader ? v1::ROLE_LOADER : v1::ROLE_READER);
-  if (grant.receipt && grant.complete) lease.set_receipt(notary.Sign(*grant.receipt));
+  if (grant.receipt && grant.complete) lease.set_receipt(signer.Sign(*grant.receipt));
   return lease;
 }
 
@@ -219,7 +219,7 @@ v1::Verdict ToMessage(const Verdict& verdict) {
   return message;
 }
 
-v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog) {
+v1::Dataset ToMessage(const Dataset& dataset, const TenantService& service) {
   const Version& current = *dataset.version;
   v1::Dataset message;
   message.set_name(current.name);
@@ -237,11 +237,11 @@ v1::Dataset ToMessage(const Dataset& dataset, const Catalog& catalog) {
   message.set_cache_bytes(dataset.options.cache_bytes);
   message.set_declared(dataset.options.declared);
 
-  AddReplicas(current, catalog, message);
+  AddReplicas(current, service, message);
   std::set<const Content*> listed = {current.content.get()};
   for (const auto& weak : dataset.earlier) {
     const std::shared_ptr<const Version> old = weak.lock();
-    if (old && listed.insert(old->content.get()).second) AddReplicas(*old, catalog, message);
+    if (old && listed.insert(old->content.get()).second) AddReplicas(*old, service, message);
   }
   return message;
 }

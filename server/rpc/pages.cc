@@ -6,6 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "server/rpc/messages.h"
+#include "server/service/resolve_name.h"
 
 namespace resident::server {
 namespace {
@@ -83,43 +84,44 @@ v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, siz
 
 }  // namespace
 
-v1::ListDatasetsResponse ListDatasets(Catalog& catalog, const v1::ListDatasetsRequest& request) {
+v1::ListDatasetsResponse ListDatasets(TenantService& service,
+                                      const v1::ListDatasetsRequest& request) {
   v1::ListDatasetsResponse page;
   PageRoom room(request.page_size());
   std::string last = request.page_token();
-  while (const std::shared_ptr<const Dataset> dataset = catalog.After(last)) {
+  while (const DatasetPtr dataset = service.After(last)) {
     if (room.full()) {
       page.set_next_page_token(last);
       break;
     }
-    room.Take((*page.add_datasets() = ToMessage(*dataset, catalog)).ByteSizeLong());
+    room.Take((*page.add_datasets() = ToMessage(*dataset, service)).ByteSizeLong());
     last = dataset->version->name;
   }
   return page;
 }
 
-Result<v1::ListTensorsResponse> ListTensors(Catalog& catalog,
+Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
                                             const v1::ListTensorsRequest& request) {
   ASSIGN_OR_RETURN(const TensorToken token, TokenOf(request));
   std::shared_ptr<const Version> version;
   if (request.lease_id().empty()) {
-    ASSIGN_OR_RETURN(const auto dataset, token.version ? catalog.Find(request.name())
-                                                       : catalog.Resolve(request.name()));
-    ASSIGN_OR_RETURN(version, dataset->VersionNumbered(token.version));
+    ASSIGN_OR_RETURN(const auto dataset, token.version ? service.Find(request.name())
+                                                       : ResolveName(service, request.name()));
+    ASSIGN_OR_RETURN(version, dataset->FindVersion(token.version));
   } else {
-    ASSIGN_OR_RETURN(const Replicas::Leased leased,
-                     catalog.replicas().Find(catalog.Own<LeaseId>(request.lease_id())));
-    version = leased.version;
+    ASSIGN_OR_RETURN(const LeaseTable::Found lease,
+                     service.node.leases.Find(service.OwnId<LeaseId>(request.lease_id())));
+    version = lease.version;
   }
   return TensorPage(*version, token, request.page_size());
 }
 
-v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& notary,
+v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& signer,
                                       const std::string& handle_socket, bool with_digest,
                                       size_t limit) {
   v1::AcquireResponse response;
   response.set_handle_socket(handle_socket);
-  *response.mutable_lease() = ToMessage(grant, notary);
+  *response.mutable_lease() = ToMessage(grant, signer);
   for (const auto& [handle, size] : grant.segments) {
     v1::Segment& segment = *response.add_segments();
     segment.set_handle_kind(static_cast<v1::HandleKind>(grant.placement.kind));

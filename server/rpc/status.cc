@@ -10,21 +10,21 @@
 namespace resident::server {
 namespace {
 
-v1::Device ToMessage(const Device& device, const Room::Account& account,
+v1::Device ToMessage(const Device& device, const MemoryBudget::Usage& usage,
                      const std::vector<ReplicaReport>& replicas) {
   v1::Device message;
   message.set_id(device.id().text);
   message.set_model(device.model());
   message.set_has_context(device.has_context());
-  const Capacity capacity = account.capacity.value_or(Capacity());
+  const Capacity capacity = usage.capacity.value_or(Capacity());
   message.set_total_bytes(capacity.total);
   message.set_free_bytes(capacity.free);
-  message.set_budget_bytes(account.budget.value_or(0));
-  message.set_promised_bytes(account.promised);
-  message.set_waiting_count(account.waiting);
-  const Usage usage = UsageOf(device, replicas);
-  message.set_resident_bytes(usage.resident);
-  message.set_saved_bytes(usage.saved);
+  message.set_budget_bytes(usage.limit.value_or(0));
+  message.set_promised_bytes(usage.promised);
+  message.set_waiting_count(usage.waiting);
+  const ReplicaTotals totals = TotalsOf(replicas, &device);
+  message.set_resident_bytes(totals.resident);
+  message.set_saved_bytes(totals.saved);
   return message;
 }
 
@@ -44,12 +44,13 @@ v1::Configuration ToMessage(const Configuration::Standing& standing) {
 }
 
 // An error may name other tenants' datasets.
-Configuration::Standing TenantsPart(Configuration::Standing standing, const Catalog& catalog) {
+Configuration::Standing TenantsPart(Configuration::Standing standing,
+                                    const TenantService& service) {
   standing.error.reset();
   std::erase_if(standing.pending,
-                [&](const auto& pending) { return !catalog.IsShared(pending.name); });
-  standing.ready = std::ranges::none_of(standing.pending, &Declarations::Pending::delays_readiness);
-  for (Declarations::Pending& pending : standing.pending) {
+                [&](const auto& pending) { return !service.IsShared(pending.name); });
+  standing.ready = std::ranges::none_of(standing.pending, &Reconciler::Pending::delays_readiness);
+  for (Reconciler::Pending& pending : standing.pending) {
     if (!pending.error) continue;
     pending.error->message = Cat(pending.error->reason, ". The server's log has the cause.");
   }
@@ -70,28 +71,28 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
 
 }  // namespace
 
-v1::GetStatusResponse StatusFor(const Catalog& catalog, const Configuration& configuration) {
-  const Tenant& tenant = catalog.tenant();
+v1::GetStatusResponse StatusFor(const TenantService& service, const Configuration& configuration) {
+  const Tenant& tenant = service.tenant;
   const Configuration::Standing standing = tenant.is_operator()
                                                ? configuration.standing()
-                                               : TenantsPart(configuration.standing(), catalog);
-  const Replicas::Summary summary = catalog.replicas().Summarize(tenant.name);
+                                               : TenantsPart(configuration.standing(), service);
+  const std::vector<ReplicaReport> replicas = service.node.replicas.ReportAll(tenant.name);
   v1::GetStatusResponse status;
   status.set_release(kRelease);
   status.set_pid(getpid());
   status.set_tenant(tenant.name);
-  status.set_lease_count(summary.lease_count);
-  status.set_load_count(summary.load_count);
+  status.set_lease_count(service.node.replicas.lease_count(tenant.name));
+  status.set_load_count(service.node.replicas.load_count(tenant.name));
   status.set_ready(standing.ready);
   if (!standing.path.empty()) *status.mutable_configuration() = ToMessage(standing);
-  for (const auto& device : catalog.devices().all()) {
+  for (const auto& device : service.node.devices.all()) {
     *status.add_devices() =
-        ToMessage(*device, catalog.admission().AccountOf(*device), summary.replicas);
+        ToMessage(*device, service.node.BudgetOf(*device).UsageOf(tenant), replicas);
   }
-  for (const ReplicaReport& replica : summary.replicas) AddIfLoading(replica, replica.name, status);
-  for (const auto& shared : catalog.Shared()) {
+  for (const ReplicaReport& replica : replicas) AddIfLoading(replica, replica.name, status);
+  for (const auto& shared : service.SharedDatasets()) {
     for (const ReplicaReport& replica :
-         catalog.replicas().Report(*shared->version->content, tenant.name)) {
+         service.node.replicas.Report(*shared->version->content, tenant.name)) {
       AddIfLoading(replica, shared->version->name, status);
     }
   }

@@ -3,7 +3,7 @@ load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 cc_directory(
     name = "sources",
     visibility = [
-        "//server/catalog:__pkg__",
+        "//server/cluster:__pkg__",
         "//server/config:__pkg__",
         "//server/formats:__pkg__",
         "//server/loader:__pkg__",

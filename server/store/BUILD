@@ -3,7 +3,9 @@ load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
 cc_directory(
     name = "store",
     visibility = [
-        "//server/catalog:__pkg__",
+        "//server/registry:__pkg__",
+        "//server/rpc:__pkg__",
+        "//server/service:__pkg__",
     ],
     deps = [
         "//common:digest",

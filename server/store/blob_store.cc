@@ -50,7 +50,7 @@ Status BlobStore::CheckDurable() const {
   return {};
 }
 
-Result<Owned<std::string>> BlobStore::Write(Content& content, const Memory& memory) {
+Result<Owned<std::string>> BlobStore::Write(Content& content, const DeviceBuffer& memory) {
   auto unlock = [this, guard = busy_files_.Lock(content.id())](const std::string&) mutable {
     guard = {};
     RemoveUnnamed();
@@ -67,7 +67,7 @@ Result<Owned<std::string>> BlobStore::Write(Content& content, const Memory& memo
   }
   RETURN_IF_ERROR(store_.AddContent(content));
   ASSIGN_OR_RETURN(const Digest digest, WriteFile(content, memory, *std::move(charge)));
-  content.Confirm(digest);
+  content.ConfirmDigest(digest);
   return file;
 }
 
@@ -87,7 +87,7 @@ void BlobStore::RemoveUnnamed() {
   }
 }
 
-Result<Digest> BlobStore::WriteFile(const Content& content, const Memory& memory,
+Result<Digest> BlobStore::WriteFile(const Content& content, const DeviceBuffer& memory,
                                     Quota::Charge charge) {
   const std::string path = DurableFilePath(state_directory_, content.id());
   const std::string directory = path.substr(0, path.rfind('/'));

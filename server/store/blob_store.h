@@ -24,7 +24,7 @@ class BlobStore {
   // Writes a content's file to disk, and gives the content its digest. Destroying the result
   // removes the file, unless the content has a name by then. Fails with STATE_FAILED, before it
   // writes, if the file would exceed the quota.
-  Result<Owned<std::string>> Write(Content& content, const Memory& memory);
+  Result<Owned<std::string>> Write(Content& content, const DeviceBuffer& memory);
 
   Result<FilePtr> Open(const Content& content) const;
 
@@ -41,7 +41,8 @@ class BlobStore {
   uint64_t quota() const { return quota_.limit() == UINT64_MAX ? 0 : quota_.limit(); }
 
  private:
-  Result<Digest> WriteFile(const Content& content, const Memory& memory, Quota::Charge charge);
+  Result<Digest> WriteFile(const Content& content, const DeviceBuffer& memory,
+                           Quota::Charge charge);
 
   MetadataStore& store_;
   const std::string state_directory_;

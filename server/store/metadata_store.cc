@@ -37,7 +37,7 @@ Result<T> Decode(const Database& database, T (*decode)(const std::string&),
 Result<std::shared_ptr<Content>> DecodeContent(const Database& database, const Row& row) {
   ASSIGN_OR_RETURN(Layout layout, Decode(database, DecodeLayout, row.Bytes(1)));
   auto content = std::make_shared<Content>(row.Bytes(0), std::move(layout));
-  if (row.Bytes(2) == kDigestAlgorithm) content->Confirm(DigestFrom(row.Bytes(3)));
+  if (row.Bytes(2) == kDigestAlgorithm) content->ConfirmDigest(DigestFrom(row.Bytes(3)));
   return content;
 }
 
@@ -151,6 +151,8 @@ Result<std::vector<Registration>> MetadataStore::ReadAll() {
                      .priority = static_cast<int32_t>(row.Integer(10)),
                      .cache_bytes = static_cast<uint64_t>(row.Integer(11))},
          .made = row.Integer(12)});
+    if (!all.back().options.pinned) return {};
+    ASSIGN_OR_RETURN(all.back().pinned_on, Decode(database_, DecodePinnedOn, row.Bytes(3)));
     return {};
   };
   RETURN_IF_ERROR(
@@ -180,10 +182,10 @@ Stamp MetadataStore::LastRemoval(const std::string& name) const {
 }
 
 Status MetadataStore::Put(const Registration& registration) {
-  const auto& [version, sighting, options, made] = registration;
+  const auto& [version, sighting, options, made, pinned_on] = registration;
   const Content& content = *version->content;
   const std::string layout = EncodeLayout(content.layout());
-  const std::string seen = EncodeSighting(sighting);
+  const std::string seen = EncodeSighting(sighting, pinned_on);
 
   RETURN_IF_ERROR(Change(version->name, content.id(), [&]() -> Status {
     RETURN_IF_ERROR(InsertContent(database_, content.id(), layout));

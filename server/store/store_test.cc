@@ -117,7 +117,7 @@ TEST_F(StoreTest, ADigestThatComesDuringAPutIsStored) {
   for (int i = 0; i < 20; ++i) {
     const auto content = NewContent(Cat(i));
     const std::jthread put([&] { Must(Put(Cat(i), content)); });
-    content->Confirm({Hash{1}});
+    content->ConfirmDigest({Hash{1}});
     Must(store->PutDigest(*content));
   }
   EXPECT_EQ(Query("SELECT count(digest) FROM contents"), 20);
@@ -125,7 +125,7 @@ TEST_F(StoreTest, ADigestThatComesDuringAPutIsStored) {
 
 TEST_F(StoreTest, ALostFileFailsEveryChangeButNoCallThatChangesNothing) {
   const auto content = NewContent("a");
-  content->Confirm({Hash{1}});
+  content->ConfirmDigest({Hash{1}});
   Must(Put("a", content));
   Must(store->NoteRemoval("b", 5));
   fs::copy(catalog + "-wal", catalog + "-copy");

@@ -6,7 +6,7 @@ cc_module(
     name = "log",
     deps = [
         "//common:error",
-        "//server/catalog",
+        "//server/replica",
         "@env//:absl",
     ],
 )
@@ -15,8 +15,8 @@ cc_module(
     name = "metrics",
     deps = [
         "//common:release",
-        "//server/catalog",
         "//server/config",
+        "//server/service",
         "@env//:prometheus",
     ],
 )

@@ -98,6 +98,12 @@ void LogRemoval(const std::string& tenant, const std::string& name) {
          {{"dataset", name}});
 }
 
+void LogDurableCopyDropped(const std::string& tenant, const std::string& name) {
+  LogFor(tenant, Level::kWarning, "durable_copy_dropped",
+         Cat(Quote(name), " was durable, and its new version is only in memory"),
+         {{"dataset", name}});
+}
+
 void LogDamage(const std::string& tenant, const std::string& name, const DeviceId& device) {
   LogFor(tenant, Level::kError, "damaged",
          Cat("a replica of ", Quote(name), " on ", device.text, " is damaged. Restart its readers"),

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "common/error.h"
-#include "server/catalog/replica_event.h"
+#include "server/replica/replica_event.h"
 
 namespace resident::server {
 
@@ -39,6 +39,7 @@ void LogFailure(std::string_view event, std::string_view preface, const Error& e
 void LogVersion(const std::string& tenant, const std::string& name, uint64_t version,
                 const std::string& source);
 void LogRemoval(const std::string& tenant, const std::string& name);
+void LogDurableCopyDropped(const std::string& tenant, const std::string& name);
 void LogDamage(const std::string& tenant, const std::string& name, const DeviceId& device);
 void LogReplica(const ReplicaEvent& event);
 

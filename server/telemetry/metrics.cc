@@ -22,8 +22,8 @@ const Buckets kSeconds = {0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.1, 1, 
 // The gauges, which are read off the server's state at each scrape.
 class Gauges final : public prometheus::Collectable {
  public:
-  Gauges(const Catalogs& catalogs, const Configuration& configuration)
-      : catalogs_(catalogs), configuration_(configuration) {}
+  Gauges(const TenantManager& tenants, const Configuration& configuration)
+      : tenants_(tenants), configuration_(configuration) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     prometheus::Registry registry;
@@ -35,9 +35,9 @@ class Gauges final : public prometheus::Collectable {
     add("resident_build_info", "The server's release.", {{"release", kRelease}}, 1);
     AddConfiguration(add);
     AddDevices(add);
-    for (const auto& catalog : catalogs_.all()) {
-      AddDatasets(add, *catalog);
-      if (!catalog->tenant().is_operator()) AddTenant(add, *catalog);
+    for (const auto& service : tenants_.all()) {
+      AddDatasets(add, *service);
+      if (!service->tenant.is_operator()) AddTenant(add, *service);
     }
     return registry.Collect();
   }
@@ -60,11 +60,11 @@ class Gauges final : public prometheus::Collectable {
   }
 
   void AddDevices(const Add& add) const {
-    const Catalog& catalog = catalogs_.operators();
-    const Replicas::Summary summary = catalog.replicas().Summarize();
-    for (const auto& device : catalog.devices().all()) {
+    NodeState& node = tenants_.operator_service().node;
+    const std::vector<ReplicaReport> replicas = node.replicas.ReportAll();
+    for (const auto& device : node.devices.all()) {
       const prometheus::Labels labels = {{"device", device->id().text}};
-      const Usage usage = UsageOf(*device, summary.replicas);
+      const ReplicaTotals usage = TotalsOf(replicas, device.get());
       add("resident_memory_bytes", "What the replicas take.", labels, usage.resident);
       add("resident_saved_bytes", "What a private copy for each lease would take beyond that.",
           labels, usage.saved);
@@ -73,7 +73,7 @@ class Gauges final : public prometheus::Collectable {
       add("resident_damaged_replicas", "Damaged replicas that still have readers.", labels,
           usage.damaged);
       const auto [capacity, budget, charged, promised, waiting] =
-          catalog.admission().AccountOf(*device);
+          node.BudgetOf(*device).UsageOf({});
       add("resident_promised_bytes", "Free memory that is kept for callers.", labels, promised);
       add("resident_waiting_requests", "Requests that wait for room.", labels, waiting);
       if (budget) add("resident_budget_bytes", "The most that replicas may take.", labels, *budget);
@@ -83,26 +83,27 @@ class Gauges final : public prometheus::Collectable {
     }
   }
 
-  static void AddTenant(const Add& add, const Catalog& catalog) {
-    const Tenant& tenant = catalog.tenant();
+  static void AddTenant(const Add& add, const TenantService& service) {
+    const Tenant& tenant = service.tenant;
     add("resident_tenant_leases", "Leases that a tenant holds.", {{"tenant", tenant.name}},
-        catalog.replicas().Summarize(tenant.name).lease_count);
-    for (const auto& device : catalog.devices().all()) {
+        service.node.replicas.lease_count(tenant.name));
+    for (const auto& device : service.node.devices.all()) {
       const prometheus::Labels labels = {{"tenant", tenant.name}, {"device", device->id().text}};
       add("resident_tenant_memory_bytes", "What a tenant's replicas take.", labels,
-          catalog.admission().AccountOf(*device).charged);
+          service.node.BudgetOf(*device).UsageOf(tenant).charged);
       if (tenant.quota)
         add("resident_tenant_quota_bytes", "The most that they may take.", labels, *tenant.quota);
     }
   }
 
-  static void AddDatasets(const Add& add, const Catalog& catalog) {
-    for (const auto& dataset : catalog.registry().All()) {
+  static void AddDatasets(const Add& add, const TenantService& service) {
+    for (const auto& dataset : service.registry.All()) {
       if (dataset->options.automatic) continue;  // There is no end to such names.
-      for (const ReplicaReport& replica : catalog.replicas().Report(*dataset->version->content)) {
+      for (const ReplicaReport& replica :
+           service.node.replicas.Report(*dataset->version->content)) {
         prometheus::Labels labels = {{"dataset", dataset->version->name},
                                      {"device", replica.placement.device->id().text}};
-        if (!catalog.tenant().is_operator()) labels["tenant"] = catalog.tenant().name;
+        if (!service.tenant.is_operator()) labels["tenant"] = service.tenant.name;
         add("resident_dataset_bytes", "What a dataset's current version takes.", labels,
             replica.allocated);
         add("resident_dataset_leases", "Leases on that version.", labels, replica.lease_count);
@@ -110,7 +111,7 @@ class Gauges final : public prometheus::Collectable {
     }
   }
 
-  const Catalogs& catalogs_;
+  const TenantManager& tenants_;
   const Configuration& configuration_;
 };
 
@@ -186,9 +187,9 @@ void Metrics::CountCall(std::string_view method, Duration time, const Status& st
   if (!status) counters_->errors.Add({{"reason", status.error().reason}}).Increment();
 }
 
-Result<Owned<int>> Metrics::Serve(const std::string& address, const Catalogs& catalogs,
+Result<Owned<int>> Metrics::Serve(const std::string& address, const TenantManager& tenants,
                                   const Configuration& configuration) {
-  auto gauges = std::make_shared<Gauges>(catalogs, configuration);
+  auto gauges = std::make_shared<Gauges>(tenants, configuration);
   std::unique_ptr<prometheus::Exposer> exposer;
   try {
     exposer = std::make_unique<prometheus::Exposer>(address);

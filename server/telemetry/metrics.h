@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "common/owned.h"
-#include "server/catalog/catalogs.h"
 #include "server/config/configuration.h"
+#include "server/service/tenant_manager.h"
 
 namespace resident::server {
 
@@ -23,7 +23,7 @@ class Metrics {
 
   // Answers GET /metrics at "HOST:PORT" for as long as the result lasts, which is the port. This
   // object and the arguments must outlive that.
-  Result<Owned<int>> Serve(const std::string& address, const Catalogs& catalogs,
+  Result<Owned<int>> Serve(const std::string& address, const TenantManager& tenants,
                            const Configuration& configuration);
 
  private:

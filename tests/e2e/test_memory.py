@@ -98,7 +98,7 @@ def test_bad_hints_and_budgets_are_refused(machine, tight, reader):
     with pytest.raises(RemoteError, match=r"INVALID_ARGUMENT.*private_bytes"):
         tight.register("a", tight.blobs["a"].path, hints={"private_bytes": 1})
     for command, words in [
-        (["resident", "reclaim", "lots"], "no size"),
+        (["resident", "reclaim", "lots"], "not a size"),
         (["resident", "reclaim", "1MiB", "--deadline=5"], "no time"),
         (["residentd", "--socket=other", "--budget=cuda:9=1GiB"], "--budget: the server has"),
     ]:

@@ -1,0 +1,17 @@
+load("//bazel:cc.bzl", "cc_directory")
+
+cc_directory(
+    name = "cluster",
+    visibility = [
+        "//server/rpc:__pkg__",
+        "//server/service:__pkg__",
+    ],
+    deps = [
+        "//common:digest",
+        "//common:owned",
+        "//server/base",
+        "//server/loader",
+        "//server/model",
+        "//server/sources",
+    ],
+)

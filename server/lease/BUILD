@@ -1,0 +1,12 @@
+load("//bazel:cc.bzl", "cc_directory")
+
+cc_directory(
+    name = "lease",
+    visibility = ["//server/service:__pkg__"],
+    deps = [
+        "//common:id",
+        "//server/base",
+        "//server/model",
+        "//server/replica",
+    ],
+)

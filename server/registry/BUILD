@@ -1,0 +1,16 @@
+load("//bazel:cc.bzl", "cc_directory")
+
+cc_directory(
+    name = "registry",
+    visibility = ["//server/service:__pkg__"],
+    deps = [
+        "//common:error",
+        "//common:id",
+        "//common:owned",
+        "//server/base",
+        "//server/device",
+        "//server/loader",
+        "//server/model",
+        "//server/store",
+    ],
+)

@@ -1,0 +1,50 @@
+// Chooses which idle replicas make way for a request. The caller evicts them.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/base/clock.h"
+
+namespace resident::server {
+
+// A replica that nothing refers to or pins. Of two candidates, the lesser is evicted first.
+struct EvictionCandidate {
+  auto operator<=>(const EvictionCandidate&) const = default;
+
+  int32_t priority;
+  Time last_used;
+  std::string replica_id;
+  uint64_t bytes;
+};
+
+// The candidates on one device, by the tenant that owns them.
+using EvictionCandidates = std::map<std::string, std::set<EvictionCandidate>>;
+
+struct EvictionGoal {
+  std::string tenant;
+  uint64_t bytes;
+  int32_t max_priority = INT32_MAX;  // The tenant's replicas of a higher priority stay.
+  bool may_evict_other_tenants = false;
+};
+
+// What becomes of a victim's bytes.
+enum class EvictionAction {
+  kDrop,  // They are freed, and the next load reads them from their source again.
+};
+
+struct Eviction {
+  std::string replica_id;
+  EvictionAction action;
+};
+
+// Returns victims with `goal.bytes` between them, or none if all that may go would not be enough.
+// The tenant's own go first: the lowest priority, and of equals the least recently used. Priorities
+// do not compare across tenants, so of other tenants' next candidates the least recently used goes.
+std::vector<Eviction> ChooseVictims(const EvictionCandidates& candidates, const EvictionGoal& goal);
+
+}  // namespace resident::server

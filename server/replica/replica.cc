@@ -1,0 +1,67 @@
+#include "server/replica/replica.h"
+
+#include <algorithm>
+
+namespace resident::server {
+
+bool Replica::IsUnattendedLoad() const {
+  return state == ReplicaState::kLoading &&
+         std::ranges::none_of(references, [](const Reference& reference) {
+           return reference.holder || (reference.waiter && !reference.waiter->stop_requested());
+         });
+}
+
+Status CheckEvictable(const Replica& replica, const std::string& name, bool force) {
+  const auto refuse = [&](const auto&... why) {
+    return Fail(kReplicaInUse, "cannot evict ", Quote(name), " from ",
+                replica.spec.placement.device->id().text, ": ", why...);
+  };
+  if (replica.IsUnattendedLoad()) return {};
+  if (replica.state == ReplicaState::kLoading) {
+    return refuse("it is loading. Try again when that is done.");
+  }
+  const auto readers = std::ranges::count_if(
+      replica.references, [](const auto& reference) { return reference.holder.has_value(); });
+  for (const auto& [holder, waiter] : replica.references) {
+    if (!holder || holder->lapsed) continue;
+    const auto& [pid, program] = holder->reader;
+    return refuse(
+        "it has ", Count(readers, "reader"),
+        pid ? Cat(", such as ", Quote(program), " (pid ", pid, ")") : "",
+        holder->expires ? ". Release that lease, or wait until it expires." : ". Stop them first.");
+  }
+  if (std::ssize(replica.references) > readers) return refuse("a call is using it. Try again.");
+  if (readers == 0 || force) return {};
+  return refuse("a cuda-ipc reader let its lease lapse, and may still have it mapped. ",
+                "If that reader is gone, force the eviction.");
+}
+
+std::shared_ptr<Replica> ReplicaSet::Find(const Placement& placement) const {
+  for (const std::shared_ptr<Replica>& replica : replicas) {
+    const bool is_usable =
+        replica->state == ReplicaState::kLoading || replica->state == ReplicaState::kResident;
+    if (is_usable && replica->spec.placement == placement) return replica;
+  }
+  return nullptr;
+}
+
+bool ReplicaSet::IsPreloaded(const Placement& placement) const {
+  return std::ranges::any_of(policies, [&](const RetentionPolicy& policy) {
+    return std::ranges::contains(policy.preloaded, placement);
+  });
+}
+
+bool ReplicaSet::IsPinnedOrPreloaded(const Placement& placement) const {
+  return IsPreloaded(placement) ||
+         std::ranges::any_of(policies, [&](const RetentionPolicy& policy) {
+           return policy.pinned && policy.cache_bytes == placement.cache_bytes;
+         });
+}
+
+int32_t ReplicaSet::priority() const {
+  int32_t highest = INT32_MIN;
+  for (const RetentionPolicy& policy : policies) highest = std::max(highest, policy.priority);
+  return highest;
+}
+
+}  // namespace resident::server

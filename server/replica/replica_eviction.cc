@@ -1,0 +1,197 @@
+// The part of ReplicaTable that decides when a replica goes, and takes it out of the table.
+#include <algorithm>
+#include <ranges>
+
+#include "server/replica/replica_table.h"
+
+namespace resident::server {
+
+void ReplicaTable::MarkDamaged(const ReplicaRef& reference) {
+  const MutexLock lock(mutex_);
+  Replica& replica = reference.replica();
+  if (replica.state == ReplicaState::kResident) replica.state = ReplicaState::kDamaged;
+}
+
+Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const Device* device,
+                                                  HandleKind kind, bool force) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  const ReplicaSet& set = SetOf(*version.content);
+  std::vector<ReplicaPtr> victims;
+  for (const ReplicaPtr& replica : set.replicas) {
+    const Placement& placement = replica->spec.placement;
+    if (device && placement.device != device) continue;
+    if (kind != HandleKind::kUnspecified && placement.kind != kind) continue;
+    if (set.IsPreloaded(placement)) {
+      return Fail(kDatasetDeclared, "cannot evict ", Quote(version.name), ": the server's ",
+                  "configuration file preloads its data. Make that lazy there, or remove it.");
+    }
+    RETURN_IF_ERROR(CheckEvictable(*replica, version.name, force));
+    victims.push_back(replica);
+  }
+
+  Evicted evicted;
+  for (const ReplicaPtr& victim : victims) {
+    if (victim->state != ReplicaState::kLoading && victim->memory)
+      evicted.bytes += victim->memory->footprint();
+    for (const auto& [holder, waiter] : victim->references) {
+      if (holder) evicted.lapsed_leases.push_back(holder->lease);
+    }
+    BeginEviction(victim, ReplicaEvent::Kind::kEvicted, cleanup);
+  }
+  return evicted;
+}
+
+bool ReplicaTable::CancelUnattendedLoads(const std::string& owner, const std::string& name,
+                                         const Device* device) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  bool found = false;
+  for (const Replica* replica : std::set(owners_[owner].loading)) {
+    if (replica->spec.name != name || !replica->IsUnattendedLoad()) continue;
+    if (device && replica->spec.placement.device != device) continue;
+    BeginEviction(by_id_.at(replica->id), ReplicaEvent::Kind::kAbandoned, cleanup);
+    found = true;
+  }
+  return found;
+}
+
+ReplicaTable::EvictionRequest ReplicaTable::RequestEviction(const Device& device,
+                                                            const EvictionGoal& goal) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  const auto position = pending_evictions_.insert(pending_evictions_.end(), {&device, goal});
+  ChoosePendingVictims(cleanup);
+  return {position, [this](auto ended) {
+            std::list<PendingEviction> removed;  // Its victims are freed after the lock has gone.
+            const MutexLock ending(mutex_);
+            removed.splice(removed.end(), pending_evictions_, ended);
+          }};
+}
+
+std::vector<ReplicaTable::Victim> ReplicaTable::TakeVictims(const EvictionRequest& request) {
+  const MutexLock lock(mutex_);
+  return std::exchange(request.get()->victims, {});
+}
+
+std::optional<std::string> ReplicaTable::EvictOldestAutomatic(const std::string& owner) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  for (const std::string& id : std::views::values(owners_[owner].idle)) {
+    const ReplicaPtr replica = by_id_.at(id);
+    const Content& content = *replica->spec.content;
+    if (!std::ranges::all_of(SetOf(content).policies, &RetentionPolicy::is_automatic)) continue;
+    BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
+    return content.id();
+  }
+  return std::nullopt;
+}
+
+void ReplicaTable::FreeIdle() {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  for (const OwnerIndex& index : std::views::values(owners_)) {
+    while (!index.idle.empty() && index.idle.begin()->first + idle_timeout_ <= clock_()) {
+      BeginEviction(by_id_.at(index.idle.begin()->second), ReplicaEvent::Kind::kIdle, cleanup);
+    }
+    if (!index.idle.empty()) alarm_.WakeBy(index.idle.begin()->first + idle_timeout_);
+  }
+}
+
+// Frees the content's unreferenced replicas that nothing keeps, and lists the idle ones.
+void ReplicaTable::ApplyRetention(const Content& content, Cleanup& cleanup) {
+  const auto entry = sets_.find(&content);
+  if (entry->second.replicas.empty() && entry->second.policies.empty()) sets_.erase(entry);
+
+  // BeginEviction changes the set, and may erase it.
+  for (const ReplicaPtr& replica : std::vector(SetOf(content).replicas)) {
+    if (!replica->references.empty()) continue;
+    RemoveFromIdle(*replica);
+    const ReplicaSet& set = SetOf(content);
+    if (const std::optional<ReplicaEvent::Kind> cause = CauseToFree(set, *replica)) {
+      BeginEviction(replica, *cause, cleanup);
+    } else if (!set.IsPinnedOrPreloaded(replica->spec.placement)) {
+      AddToIdle(*replica, set.priority());
+    }
+  }
+}
+
+// Why a replica without references must be freed now, or nothing if it may stay.
+std::optional<ReplicaEvent::Kind> ReplicaTable::CauseToFree(const ReplicaSet& set,
+                                                            const Replica& replica) const {
+  using enum ReplicaEvent::Kind;
+  if (replica.state == ReplicaState::kLoading) return kAbandoned;
+  if (replica.state == ReplicaState::kFailed) return kFailed;
+  if (replica.state == ReplicaState::kDamaged) return kDamaged;
+  if (set.Find(replica.spec.placement).get() != &replica) return kDuplicate;
+  if (set.policies.empty()) return kUnnamed;
+  if (set.IsPinnedOrPreloaded(replica.spec.placement)) return std::nullopt;
+  return replica.last_used + idle_timeout_ <= clock_() ? std::optional(kIdle) : std::nullopt;
+}
+
+// The owner's idle replica that is evicted first, on any device, or null.
+const EvictionCandidate* ReplicaTable::FirstCandidateOf(const std::string& owner) {
+  const EvictionCandidate* first = nullptr;
+  for (EvictionCandidates& on_device : std::views::values(candidates_)) {
+    const std::set<EvictionCandidate>& idle = on_device[owner];
+    if (!idle.empty() && (!first || *idle.begin() < *first)) first = &*idle.begin();
+  }
+  return first;
+}
+
+void ReplicaTable::AddToIdle(Replica& replica, int32_t priority) {
+  const EvictionCandidate& candidate = replica.candidate.emplace(
+      priority, replica.last_used, replica.id, replica.memory->footprint());
+  candidates_[replica.spec.placement.device][replica.spec.owner].insert(candidate);
+  owners_.at(replica.spec.owner).idle.emplace(replica.last_used, replica.id);
+  alarm_.WakeBy(replica.last_used + idle_timeout_);
+}
+
+void ReplicaTable::RemoveFromIdle(Replica& replica) {
+  if (!replica.candidate) return;
+  candidates_[replica.spec.placement.device][replica.spec.owner].erase(*replica.candidate);
+  owners_.at(replica.spec.owner).idle.erase({replica.candidate->last_used, replica.id});
+  replica.candidate.reset();
+}
+
+// Moves a replica to the state kEvicting, and frees it unless something still refers to it. It
+// takes its own pointer, since it erases the table's.
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, Cleanup& cleanup) {
+  const bool is_loading = replica->state == ReplicaState::kLoading;
+  if (is_loading) cleanup.CancelLoad(*replica);
+  replica->eviction_cause = is_loading ? ReplicaEvent::Kind::kAbandoned : cause;
+  replica->state = ReplicaState::kEvicting;
+  replica->changed.NotifyAll();
+
+  RemoveFromIdle(*replica);
+  RemoveFromSet(*replica);
+  OwnerIndex& index = owners_.at(replica->spec.owner);
+  index.loading.erase(replica.get());
+  --index.replica_count;
+  by_id_.erase(replica->id);
+  if (by_id_.empty()) alarm_.WakeBy(emptied_ = clock_());
+
+  // Nothing else need be evicted for these bytes, unless a load that may hang is still using them.
+  if (replica->memory && !is_loading) {
+    replica->memory->BeginFreeing();
+    for (auto& [device, goal, victims] : pending_evictions_) {
+      if (device != replica->spec.placement.device) continue;
+      if (goal.tenant != replica->spec.owner && !goal.may_evict_other_tenants) continue;
+      goal.bytes -= std::min(goal.bytes, replica->memory->footprint());
+    }
+  }
+  if (replica->references.empty()) cleanup.Free(replica);
+}
+
+void ReplicaTable::ChoosePendingVictims(Cleanup& cleanup) {
+  for (auto& [device, goal, victims] : pending_evictions_) {
+    for (const auto& [id, action] : ChooseVictims(candidates_[device], goal)) {
+      const ReplicaPtr replica = by_id_.at(id);
+      victims.push_back({NewRef(replica), action, replica->memory->footprint()});
+      BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
+    }
+  }
+}
+
+}  // namespace resident::server

@@ -1,0 +1,49 @@
+// What listings, metrics and error messages show of replicas.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/replica/replica.h"
+
+namespace resident::server {
+
+struct ReplicaReport {
+  bool is_idle() const { return !loaded && !pinned && lease_count == 0; }
+
+  std::string id;
+  std::string owner;
+  std::string name;
+  std::string key;
+  Placement placement;
+  uint64_t size;
+  std::optional<uint64_t> loaded;  // The bytes that have arrived, while it is loading.
+  bool waiting;                    // Its load waits for memory.
+  bool pinned;
+  bool damaged;
+  uint64_t allocated;  // The size with its padding.
+  size_t lease_count;
+  std::vector<Holder> holders;  // Only the first few are listed.
+  uint64_t paged_in;
+};
+
+// Appends a report with the leases of the tenant `viewer`, or with all leases for the operator. A
+// failed load is reported only while it has early readers.
+void AppendReport(const Replica& replica, const ReplicaSet& set, const std::string& viewer,
+                  std::vector<ReplicaReport>& reports);
+
+// Sums over replicas. The first three are bytes.
+struct ReplicaTotals {
+  uint64_t resident = 0;
+  uint64_t idle = 0;
+  uint64_t saved = 0;
+  size_t leases = 0;
+  size_t loads = 0;
+  size_t damaged = 0;
+};
+
+// The totals of the replicas on `device`, or of all replicas if it is null.
+ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device* device = nullptr);
+
+}  // namespace resident::server

@@ -1,0 +1,25 @@
+#include "server/service/evict.h"
+
+namespace resident::server {
+
+Result<uint64_t> Evict(TenantService& service, const std::string& name, const DeviceId& device,
+                       HandleKind kind, bool force) {
+  NodeState& node = service.node;
+  RETURN_IF_ERROR(service.CheckMayChange(name));
+  ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : node.devices.Find(device));
+
+  // The load of a Register, or of an Acquire by source, is no version of the name until it
+  // succeeds.
+  const bool ended_a_load = node.replicas.CancelUnattendedLoads(service.tenant.name, name, only);
+  const Result<DatasetPtr> dataset = service.registry.Find(name);
+  if (!dataset) return ended_a_load ? Result<uint64_t>(0) : Failure(dataset.error());
+  const Version& version = *(*dataset)->version;
+
+  ASSIGN_OR_RETURN(const auto evicted, node.replicas.Evict(version, only, kind, force));
+  for (const LeaseId& lease : evicted.lapsed_leases) node.leases.Release(lease);
+  service.names.NoteEvicted(*version.content, only, kind);
+  service.names.RemoveUnusedNames(version.content->id());
+  return evicted.bytes;
+}
+
+}  // namespace resident::server

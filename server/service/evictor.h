@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "server/base/quota.h"
+#include "server/service/node_state.h"
+#include "server/service/request_state.h"
+
+namespace resident::server {
+
+// Gets device memory for one tenant's requests. It reserves bytes from the device's budget, evicts
+// idle replicas when there are too few, and waits until the request's deadline when that is not
+// enough. A tenant evicts only its own replicas, and the operator anybody's. Thread-safe.
+class Evictor {
+ public:
+  Evictor(NodeState& node, const Tenant& tenant) : node_(node), tenant_(tenant) {}
+
+  struct Allocation {
+    std::shared_ptr<const DeviceBuffer> memory;
+    std::unique_ptr<Upload> upload;  // It must not outlive the memory.
+  };
+
+  // Reserves and allocates `size` bytes, and sets the request's private bytes aside with them.
+  // `loading` is the replica that the server is about to fill through the upload. It is null if a
+  // client will write the memory. An OUT_OF_MEMORY error has only its bare cause.
+  Result<Allocation> ReserveAndAllocate(const Placement& placement, uint64_t size,
+                                        const ReplicaRef* loading, RequestState& request);
+
+  // Sets the request's private bytes aside, unless that has been done.
+  Status PromisePrivateBytes(const Device& device, RequestState& request);
+
+  // As the RPC. Returns the bytes that it freed.
+  Result<uint64_t> Reclaim(const Device& device, uint64_t bytes, RequestState request);
+
+  // Completes a bare OUT_OF_MEMORY error with what was wanted and who holds what. Other errors stay
+  // as they are.
+  Failure ExplainLoadFailure(const Error& error, const std::string& name, uint64_t size,
+                             const Device& device, const RequestState& request) const;
+
+ private:
+  struct Reserved : MemoryBudget::Reservation {
+    uint64_t freed = 0;
+  };
+
+  Result<Reserved> Reserve(const Device& device, const MemoryRequest& wanted,
+                           const ReplicaRef* loading, const RequestState& request);
+  Result<Allocation> Allocate(const Placement& placement, uint64_t size, bool with_upload);
+  Result<uint64_t> MakeFree(const Device& device, uint64_t spare, RequestState& request);
+  Status AwaitDriver(const Error& refusal, const ReplicaRef* loading, const RequestState& request);
+  ReplicaTable::EvictionRequest RequestEviction(const Device& device, uint64_t bytes,
+                                                const RequestState& request);
+  uint64_t EvictVictims(const ReplicaTable::EvictionRequest& eviction);
+  Failure Explain(const std::string& goal, const Error& cause, const Device& device,
+                  const RequestState& request) const;
+
+  NodeState& node_;
+  const Tenant& tenant_;
+  Quota refused_requests_{UINT64_MAX};  // Counts the requests in AwaitDriver.
+};
+
+}  // namespace resident::server

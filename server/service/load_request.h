@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/base/cancellation.h"
+#include "server/loader/opened_source.h"
+#include "server/registry/dataset.h"
+
+namespace resident::server {
+
+// Which replica a request wants, and what is known of where its bytes are. It refers to nothing of
+// the caller's, so a load can outlive its call.
+struct LoadRequest {
+  std::string name;
+  ContentPtr content;
+  Placement placement;
+
+  // Ends the load at any step. The caller's own token ends only the waits before the first byte is
+  // copied, so a load that is under way goes on when its callers leave.
+  CancellationSource cancellation;
+
+  // Exactly one of the next three says where the bytes come from.
+  DatasetPtr dataset;      // The stored registration of the name.
+  OpenedSourcePtr opened;  // Files that the caller has just opened, under `cancellation`.
+  struct Built {
+    std::string name;
+    std::string key;
+  };
+  std::optional<Built> built;  // What a client has built on another node.
+
+  bool will_be_read_again = false;  // The same files are loaded onto another device next.
+
+  // The caller wants the replica as soon as it has memory, with these tensors loaded first.
+  std::optional<std::vector<std::string>> early;
+};
+
+}  // namespace resident::server

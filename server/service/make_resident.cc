@@ -1,0 +1,138 @@
+#include "server/service/make_resident.h"
+
+#include "server/model/names.h"
+#include "server/service/load_pipeline.h"
+#include "server/service/paged_cache.h"
+#include "server/service/register.h"
+#include "server/service/resolve_name.h"
+
+namespace resident::server {
+namespace {
+
+Result<DatasetPtr> LookUp(TenantService& service, const ReplicaQuery& query) {
+  const std::string name = NameOf(query);
+  if (query.source || query.local || !IsClusterName(service, name)) {
+    return service.registry.Find(name);
+  }
+  if (query.may_wait) return ResolveName(service, name);
+  return Fail(kReplicaAbsent, "other nodes must be asked for ", Quote(name), ". Use the RPC.");
+}
+
+// Registers a declared name again as it is, unless another change to it comes first.
+Result<DatasetPtr> RegisterAgain(TenantService& service, const std::string& name,
+                                 const RequestState& reader) {
+  const Registry::ChangeNumber number = service.registry.BeginYieldingChange(name);
+  ASSIGN_OR_RETURN(const DatasetPtr old, service.registry.Find(name));
+  RequestState request = reader.ForSubtask(reader.cancellation);
+  const Result<Registered> registered = RegisterSource(
+      service, number, {name, old->sighting.source, {}, old->options}, old->preloaded, request);
+  if (registered) return registered->dataset;
+  if (registered.error().Is(kSuperseded)) return service.registry.Find(name);
+  return Failure(registered.error());
+}
+
+// If the name moves on during a load that then fails, it tries the new version.
+Result<ResidentVersion> FindOrLoadWithRetries(TenantService& service, DatasetPtr dataset,
+                                              const ReplicaQuery& query, RequestState& request) {
+  for (;;) {
+    Result<ResidentVersion> resident = FindOrLoadReplica(service, dataset, query, request);
+    if (resident) return resident;
+    const Error& error = resident.error();
+
+    // A change that is stored but not yet visible may already have removed the durable file.
+    const bool lost_its_file = error.Is(kSourceUnreadable) && dataset->options.durable;
+    if (lost_its_file) service.names.AwaitChange(dataset->version->name);
+    const Result<DatasetPtr> latest = LookUp(service, query);
+    if (!latest && lost_its_file) return Failure(latest.error());
+    if (latest && (*latest)->version != dataset->version) {
+      dataset = *latest;
+      continue;
+    }
+
+    // No client may register a declared name again, so the server does that for the reader.
+    if (!dataset->options.declared || !error.Is(kSourceChanged)) return resident;
+    ASSIGN_OR_RETURN(dataset, RegisterAgain(service, dataset->version->name, request));
+    return FindOrLoadReplica(service, dataset, query, request);
+  }
+}
+
+// Registers the source under its automatic name. That loads it too, so the last step only finds the
+// replica, unless the reader is early or paged.
+Result<ResidentVersion> MakeSourceResident(TenantService& service, const ReplicaQuery& query,
+                                           const Source& source, RequestState& request) {
+  RETURN_IF_ERROR(service.CheckMayWrite());
+  ASSIGN_OR_RETURN(const Placement placement, service.node.devices.Place(query.device, query.kind));
+  const RegisterCommand command{
+      NameOf(query), source, {}, {.automatic = true, .priority = request.urgency.priority}};
+  const std::vector<Placement> placements(query.early || query.paged ? 0 : 1, placement);
+  ASSIGN_OR_RETURN(const Registered registered,
+                   RegisterSource(service, service.registry.BeginChange(command.name), command,
+                                  placements, request));
+  return FindOrLoadWithRetries(service, registered.dataset, query, request);
+}
+
+// The load is the operator's, so the tenant's priority does not count and it is not told who holds
+// what.
+Result<ResidentVersion> MakeSharedResident(TenantService& owner, const ReplicaQuery& query,
+                                           const RequestState& tenants_request) {
+  ASSIGN_OR_RETURN(const DatasetPtr dataset, owner.registry.Find(query.name));
+  if (query.kind == HandleKind::kCudaIpc && dataset->options.handle_kind != query.kind) {
+    return Fail(kNotPermitted, Quote(query.name),
+                " is shared, and cuda-ipc handles are writable. Leave the kind out.");
+  }
+  if (query.paged && !dataset->options.cache_bytes) {
+    return Fail(kNotPermitted, Quote(query.name),
+                " is shared, and not as a paged dataset. Ask the server's operator for a cache.");
+  }
+  RequestState request = tenants_request.ForSubtask(tenants_request.cancellation);
+  request.urgency.priority = 0;
+  request.is_for_a_tenant = true;
+  Result<ResidentVersion> resident = FindOrLoadWithRetries(owner, dataset, query, request);
+  if (resident || !resident.error().Is(kOutOfMemory)) return resident;
+  return Reword(resident.error(), "there is not enough memory to load the shared dataset ",
+                Quote(query.name), ". Give a deadline to wait, or ask the server's operator.");
+}
+
+}  // namespace
+
+std::string NameOf(const ReplicaQuery& query) {
+  return query.source ? AutomaticName(*query.source) : query.name;
+}
+
+Result<ResidentVersion> MakeResident(TenantService& service, const ReplicaQuery& query,
+                                     RequestState& request) {
+  if (query.source) return MakeSourceResident(service, query, *query.source, request);
+  TenantService& owner = service.OwnerOf(query.name);
+  if (&owner != &service) return MakeSharedResident(owner, query, request);
+  ASSIGN_OR_RETURN(DatasetPtr dataset, LookUp(service, query));
+  return FindOrLoadWithRetries(service, std::move(dataset), query, request);
+}
+
+Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetPtr& dataset,
+                                          const ReplicaQuery& query, RequestState& request) {
+  NodeState& node = service.node;
+  ASSIGN_OR_RETURN(const VersionPtr version, dataset->FindVersion(query.version));
+  const HandleKind usual = query.early || query.paged ? HandleKind() : dataset->options.handle_kind;
+  ASSIGN_OR_RETURN(Placement placement, node.devices.Place(query.device, query.kind, usual));
+  if (query.paged) {
+    ASSIGN_OR_RETURN(placement.cache_bytes, CacheBytesFor(*dataset, *query.paged));
+    RetireStaleCache(service, *dataset, *version, placement);
+  }
+  if (request.urgency.priority == 0) request.urgency.priority = dataset->options.priority;
+
+  ReplicaRef replica = node.replicas.FindResident(*version->content, placement);
+  if (replica) return ResidentVersion{version, placement, std::move(replica)};
+  if (!query.may_wait) {
+    return Fail(kReplicaAbsent, Quote(version->name), " is not resident there. Acquire loads it.");
+  }
+  const LoadRequest load{.name = version->name,
+                         .content = version->content,
+                         .placement = placement,
+                         .cancellation = node.NewCancellation(),
+                         .dataset = dataset,
+                         .early = query.early};
+  ASSIGN_OR_RETURN(replica, LoadPipeline(service, load, request).Run());
+  return ResidentVersion{version, placement, std::move(replica)};
+}
+
+}  // namespace resident::server

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+
+#include "server/base/alarm.h"
+#include "server/budget/budget_limits.h"
+#include "server/budget/memory_budget.h"
+#include "server/cluster/load_intents.h"
+#include "server/device/devices.h"
+#include "server/lease/lease_table.h"
+#include "server/replica/replica_table.h"
+#include "server/service/lease_recovery.h"
+
+namespace resident::server {
+
+// What all tenants share: the devices, and what is on them. Each member is thread-safe, and may
+// hold parts of those that are declared before it.
+struct NodeState {
+  // `devices` and `peers` must outlive it.
+  NodeState(const Devices& devices, const BudgetLimits& limits, Peers* peers, const Clock& clock,
+            Duration idle_timeout, ReplicaListener listener)
+      : devices(devices),
+        peers(peers),
+        alarm(clock),
+        replicas(clock, idle_timeout, alarm, std::move(listener)),
+        leases(clock, alarm),
+        recovery(clock, replicas) {
+    for (const auto& device : devices.all()) {
+      const auto limit = limits.find(device.get());
+      budgets.try_emplace(device.get(), *device,
+                          limit == limits.end() ? std::nullopt : std::optional(limit->second),
+                          clock);
+    }
+  }
+
+  MemoryBudget& BudgetOf(const Device& device) { return budgets.at(&device); }
+
+  // A source of cancellation for one load, which the end of the server cancels too.
+  CancellationSource NewCancellation() const { return CancellationSource(stopping.token()); }
+
+  // Work that was cancelled because the server is stopping says so. Other errors stay as they are.
+  Error ExplainStop(const Error& error) const {
+    if (!error.Is(kCancelled) || !stopping.token().stop_requested()) return error;
+    return Fail(kServerUnavailable, "the server is stopping. Try again.").error();
+  }
+
+  const Devices& devices;
+  Peers* const peers;  // Null unless the server is in a cluster.
+  CancellationSource stopping;
+  Alarm alarm;              // Wakes the thread that runs TenantManager::RunTimers.
+  KeyedMutex loader_roles;  // By tenant and name. The client that writes a dataset holds one.
+  LoadIntents load_intents;
+  std::map<const Device*, MemoryBudget> budgets;
+  ReplicaTable replicas;
+  LeaseTable leases;
+  LeaseRecovery recovery;
+};
+
+}  // namespace resident::server

@@ -1,0 +1,15 @@
+// What a name means on this node, in a cluster. docs/cluster.md gives the rules.
+#pragma once
+
+#include "server/service/tenant_service.h"
+
+namespace resident::server {
+
+// Whether other nodes decide what the name means here. They do unless it is this node's own.
+bool IsClusterName(const TenantService& service, const std::string& name);
+
+// As TenantService::Find, but for a cluster name it first asks the other nodes, and makes the name
+// a copy of the latest version that any of them has.
+Result<DatasetPtr> ResolveName(TenantService& service, const std::string& name);
+
+}  // namespace resident::server

@@ -1,0 +1,140 @@
+#include "server/service/tenant_manager.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "server/service/prefetch.h"
+
+namespace resident::server {
+namespace {
+
+// The most that a replica of the tenant's could take of any device.
+uint64_t LargestReplica(NodeState& node, const Tenant& tenant) {
+  uint64_t largest = 0;
+  for (const auto& device : node.devices.all()) {
+    const MemoryBudget::Usage usage = node.BudgetOf(*device).UsageOf({});
+    largest = std::max(largest, std::min(usage.limit.value_or(UINT64_MAX),
+                                         usage.capacity.value_or(Capacity{UINT64_MAX}).total));
+  }
+  return std::min(largest, tenant.quota.value_or(UINT64_MAX));
+}
+
+}  // namespace
+
+Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& devices,
+                                                           const Options& options) {
+  std::unique_ptr<TenantManager> manager(new TenantManager(devices, options));
+  RETURN_IF_ERROR(manager->AddTenant(options, {}, {}));
+  for (const auto& [tenant, allowlist] : options.tenants) {
+    if (allowlist.roots.Contain(options.service.state_directory)) {
+      return Fail(kInvalidArgument, "a root of the tenant ", Quote(tenant.name),
+                  " contains the state directory, and with it all tenants' data. Narrow it.");
+    }
+    RETURN_IF_ERROR(manager->AddTenant(options, tenant, allowlist));
+  }
+  ASSIGN_OR_RETURN(std::string key, manager->operator_service().store->ReceiptKey());
+  manager->signer_ = std::make_unique<ReceiptSigner>(std::move(key));
+
+  if (unlink(manager->no_readers_path_.c_str()) != 0) manager->ExpectReaders();
+  for (const auto& service : manager->all_) {
+    for (const DatasetPtr& dataset : service->registry.All()) {
+      if (dataset->is_transient())
+        service->names.RemoveUnusedNames(dataset->version->content->id());
+    }
+  }
+  return manager;
+}
+
+TenantManager::TenantManager(const Devices& devices, const Options& options)
+    : clock_(options.clock),
+      listener_(options.listener),
+      no_readers_path_(options.service.state_directory + "/vacated"),
+      node_(devices, options.budgets, options.peers, options.clock, options.idle_timeout,
+            std::bind_front(&TenantManager::OnReplicaEvent, this)) {}
+
+TenantManager::~TenantManager() {
+  is_closing_ = true;
+  node_.stopping.Cancel();
+  for (const auto& service : all_) service->background.Join();
+  while (!all_.empty()) all_.pop_back();  // The operator's goes last, since the others refer to it.
+}
+
+TenantService* TenantManager::Find(const std::string& tenant) const {
+  for (const auto& service : all_) {
+    if (service->tenant.name == tenant) return service.get();
+  }
+  return nullptr;
+}
+
+void TenantManager::Start(Duration return_timeout) {
+  node_.recovery.SetDeadline(clock_() + return_timeout);
+  Expire();
+  for (const auto& service : all_) ReloadPinned(*service);
+}
+
+void TenantManager::Expire() {
+  node_.leases.Expire();
+  node_.replicas.FreeIdle();
+  for (const std::string& content_id : node_.recovery.EndIfDue()) {
+    for (const auto& service : all_) service->names.RemoveUnusedNamesLater(content_id);
+  }
+  if (node_.recovery.expects_any()) node_.alarm.WakeBy(node_.recovery.deadline());
+}
+
+void TenantManager::RunTimers(const CancellationToken& token, Duration exit_timeout) {
+  do {
+    Expire();
+    if (const std::optional<Time> emptied = node_.replicas.empty_since()) {
+      if (clock_() >= *emptied + exit_timeout) return;
+      node_.alarm.WakeBy(*emptied + exit_timeout);
+    }
+  } while (node_.alarm.Sleep(token));
+}
+
+void TenantManager::Stop() {
+  node_.stopping.Cancel();
+  if (node_.recovery.expects_any() || node_.replicas.lease_count() > 0) return;
+  const Fd file(open(no_readers_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+}
+
+Status TenantManager::AddTenant(const Options& options, const Tenant& tenant,
+                                SourceAllowlist allowlist) {
+  TenantService::Options own = options.service;
+  own.tenant = tenant;
+  own.allowlist = std::move(allowlist);
+  own.allowlist.max_unsized_download = LargestReplica(node_, tenant);
+  if (!tenant.is_operator()) own.state_directory += "/tenants/" + tenant.name;
+
+  std::error_code error;
+  std::filesystem::create_directories(own.state_directory, error);
+  if (error) {
+    return Fail(kStateFailed, "cannot create the state directory ", Quote(own.state_directory),
+                ": ", error.message(), ". Use another --state-dir.");
+  }
+  ASSIGN_OR_RETURN(std::unique_ptr<TenantService> service,
+                   TenantService::Open(node_, all_.empty() ? nullptr : &operator_service(), own));
+  all_.push_back(std::move(service));
+  return {};
+}
+
+// A content that has never been loaded cannot have readers.
+void TenantManager::ExpectReaders() {
+  std::set<std::string> loaded;
+  for (const auto& service : all_) {
+    for (const DatasetPtr& dataset : service->registry.All()) {
+      const Content& content = *dataset->version->content;
+      if (content.digest() || dataset->has_no_source()) loaded.insert(content.id());
+    }
+  }
+  node_.recovery.Expect(std::move(loaded));
+}
+
+void TenantManager::OnReplicaEvent(const ReplicaEvent& event) const {
+  if (is_closing_) return;
+  listener_(event);
+  if (event.frees_the_replica()) Find(event.owner)->names.RemoveUnusedNamesLater(event.content_id);
+}
+
+}  // namespace resident::server

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/service/tenant_service.h"
+#include "server/store/receipt_signer.h"
+
+namespace resident::server {
+
+// Owns the node's state and a TenantService for the operator and for each tenant, and runs their
+// start, their timers and their end. Thread-safe.
+class TenantManager {
+ public:
+  struct Options {
+    TenantService::Options service;  // The operator's. Tenants' differ only as `tenants` says.
+    std::vector<std::pair<Tenant, SourceAllowlist>> tenants;
+    BudgetLimits budgets;
+    Duration idle_timeout = kNever;
+    ReplicaListener listener;
+    Peers* peers = nullptr;
+    Clock clock = Now;
+  };
+
+  // `devices` and the peers must outlive the result.
+  static Result<std::unique_ptr<TenantManager>> Open(const Devices& devices,
+                                                     const Options& options);
+
+  // The listener is not told of the replicas that are freed here.
+  ~TenantManager();
+
+  // The operator's service comes first, and then the tenants' in the order of the options.
+  const std::vector<std::unique_ptr<TenantService>>& all() const { return all_; }
+  TenantService& operator_service() const { return *all_.front(); }
+
+  // Null if this server has no such tenant.
+  TenantService* Find(const std::string& tenant) const;
+
+  const ReceiptSigner& signer() const { return *signer_; }
+
+  // Call it once readers can connect. Loads wait for an earlier server's readers for
+  // `return_timeout` from now, and pinned datasets that no reader brings back are then loaded
+  // again.
+  void Start(Duration return_timeout);
+
+  // Ends the leases, replicas and waits whose time has come.
+  void Expire();
+
+  // Calls Expire whenever that is due. Returns when `token` is cancelled, or when nothing has been
+  // resident for `exit_timeout`.
+  void RunTimers(const CancellationToken& token, Duration exit_timeout);
+
+  // Makes loads fail soon. Call it before the lifelines are closed: if nobody holds a lease, it
+  // leaves word for the next server that there is no reader to wait for.
+  void Stop();
+
+ private:
+  TenantManager(const Devices& devices, const Options& options);
+
+  Status AddTenant(const Options& options, const Tenant& tenant, SourceAllowlist allowlist);
+  void ExpectReaders();
+  void OnReplicaEvent(const ReplicaEvent& event) const;
+
+  const Clock clock_;
+  const ReplicaListener listener_;
+  const std::string no_readers_path_;  // That word is an empty file.
+  std::atomic<bool> is_closing_ = false;
+  NodeState node_;
+  std::vector<std::unique_ptr<TenantService>> all_;
+  std::unique_ptr<ReceiptSigner> signer_;
+};
+
+}  // namespace resident::server
