@@ -7,32 +7,33 @@
 namespace resident::server {
 namespace {
 
-Result<uint64_t> AmountOf(const std::string& text, const Device& device) {
+Result<uint64_t> ParseBudgetSize(const std::string& text, const Device& device) {
   if (!text.ends_with('%')) return ParseSize(text);
   constexpr uint64_t kWhole = 10'000;
   constexpr std::array kPercent = {Unit{"%", kWhole / 100}};
   const std::optional<uint64_t> share = ParseQuantity(text, kPercent);
   if (!share || *share > kWhole) {
-    return Fail(kInvalidArgument, Quote(text), " is no share. Write it like 80%.");
+    return Fail(kInvalidArgument, Quote(text), " is not a percentage from 0 to 100. Try 80%.");
   }
   const std::optional<Capacity> capacity = device.capacity();
   if (capacity) return capacity->total / kWhole * *share;
-  return Fail(kInvalidArgument, "the size of ", device.id().text, " is not known. Give bytes.");
+  return Fail(kInvalidArgument, "the size of ", device.id().text,
+              " is not known. Give the budget in bytes.");
 }
 
-Status AddBudget(const std::string& value, const Devices& devices, BudgetLimits& usual,
+Status AddBudget(const std::string& value, const Devices& devices, BudgetLimits& defaults,
                  BudgetLimits& named) {
   const size_t equals = value.find('=');
   if (equals == std::string::npos) {
     for (const auto& device : devices.all()) {
-      ASSIGN_OR_RETURN(usual[device.get()], AmountOf(value, *device));
+      ASSIGN_OR_RETURN(defaults[device.get()], ParseBudgetSize(value, *device));
     }
     return {};
   }
   ASSIGN_OR_RETURN(const DeviceId id,
                    devices.Resolve(std::string(Trimmed(value.substr(0, equals)))));
   ASSIGN_OR_RETURN(const Device* device, devices.Find(id));
-  ASSIGN_OR_RETURN(named[device], AmountOf(value.substr(equals + 1), *device));
+  ASSIGN_OR_RETURN(named[device], ParseBudgetSize(value.substr(equals + 1), *device));
   return {};
 }
 
@@ -40,13 +41,13 @@ Status AddBudget(const std::string& value, const Devices& devices, BudgetLimits&
 
 Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
                                        const Devices& devices) {
-  BudgetLimits usual;
+  BudgetLimits defaults;
   BudgetLimits named;
   for (const std::string& value : values) {
-    const Status added = AddBudget(std::string(Trimmed(value)), devices, usual, named);
+    const Status added = AddBudget(std::string(Trimmed(value)), devices, defaults, named);
     if (!added) return Reword(added.error(), "--budget: ", added.error().message);
   }
-  named.merge(usual);
+  named.merge(defaults);
   return named;
 }
 

@@ -9,11 +9,11 @@
 
 namespace resident::server {
 
-// The most that replicas may take of each device that has a limit.
+// The most bytes that replicas may use on each device. A device without a limit has no entry.
 using BudgetLimits = std::map<const Device*, uint64_t>;
 
-// From the values of --budget: "[DEVICE=]SIZE" or "[DEVICE=]N%". One without a device is for all
-// that no other names.
+// Parses the values of --budget, each "[DEVICE=]SIZE" or "[DEVICE=]N%". A value without a device
+// applies to every device that no other value names.
 Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
                                        const Devices& devices);
 

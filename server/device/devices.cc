@@ -3,7 +3,7 @@
 namespace resident::server {
 namespace {
 
-bool Has(const Device& device, HandleKind kind) {
+bool SupportsKind(const Device& device, HandleKind kind) {
   return kind != HandleKind::kUnspecified && device.is_host() == (kind == HandleKind::kHost);
 }
 
@@ -19,27 +19,27 @@ Result<DeviceId> Devices::Resolve(const std::string& name) const {
   for (size_t gpu = 0; gpu < gpu_count(); ++gpu) {
     if (name == Cat("cuda:", gpu)) return all_[gpu]->id();
   }
-  return Fail(kDeviceNotFound, "the server has ", Count(gpu_count(), "GPU"), ", and so no ",
-              Printable(name), ".");
+  return Fail(kDeviceNotFound, "the server has ", Count(gpu_count(), "GPU"), ", so ",
+              Printable(name), " does not exist.");
 }
 
 Result<Device*> Devices::Find(const DeviceId& id) const {
   for (const auto& device : all_) {
     if (device->id() == id) return device.get();
   }
-  return Fail(kDeviceNotFound, "the server has no device ", Quote(id.text), ". Use ", Choices(),
-              ", or start a server that sees that one.");
+  return Fail(kDeviceNotFound, "the server has no device ", Quote(id.text), ". Use ", ListIds(),
+              ", or start a server that can see that device.");
 }
 
-Result<Placement> Devices::Place(const DeviceId& id, HandleKind kind, HandleKind usual) const {
+Result<Placement> Devices::Place(const DeviceId& id, HandleKind kind, HandleKind preferred) const {
   const bool unspecified = kind == HandleKind::kUnspecified;
   ASSIGN_OR_RETURN(Device* const device,
-                   id.text.empty() ? Default(unspecified ? usual : kind) : Find(id));
+                   id.text.empty() ? Default(unspecified ? preferred : kind) : Find(id));
   if (unspecified) {
-    const HandleKind natural = device->is_host() ? HandleKind::kHost : HandleKind::kCudaVmm;
-    return Placement{device, Has(*device, usual) ? usual : natural};
+    const HandleKind fallback = device->is_host() ? HandleKind::kHost : HandleKind::kCudaVmm;
+    return Placement{device, SupportsKind(*device, preferred) ? preferred : fallback};
   }
-  if (!Has(*device, kind)) {
+  if (!SupportsKind(*device, kind)) {
     return Fail(kInvalidArgument, "the device ", device->id().text, " has no ", Name(kind),
                 " handles. Leave the kind out, or use another device.");
   }
@@ -66,13 +66,13 @@ Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind 
 Result<Device*> Devices::Default(HandleKind kind) const {
   if (kind == HandleKind::kHost) return all_.back().get();
   if (gpu_count() <= 1) return all_.front().get();
-  return Fail(kDeviceAmbiguous, "the server has several GPUs. Name a device: ", Choices(), ".");
+  return Fail(kDeviceAmbiguous, "the server has several GPUs. Name a device: ", ListIds(), ".");
 }
 
-std::string Devices::Choices() const {
-  std::string choices;
-  for (const auto& device : all_) choices += Cat(choices.empty() ? "" : " or ", device->id().text);
-  return choices;
+std::string Devices::ListIds() const {
+  std::string ids;
+  for (const auto& device : all_) ids += Cat(ids.empty() ? "" : " or ", device->id().text);
+  return ids;
 }
 
 }  // namespace resident::server

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "server/device/device.h"
@@ -9,30 +9,31 @@
 
 namespace resident::server {
 
-// The server's devices, and which of them a request means. Thread-safe.
+// The server's devices. It also decides which device a request refers to. Thread-safe.
 class Devices {
  public:
   Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Device> host);
 
-  // The GPUs, and then the host.
+  // Returns the GPUs, followed by the host.
   const std::vector<std::unique_ptr<Device>>& all() const { return all_; }
   size_t gpu_count() const { return all_.size() - 1; }
 
-  // "cuda:N" is the Nth GPU, and "cpu" the host. Any other name is an id already.
+  // Returns the id of the Nth GPU for "cuda:N" and of the host for "cpu". Any other name is
+  // returned unchanged.
   Result<DeviceId> Resolve(const std::string& name) const;
 
   Result<Device*> Find(const DeviceId& id) const;
 
-  // Fills in what a request leaves out, as AcquireRequest describes. `usual` is the dataset's
-  // default kind.
-  Result<Placement> Place(const DeviceId& id, HandleKind kind, HandleKind usual = {}) const;
+  // Chooses the device and the handle kind where a request omits them, as AcquireRequest describes.
+  // `preferred` is the dataset's default handle kind.
+  Result<Placement> Place(const DeviceId& id, HandleKind kind, HandleKind preferred = {}) const;
 
-  // The same for Register, which also takes "all".
+  // Returns the placements for a Register request, whose device may also be "all".
   Result<std::vector<Placement>> PlaceAll(const DeviceId& id, HandleKind kind) const;
 
  private:
   Result<Device*> Default(HandleKind kind) const;
-  std::string Choices() const;
+  std::string ListIds() const;
 
   std::vector<std::unique_ptr<Device>> all_;
 };

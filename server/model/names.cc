@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kMaxDatasetNameSize = 128;
 
-bool IsAllowed(char c) {
+bool IsNameCharacter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_' ||
          c == '-' || c == '.';
 }
@@ -17,7 +17,8 @@ bool IsAllowed(char c) {
 }  // namespace
 
 Status CheckName(const std::string& name) {
-  if (!name.empty() && name.size() <= kMaxDatasetNameSize && std::ranges::all_of(name, IsAllowed)) {
+  if (!name.empty() && name.size() <= kMaxDatasetNameSize &&
+      std::ranges::all_of(name, IsNameCharacter)) {
     return {};
   }
   return Fail(kInvalidArgument, Quote(name), " cannot be a dataset's name. Use 1 to ",
@@ -28,7 +29,7 @@ std::string AutomaticName(const Source& source) {
   std::string_view path = source.location.shown;
   while (path.ends_with('/')) path.remove_suffix(1);
   std::string stem(path.substr(path.rfind('/') + 1, 64));
-  std::ranges::replace_if(stem, [](char c) { return !IsAllowed(c); }, '_');
+  std::ranges::replace_if(stem, [](char c) { return !IsNameCharacter(c); }, '_');
 
   return Cat(stem, "-", Fingerprint(source.location.Key() + source.Interpretation()).substr(0, 12));
 }

@@ -7,13 +7,14 @@
 
 namespace resident::server {
 
+// Fails with INVALID_ARGUMENT unless `name` is a valid dataset name.
 Status CheckName(const std::string& name);
 
-// The name for a source that is acquired without one, such as "model.safetensors-1f0e93a2c7d4". It
-// depends on the path and the format alone.
+// Returns the name for a source that is acquired without one, such as
+// "model.safetensors-1f0e93a2c7d4". The name depends only on the path and the format.
 std::string AutomaticName(const Source& source);
 
-// The name of what clients load under `name` and `key`.
+// Returns the name of the dataset that clients load under `name` and `key`.
 std::string KeyedName(const std::string& name, std::string_view key);
 
 }  // namespace resident::server
