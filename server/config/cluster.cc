@@ -5,35 +5,34 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "server/config/tenants.h"
-#include "server/config/values.h"
 
 namespace resident::server {
 namespace {
 
 constexpr size_t kMaxPeers = 1000;
 
-// With `usual_port` if it has none.
+// Returns the value as a HOST:PORT, with `default_port` if the value has no port.
 Result<std::string> ParseAddress(const YamlNode& value, const std::string& what,
-                                 const std::string& usual_port) {
-  ASSIGN_OR_RETURN(const std::string typed, value.AsText(what));
-  const bool has_port = typed.contains(':') && !typed.ends_with(']');
-  std::string address = has_port ? typed : Cat(typed, ":", usual_port);
+                                 const std::string& default_port) {
+  ASSIGN_OR_RETURN(const std::string text, value.AsText(what));
+  const bool has_port = text.contains(':') && !text.ends_with(']');
+  std::string address = has_port ? text : Cat(text, ":", default_port);
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || std::string_view(".-_:[]").contains(c);
   };
   if (HostOf(address) && std::ranges::all_of(address, allowed) &&
-      !std::ranges::all_of(typed, absl::ascii_isdigit)) {
+      !std::ranges::all_of(text, absl::ascii_isdigit)) {
     return address;
   }
-  return value.Refuse(Quote(typed),
-                      " is no HOST or HOST:PORT. Try node-1, 10.0.0.1:9746 or [::1].");
+  return value.Invalid(Quote(text),
+                       " is not a HOST or HOST:PORT. Try node-1, 10.0.0.1:9746 or [::1].");
 }
 
 std::string PortOf(const std::string& address) { return address.substr(address.rfind(':') + 1); }
 
 }  // namespace
 
-Result<ClusterDeclaration> ParseCluster(const YamlNode& section, const std::string& directory) {
+Result<ClusterDeclaration> ParseCluster(const YamlNode& section) {
   ClusterDeclaration cluster;
   std::optional<YamlNode> peers;
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, section.AsMapping("cluster"));
@@ -46,25 +45,25 @@ Result<ClusterDeclaration> ParseCluster(const YamlNode& section, const std::stri
     } else if (name == "name") {
       ASSIGN_OR_RETURN(cluster.name, value.AsText(name));
     } else if (name == "ca") {
-      ASSIGN_OR_RETURN(cluster.ca, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(cluster.ca, value.AsPath(name));
     } else if (name == "certificate") {
-      ASSIGN_OR_RETURN(cluster.certificate, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(cluster.certificate, value.AsPath(name));
     } else if (name == "key") {
-      ASSIGN_OR_RETURN(cluster.key, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(cluster.key, value.AsPath(name));
     } else {
-      return key.Refuse("unknown key ", Quote(name),
-                        ". A cluster has address, peers, certificate, key, ca and name.");
+      return key.Invalid("unknown key ", Quote(name),
+                         ". A cluster has address, peers, certificate, key, ca and name.");
     }
   }
   if (!peers || cluster.certificate.empty() || cluster.key.empty() || cluster.ca.empty()) {
-    return section.Refuse("a cluster needs all of peers, certificate, key and ca.");
+    return section.Invalid("a cluster needs all of peers, certificate, key and ca.");
   }
   const auto peer = [&](const YamlNode& item) {
     return ParseAddress(item, "a peer", PortOf(cluster.address));
   };
-  ASSIGN_OR_RETURN(cluster.peers, ParseEach(*peers, peer));
+  ASSIGN_OR_RETURN(cluster.peers, peers->ParseEach(peer));
   if (cluster.peers.size() <= kMaxPeers) return cluster;
-  return peers->Refuse("a file can list at most ", kMaxPeers, " peers.");
+  return peers->Invalid("a file can list at most ", kMaxPeers, " peers.");
 }
 
 std::string Describe(const ClusterDeclaration& cluster) {

@@ -1,4 +1,4 @@
-// The configuration file's cluster. docs/cluster.md gives the format.
+// The "cluster" section of the configuration file. docs/cluster.md gives the format.
 #pragma once
 
 #include <string>
@@ -10,8 +10,8 @@ namespace resident::server {
 
 struct ClusterDeclaration {
   std::string address = "0.0.0.0:9746";
-  std::vector<std::string> peers;  // Each is a HOST:PORT, and a name may stand for many.
-  std::string certificate;         // These three are paths of PEM files.
+  std::vector<std::string> peers;  // Each is a HOST:PORT. A host may have many addresses.
+  std::string certificate;         // The certificate, key and ca are paths of PEM files.
   std::string key;
   std::string ca;
   std::string name = "resident-peer";  // The DNS name that a node's certificate must have.
@@ -19,10 +19,9 @@ struct ClusterDeclaration {
   bool operator==(const ClusterDeclaration&) const = default;
 };
 
-// Relative paths start from `directory`.
-Result<ClusterDeclaration> ParseCluster(const YamlNode& section, const std::string& directory);
+Result<ClusterDeclaration> ParseCluster(const YamlNode& section);
 
-// One line, with what the file leaves out filled in.
+// Returns the cluster's line for --check, with the defaults filled in.
 std::string Describe(const ClusterDeclaration& cluster);
 
 }  // namespace resident::server

@@ -2,14 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "common/quantity.h"
-#include "server/config/values.h"
 #include "server/formats/raw.h"
 #include "server/model/names.h"
 #include "server/paging/page_cache.h"
@@ -18,7 +14,7 @@
 namespace resident::server {
 namespace {
 
-constexpr uint64_t kMaxFileSize = 1 << 20;  // As for a ConfigMap.
+constexpr uint64_t kMaxFileSize = 1 << 20;  // Kubernetes has the same limit for a ConfigMap.
 constexpr size_t kMaxDatasets = 1000;
 
 constexpr std::array kHandles = {HandleKind::kCudaVmm, HandleKind::kCudaIpc, HandleKind::kHost};
@@ -32,7 +28,7 @@ Result<Choice> ParseChoice(const YamlNode& value, const std::string& what,
     if (absl::EqualsIgnoreCase(Name(choice), text)) return choice;
     names += Cat(names.empty() ? "" : " or ", Name(choice));
   }
-  return value.Refuse(Quote(text), " is no ", what, ". Use ", names, ".");
+  return value.Invalid(Quote(text), " is not a ", what, ". Use ", names, ".");
 }
 
 Result<std::string> ParseDevice(const YamlNode& value) {
@@ -45,44 +41,43 @@ Result<std::string> ParseDevice(const YamlNode& value) {
   if (word.starts_with("cuda:") && absl::SimpleAtoi(word.substr(5), &ordinal)) {
     return Cat("cuda:", ordinal);
   }
-  return value.Refuse(Quote(text), " is no device. Use all, cuda:N, a GPU's UUID or cpu.");
+  return value.Invalid(Quote(text), " is not a device. Use all, cuda:N, a GPU's UUID or cpu.");
 }
 
-Result<std::vector<int64_t>> ParseLengths(const YamlNode& value) {
+Result<std::vector<int64_t>> ParseShapeList(const YamlNode& value) {
   ASSIGN_OR_RETURN(const std::vector<YamlNode> items, value.AsList("shape"));
   std::vector<int64_t> shape;
   for (const YamlNode& item : items) {
-    ASSIGN_OR_RETURN(shape.emplace_back(), ParseNumber<int64_t>(item, "length", "128 or -1"));
+    ASSIGN_OR_RETURN(shape.emplace_back(), item.AsNumber<int64_t>("length", "128 or -1"));
   }
   return shape;
 }
 
-Result<std::set<std::string>> ParseAudience(const YamlNode& value, const Config& config) {
+Result<std::set<std::string>> ParseTenantNames(const YamlNode& value, const Config& config) {
   const auto tenant = [&](const YamlNode& item) -> Result<std::string> {
     ASSIGN_OR_RETURN(std::string name, item.AsText("a tenant"));
-    const auto is_it = [&](const auto& declared) { return declared.tenant.name == name; };
-    if (std::ranges::any_of(config.tenants, is_it)) return name;
-    return item.Refuse("there is no tenant ", Quote(name), R"(. Declare it under "tenants".)");
+    const auto has_name = [&](const auto& declared) { return declared.tenant.name == name; };
+    if (std::ranges::any_of(config.tenants, has_name)) return name;
+    return item.Invalid("there is no tenant ", Quote(name), R"(. Declare it under "tenants".)");
   };
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, ParseEach(value, tenant));
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, value.ParseEach(tenant));
   return std::set(names.begin(), names.end());
 }
 
-Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
-           const std::string& directory) {
+Status ParseDatasetKey(Declaration& declaration, const YamlNode& key, const YamlNode& value) {
   const std::string name = key.key();
   if (name == "source") {
-    ASSIGN_OR_RETURN(declaration.source.location, ParseLocation(value, name, directory));
+    ASSIGN_OR_RETURN(declaration.source.location, value.AsPathOrUrl(name));
   } else if (name == "format") {
     ASSIGN_OR_RETURN(declaration.source.format, ParseChoice(value, name, kFormats));
   } else if (name == "dtype") {
     ASSIGN_OR_RETURN(declaration.source.raw.dtype, value.AsText(name));
-    RETURN_IF_ERROR(At(value, CheckRaw(declaration.source.raw)));
+    RETURN_IF_ERROR(value.WithPosition(CheckRaw(declaration.source.raw)));
   } else if (name == "shape") {
-    ASSIGN_OR_RETURN(declaration.source.raw.shape, ParseLengths(value));
-    RETURN_IF_ERROR(At(value, CheckRaw(declaration.source.raw)));
+    ASSIGN_OR_RETURN(declaration.source.raw.shape, ParseShapeList(value));
+    RETURN_IF_ERROR(value.WithPosition(CheckRaw(declaration.source.raw)));
   } else if (name == "offset") {
-    ASSIGN_OR_RETURN(declaration.source.raw.offset, ParseNumber<uint64_t>(value, name, "128"));
+    ASSIGN_OR_RETURN(declaration.source.raw.offset, value.AsNumber<uint64_t>(name, "128"));
   } else if (name == "device") {
     ASSIGN_OR_RETURN(declaration.device, ParseDevice(value));
   } else if (name == "handle") {
@@ -92,15 +87,15 @@ Status Set(Declaration& declaration, const YamlNode& key, const YamlNode& value,
   } else if (name == "pin") {
     ASSIGN_OR_RETURN(declaration.pinned, value.AsBool(name));
   } else if (name == "priority") {
-    ASSIGN_OR_RETURN(declaration.priority, ParseNumber<int32_t>(value, name, "10 or -1"));
+    ASSIGN_OR_RETURN(declaration.priority, value.AsNumber<int32_t>(name, "10 or -1"));
   } else if (name == "cache") {
-    ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
-    ASSIGN_OR_RETURN(declaration.cache_bytes, At(value, ParseSize(text)));
-    RETURN_IF_ERROR(At(value, CheckCacheSize(declaration.cache_bytes)));
+    ASSIGN_OR_RETURN(declaration.cache_bytes, value.AsSize(name));
+    RETURN_IF_ERROR(value.WithPosition(CheckCacheSize(declaration.cache_bytes)));
   } else {
-    return key.Refuse("unknown key ", Quote(name),
-                      ". A dataset has source, format, dtype, shape, offset, device, handle, lazy, "
-                      "pin, priority, cache and tenants.");
+    return key.Invalid(
+        "unknown key ", Quote(name),
+        ". A dataset has source, format, dtype, shape, offset, device, handle, lazy, "
+        "pin, priority, cache and tenants.");
   }
   return {};
 }
@@ -111,32 +106,31 @@ bool IsHandleForAnotherDevice(const Declaration& declaration) {
   return (device == "host") != (kind == HandleKind::kHost);
 }
 
-Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body,
-                  const std::string& directory) {
+Status AddDataset(Config& config, const YamlNode& name, const YamlNode& body) {
   if (config.datasets.size() == kMaxDatasets) {
-    return name.Refuse("a file can declare at most ", kMaxDatasets, " datasets.");
+    return name.Invalid("a file can declare at most ", kMaxDatasets, " datasets.");
   }
-  RETURN_IF_ERROR(At(name, CheckName(name.key())));
+  RETURN_IF_ERROR(name.WithPosition(CheckName(name.key())));
   Declaration& declaration = config.datasets[name.key()];
   if (!body.is_mapping()) {
-    ASSIGN_OR_RETURN(declaration.source.location, ParseLocation(body, "source", directory));
+    ASSIGN_OR_RETURN(declaration.source.location, body.AsPathOrUrl("source"));
     return {};
   }
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a dataset"));
   for (const auto& [key, value] : entries) {
     if (key.key() == "tenants") {
-      ASSIGN_OR_RETURN(config.audiences[name.key()], ParseAudience(value, config));
+      ASSIGN_OR_RETURN(config.shared_with[name.key()], ParseTenantNames(value, config));
     } else {
-      RETURN_IF_ERROR(Set(declaration, key, value, directory));
+      RETURN_IF_ERROR(ParseDatasetKey(declaration, key, value));
     }
   }
   if (declaration.cache_bytes) declaration.lazy = true;
   if (IsHandleForAnotherDevice(declaration)) {
-    return name.Refuse(Quote(name.key()), " cannot have the handle ", Name(declaration.handle_kind),
-                       " on that device. Leave the handle out.");
+    return name.Invalid(Quote(name.key()), " cannot have the handle ",
+                        Name(declaration.handle_kind), " on that device. Leave the handle out.");
   }
   if (!declaration.source.location.shown.empty()) return {};
-  return name.Refuse(Quote(name.key()), " has no source.");
+  return name.Invalid(Quote(name.key()), " has no source.");
 }
 
 std::string Describe(const RawArray& raw) {
@@ -159,44 +153,41 @@ Result<std::string> ReadConfig(const std::string& path) {
 Result<Config> ParseConfig(const std::string& path, std::string_view text) {
   ASSIGN_OR_RETURN(const YamlNode root, YamlNode::Parse(path, text));
   ASSIGN_OR_RETURN(const YamlNode::Entries sections, root.AsMapping("the file"));
-  if (sections.empty()) return root.Refuse(R"(the file has no "datasets".)");
-  const std::string directory = path.substr(0, path.rfind('/') + 1);
+  if (sections.empty()) return root.Invalid(R"(the file has no "datasets".)");
   Config config;
   YamlNode::Entries datasets;
   for (const auto& [section, contents] : sections) {
     if (section.key() == "tenants") {
-      ASSIGN_OR_RETURN(config.tenants, ParseTenants(contents, directory));
+      ASSIGN_OR_RETURN(config.tenants, ParseTenants(contents));
     } else if (section.key() == "cluster") {
-      ASSIGN_OR_RETURN(config.cluster, ParseCluster(contents, directory));
+      ASSIGN_OR_RETURN(config.cluster, ParseCluster(contents));
     } else if (section.key() == "datasets") {
       ASSIGN_OR_RETURN(datasets, contents.AsMapping("datasets"));
     } else {
-      return section.Refuse(
+      return section.Invalid(
           "unknown key ", Quote(section.key()),
           R"(. The file has "datasets", "tenants" and "cluster", with the rest indented below them.)");
     }
   }
-  for (const auto& [name, body] : datasets)
-    RETURN_IF_ERROR(AddDataset(config, name, body, directory));
+  for (const auto& [name, body] : datasets) RETURN_IF_ERROR(AddDataset(config, name, body));
   return config;
 }
 
 std::string Describe(const Config& config) {
   std::string lines;
   for (const auto& [name, declared] : config.datasets) {
-    const auto audience = config.audiences.find(name);
-    const bool is_shared = audience != config.audiences.end() && !audience->second.empty();
-    lines +=
-        Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
-            Name(declared.source.format), Describe(declared.source.raw), ", device ",
-            declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
-            Name(declared.handle_kind),
-            declared.cache_bytes ? ", paged through " + ByteSize(declared.cache_bytes)
-            : declared.lazy      ? ", lazy"
-                                 : ", preloaded",
-            declared.pinned ? ", pinned" : "",
-            declared.priority ? Cat(", priority ", declared.priority) : "",
-            is_shared ? ", shared with " + absl::StrJoin(audience->second, " and ") : "", "\n");
+    const auto tenants = config.shared_with.find(name);
+    const bool is_shared = tenants != config.shared_with.end() && !tenants->second.empty();
+    lines += Cat(name, ": ", Quote(declared.source.location.shown), ", format ",
+                 Name(declared.source.format), Describe(declared.source.raw), ", device ",
+                 declared.device.empty() ? "default" : Printable(declared.device), ", handle ",
+                 Name(declared.handle_kind),
+                 declared.cache_bytes ? ", paged through " + ByteSize(declared.cache_bytes)
+                 : declared.lazy      ? ", lazy"
+                                      : ", preloaded",
+                 declared.pinned ? ", pinned" : "",
+                 declared.priority ? Cat(", priority ", declared.priority) : "",
+                 is_shared ? ", shared with " + absl::StrJoin(tenants->second, " and ") : "", "\n");
   }
   for (const TenantDeclaration& declared : config.tenants) lines += Describe(declared);
   return config.cluster ? lines + Describe(*config.cluster) : lines;

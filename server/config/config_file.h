@@ -6,7 +6,6 @@
 #include <string>
 #include <string_view>
 
-#include "common/error.h"
 #include "common/handle_kind.h"
 #include "server/config/cluster.h"
 #include "server/config/tenants.h"
@@ -14,7 +13,7 @@
 
 namespace resident::server {
 
-// A dataset that the file asks for.
+// A dataset that the configuration file declares.
 struct Declaration {
   Source source;
   std::string device;  // As in RegisterRequest, or "cuda:N" for the server's Nth GPU.
@@ -29,18 +28,18 @@ struct Declaration {
 
 struct Config {
   std::map<std::string, Declaration> datasets;
-  std::map<std::string, std::set<std::string>>
-      audiences;  // Of datasets: the tenants that see each.
+  std::map<std::string, std::set<std::string>> shared_with;  // The tenants that see each dataset.
   std::vector<TenantDeclaration> tenants;
   std::optional<ClusterDeclaration> cluster;
 };
 
 Result<std::string> ReadConfig(const std::string& path);
 
-// `path` is the file's own, and absolute. Nothing is looked up, so any machine can check a file.
+// `path` is the file's absolute path. No source, host or user is looked up, so any machine can
+// check a file.
 Result<Config> ParseConfig(const std::string& path, std::string_view text);
 
-// A line for each dataset, each tenant and the cluster, with what the file leaves out filled in.
+// Returns a line for each dataset, each tenant and the cluster, with the defaults filled in.
 std::string Describe(const Config& config);
 
 }  // namespace resident::server

@@ -8,11 +8,11 @@
 namespace resident::server {
 namespace {
 
-// The file is polled, because inotify sees neither a link that is swapped further up its path nor
-// a change on NFS, and a busy node runs out of inotify instances.
+// The file is polled, because inotify sees neither a symbolic link that is swapped in a parent
+// directory nor a change on NFS, and a busy node runs out of inotify instances.
 constexpr std::chrono::seconds kPollInterval{1};
 
-// A change counts once it has lasted this long, so that a file is not taken half written.
+// A change is applied once it has lasted this long, so that a half-written file is not applied.
 constexpr std::chrono::milliseconds kSettleTime{200};
 
 bool Same(const Result<std::string>& a, const Result<std::string>& b) {
@@ -49,32 +49,40 @@ Configuration::Configuration(TenantService& service, const ConfigFile& file)
       reconciler_(service, file.config, LogOutcome) {
   if (path_.empty()) return;
   watcher_ =
-      std::jthread([this, text = file.text](const std::stop_token& stop) { Watch(stop, text); });
+      std::jthread([this, text = file.text](const CancellationToken& stop) { Watch(stop, text); });
 }
 
 void Configuration::Reload() {
-  const std::scoped_lock lock(mutex_);
-  reload_ = true;
-  asked_.notify_all();
+  const MutexLock lock(mutex_);
+  should_reload_ = true;
+  reload_requested_.NotifyAll();
 }
 
-Configuration::Standing Configuration::standing() const {
-  const std::scoped_lock lock(mutex_);
-  return {reconciler_.progress(), path_, error_};
+// Apply clears the error after it has told the reconciler, and this function reads the error first.
+// So the state never pairs a cleared error with the previous file's progress.
+Configuration::State Configuration::state() const {
+  std::optional<Error> error;
+  {
+    const MutexLock lock(mutex_);
+    error = error_;
+  }
+  return {reconciler_.progress(), path_, std::move(error)};
 }
 
-void Configuration::Watch(const std::stop_token& stop, Result<std::string> applied) {
-  const auto asked_within = [&](Duration time) {
-    std::unique_lock lock(mutex_);
-    return asked_.wait_for(lock, stop, time, [this] { return std::exchange(reload_, false); });
-  };
+void Configuration::Watch(const CancellationToken& stop, Result<std::string> applied) {
   for (Result<std::string> seen = applied;;) {
-    const bool asked = asked_within(Same(seen, applied) ? kPollInterval : kSettleTime);
+    const bool forced = AwaitReload(Same(seen, applied) ? kPollInterval : kSettleTime, stop);
     if (stop.stop_requested()) return;
     const Result<std::string> before = std::exchange(seen, ReadConfig(path_));
-    if (!asked && (Same(seen, applied) || !Same(seen, before))) continue;
-    Apply(applied = seen);
+    if (forced || (!Same(seen, applied) && Same(seen, before))) Apply(applied = seen);
   }
+}
+
+// Waits up to `timeout` for a call of Reload, and returns whether there was one.
+bool Configuration::AwaitReload(Duration timeout, const CancellationToken& stop) {
+  const MutexLock lock(mutex_);
+  if (!should_reload_) reload_requested_.Wait(mutex_, stop, Now() + timeout);
+  return std::exchange(should_reload_, false);
 }
 
 Result<Config> Configuration::Parse(const std::string& text) const {
@@ -93,13 +101,13 @@ void Configuration::Apply(const Result<std::string>& text) {
     Log(Level::kInfo, "config_applied",
         Cat(Quote(path_), " declares ", Count(config->datasets.size(), "dataset")),
         {{"path", path_}, {"datasets", config->datasets.size()}});
+    reconciler_.Apply(*config);
   } else {
-    LogFailure("config_refused", "the earlier configuration stays: ", config.error(),
+    LogFailure("config_refused", "the previous configuration stays in effect: ", config.error(),
                {{"path", path_}});
   }
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   error_ = config ? std::nullopt : std::optional(config.error());
-  if (config) reconciler_.Apply(*config);
 }
 
 }  // namespace resident::server

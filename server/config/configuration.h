@@ -1,7 +1,5 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
@@ -10,7 +8,7 @@
 
 namespace resident::server {
 
-// A configuration file as it was read. Without a path there is none, and nothing is declared.
+// A configuration file's text and meaning. An empty path means no file, which declares nothing.
 struct ConfigFile {
   static Result<ConfigFile> Read(const std::string& path);
 
@@ -19,25 +17,26 @@ struct ConfigFile {
   Config config;
 };
 
-// Keeps the server in line with its configuration file, as that changes. Thread-safe.
+// Applies the configuration file, and applies it again whenever it changes. Thread-safe.
 class Configuration {
  public:
-  struct Standing : Reconciler::Progress {
+  struct State : Reconciler::Progress {
     std::string path;
-    std::optional<Error> error;  // Why the file as it is now is not in effect.
+    std::optional<Error> error;  // Why the file's current contents were refused.
   };
 
-  // `catalog` must outlive it.
+  // `service` must outlive the Configuration.
   Configuration(TenantService& service, const ConfigFile& file);
 
-  // Applies the file again shortly, whether or not it has changed.
+  // Applies the file again in the background, whether or not it has changed.
   void Reload();
 
-  Standing standing() const;
-  bool AwaitReady(const std::stop_token& stop) const { return reconciler_.AwaitReady(stop); }
+  State state() const;
+  bool AwaitReady(const CancellationToken& stop) const { return reconciler_.AwaitReady(stop); }
 
  private:
-  void Watch(const std::stop_token& stop, Result<std::string> applied);
+  void Watch(const CancellationToken& stop, Result<std::string> applied);
+  bool AwaitReload(Duration timeout, const CancellationToken& stop);
   Result<Config> Parse(const std::string& text) const;
   void Apply(const Result<std::string>& text);
 
@@ -45,10 +44,10 @@ class Configuration {
   const std::vector<TenantDeclaration> tenants_;
   const std::optional<ClusterDeclaration> cluster_;
   Reconciler reconciler_;
-  mutable std::mutex mutex_;
-  std::condition_variable_any asked_;
-  bool reload_ = false;
-  std::optional<Error> error_;
+  mutable Mutex mutex_;
+  CondVar reload_requested_;
+  bool should_reload_ GUARDED_BY(mutex_) = false;
+  std::optional<Error> error_ GUARDED_BY(mutex_);
   std::jthread watcher_;
 };
 

@@ -27,7 +27,7 @@ Reconciler::Reconciler(TenantService& service, const Config& config, Listener li
 }
 
 void Reconciler::Apply(const Config& config) {
-  Registry::DeclaredNames names = config.audiences;
+  Registry::DeclaredNames names = config.shared_with;
   for (const std::string& name : std::views::keys(config.datasets)) names.try_emplace(name);
   service_.names.SetDeclared(names);
 

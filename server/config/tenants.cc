@@ -10,7 +10,6 @@
 #include "absl/strings/str_join.h"
 #include "common/quantity.h"
 #include "common/socket_path.h"
-#include "server/config/values.h"
 #include "server/sources/prefixes.h"
 
 namespace resident::server {
@@ -33,17 +32,12 @@ bool IsLoopback(const std::string& host) {
 
 Result<uint32_t> ParseLimit(const YamlNode& value, const std::string& what) {
   constexpr uint32_t kMaxLimit = 1 << 24;
-  ASSIGN_OR_RETURN(const uint32_t limit, ParseNumber<uint32_t>(value, what, "1000"));
+  ASSIGN_OR_RETURN(const uint32_t limit, value.AsNumber<uint32_t>(what, "1000"));
   if (limit >= 1 && limit <= kMaxLimit) return limit;
-  return value.Refuse(what, " must be from 1 to ", kMaxLimit, ".");
+  return value.Invalid(what, " must be from 1 to ", kMaxLimit, ".");
 }
 
-Result<uint64_t> ParseTenantSize(const YamlNode& value, const std::string& what) {
-  ASSIGN_OR_RETURN(const std::string text, value.AsText(what));
-  return At(value, ParseSize(text));
-}
-
-Result<TcpAddress> ParseTcp(const YamlNode& body, const std::string& directory) {
+Result<TcpAddress> ParseTcp(const YamlNode& body) {
   TcpAddress tcp;
   ASSIGN_OR_RETURN(const auto entries,
                    body.is_mapping() ? body.AsMapping("tcp") : YamlNode::Entries());
@@ -55,54 +49,53 @@ Result<TcpAddress> ParseTcp(const YamlNode& body, const std::string& directory) 
     if (name == "address") {
       ASSIGN_OR_RETURN(tcp.address, value.AsText(name));
     } else if (name == "certificate") {
-      ASSIGN_OR_RETURN(tcp.certificate, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(tcp.certificate, value.AsPath(name));
     } else if (name == "key") {
-      ASSIGN_OR_RETURN(tcp.key, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(tcp.key, value.AsPath(name));
     } else if (name == "client_ca") {
-      ASSIGN_OR_RETURN(tcp.client_ca, ParsePath(value, name, directory));
+      ASSIGN_OR_RETURN(tcp.client_ca, value.AsPath(name));
     } else {
-      return key.Refuse("unknown key ", Quote(name),
-                        ". tcp has address, certificate, key and client_ca.");
+      return key.Invalid("unknown key ", Quote(name),
+                         ". tcp has address, certificate, key and client_ca.");
     }
   }
-  ASSIGN_OR_RETURN(const std::string host, At(body, HostOf(tcp.address)));
+  ASSIGN_OR_RETURN(const std::string host, body.WithPosition(HostOf(tcp.address)));
   const int files = !tcp.certificate.empty() + !tcp.key.empty() + !tcp.client_ca.empty();
   if (files == 3 || (files == 0 && IsLoopback(host))) return tcp;
-  return body.Refuse(files ? "mutual TLS" : "TCP beyond loopback needs mutual TLS, which",
-                     " needs all of certificate, key and client_ca.");
+  return body.Invalid(files ? "mutual TLS" : "TCP beyond loopback needs mutual TLS, which",
+                      " needs all of certificate, key and client_ca.");
 }
 
-Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value,
-                      const std::string& directory) {
+Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value) {
   const std::string name = key.key();
-  const auto root = [&](const YamlNode& item) { return ParsePath(item, "a root", directory); };
+  const auto root = [&](const YamlNode& item) { return item.AsPath("a root"); };
   const auto url = [](const YamlNode& item) {
     return item.AsText("a URL").and_then(
-        [&](const std::string& text) { return At(item, Prefixes::Normalize(text)); });
+        [&](const std::string& text) { return item.WithPosition(Prefixes::Normalize(text)); });
   };
   Tenant& tenant = declared.tenant;
   if (name == "socket") {
-    ASSIGN_OR_RETURN(const std::string path, ParsePath(value, name, directory));
+    ASSIGN_OR_RETURN(const std::string path, value.AsPath(name));
     declared.socket = std::filesystem::path(path).lexically_normal();
-    if (path.ends_with('/')) return value.Refuse("that is a directory. Name a socket in it.");
-    RETURN_IF_ERROR(At(value, SocketPath::Resolve(declared.socket)));
+    if (path.ends_with('/')) return value.Invalid("that is a directory. Name a socket in it.");
+    RETURN_IF_ERROR(value.WithPosition(SocketPath::Resolve(declared.socket)));
   } else if (name == "owner") {
     ASSIGN_OR_RETURN(declared.permissions.owner, value.AsText(name));
   } else if (name == "group") {
     ASSIGN_OR_RETURN(declared.permissions.group, value.AsText(name));
   } else if (name == "mode") {
     ASSIGN_OR_RETURN(const std::string text, value.AsText(name));
-    ASSIGN_OR_RETURN(declared.permissions.mode, At(value, ParseMode(text)));
+    ASSIGN_OR_RETURN(declared.permissions.mode, value.WithPosition(ParseMode(text)));
   } else if (name == "quota") {
-    ASSIGN_OR_RETURN(tenant.quota, ParseTenantSize(value, name));
+    ASSIGN_OR_RETURN(tenant.quota, value.AsSize(name));
   } else if (name == "state_quota") {
-    ASSIGN_OR_RETURN(tenant.state_quota, ParseTenantSize(value, name));
+    ASSIGN_OR_RETURN(tenant.state_quota, value.AsSize(name));
   } else if (name == "max_metadata") {
-    ASSIGN_OR_RETURN(tenant.max_metadata, ParseTenantSize(value, name));
+    ASSIGN_OR_RETURN(tenant.max_metadata, value.AsSize(name));
   } else if (name == "roots") {
-    ASSIGN_OR_RETURN(declared.roots, ParseEach(value, root));
+    ASSIGN_OR_RETURN(declared.roots, value.ParseEach(root));
   } else if (name == "urls") {
-    ASSIGN_OR_RETURN(declared.urls, ParseEach(value, url));
+    ASSIGN_OR_RETURN(declared.urls, value.ParseEach(url));
   } else if (name == "read_only") {
     ASSIGN_OR_RETURN(tenant.read_only, value.AsBool(name));
   } else if (name == "max_connections") {
@@ -112,9 +105,9 @@ Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const Ya
   } else if (name == "max_replicas") {
     ASSIGN_OR_RETURN(tenant.max_replicas, ParseLimit(value, name));
   } else if (name == "tcp") {
-    ASSIGN_OR_RETURN(declared.tcp, ParseTcp(value, directory));
+    ASSIGN_OR_RETURN(declared.tcp, ParseTcp(value));
   } else {
-    return key.Refuse(
+    return key.Invalid(
         "unknown key ", Quote(name),
         ". A tenant has socket, owner, group, mode, quota, state_quota, roots, urls, "
         "read_only, max_connections, max_leases, max_replicas, max_metadata and tcp.");
@@ -122,18 +115,17 @@ Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const Ya
   return {};
 }
 
-Result<TenantDeclaration> ParseTenant(const YamlNode& name, const YamlNode& body,
-                                      const std::string& directory) {
+Result<TenantDeclaration> ParseTenant(const YamlNode& name, const YamlNode& body) {
   if (!IsValidTenantName(name.key())) {
-    return name.Refuse(Quote(name.key()),
-                       R"( cannot be a tenant's name. Use 1 to 63 letters, digits, "_" and "-".)");
+    return name.Invalid(Quote(name.key()),
+                        R"( cannot be a tenant's name. Use 1 to 63 letters, digits, "_" and "-".)");
   }
   TenantDeclaration declared{.tenant = {.name = name.key()}};
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, body.AsMapping("a tenant"));
   for (const auto& [key, value] : entries) {
-    RETURN_IF_ERROR(ParseTenantKey(declared, key, value, directory));
+    RETURN_IF_ERROR(ParseTenantKey(declared, key, value));
   }
-  if (declared.socket.empty()) return name.Refuse(Quote(name.key()), " has no socket.");
+  if (declared.socket.empty()) return name.Invalid(Quote(name.key()), " has no socket.");
   const bool has_mode =
       std::ranges::any_of(entries, [](const auto& entry) { return entry.first.key() == "mode"; });
   if (!has_mode && !declared.permissions.group.empty()) declared.permissions.mode = 0660;
@@ -147,19 +139,18 @@ std::string QuoteAll(const std::vector<std::string>& texts) {
 
 }  // namespace
 
-Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section,
-                                                    const std::string& directory) {
+Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section) {
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, section.AsMapping("tenants"));
   std::vector<TenantDeclaration> all;
   for (const auto& [name, body] : entries) {
     if (all.size() == kMaxTenants) {
-      return name.Refuse("a file can declare at most ", kMaxTenants, " tenants.");
+      return name.Invalid("a file can declare at most ", kMaxTenants, " tenants.");
     }
-    ASSIGN_OR_RETURN(TenantDeclaration declared, ParseTenant(name, body, directory));
+    ASSIGN_OR_RETURN(TenantDeclaration declared, ParseTenant(name, body));
     const auto other = std::ranges::find(all, declared.socket, &TenantDeclaration::socket);
     if (other != all.end()) {
-      return name.Refuse(Quote(name.key()), " has the socket of ", Quote(other->tenant.name),
-                         ". Give each tenant its own.");
+      return name.Invalid(Quote(name.key()), " has the socket of ", Quote(other->tenant.name),
+                          ". Give each tenant its own.");
     }
     all.push_back(std::move(declared));
   }
@@ -190,7 +181,7 @@ Result<unsigned> ParseMode(const std::string& text) {
   const char* end = text.data() + text.size();
   const char* start = text.data() + (text.starts_with("0o") ? 2 : 0);
   if (std::from_chars(start, end, mode, 8).ptr == end && mode <= 0777 && mode >= 0600) return mode;
-  return Fail(kInvalidArgument, Quote(text), " is no mode. Try 600, 660 or 666.");
+  return Fail(kInvalidArgument, Quote(text), " is not a file mode. Try 600, 660 or 666.");
 }
 
 // The check is strict, because libraries read a bare port as all addresses and a suffix as an
@@ -206,7 +197,7 @@ Result<std::string> HostOf(const std::string& address) {
     return host;
   }
   return Fail(kInvalidArgument, Quote(address),
-              " is no HOST:PORT. Try 127.0.0.1:9745 or 0.0.0.0:9745.");
+              " is not a HOST:PORT address. Try 127.0.0.1:9745 or 0.0.0.0:9745.");
 }
 
 }  // namespace resident::server

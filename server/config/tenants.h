@@ -1,4 +1,4 @@
-// The configuration file's tenants. docs/security.md gives the format.
+// The "tenants" section of the configuration file. docs/security.md gives the format.
 #pragma once
 
 #include <optional>
@@ -41,9 +41,8 @@ struct TenantDeclaration {
   bool operator==(const TenantDeclaration&) const = default;
 };
 
-// Returns the tenants sorted by name. Relative paths start from `directory`.
-Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section,
-                                                    const std::string& directory);
+// Returns the tenants sorted by name.
+Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section);
 
 // Returns the tenant's line for --check, with the defaults filled in. The line has state_quota and
 // max_metadata only where they differ from their defaults.

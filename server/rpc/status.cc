@@ -28,11 +28,11 @@ v1::Device ToMessage(const Device& device, const MemoryBudget::Usage& usage,
   return message;
 }
 
-v1::Configuration ToMessage(const Configuration::Standing& standing) {
+v1::Configuration ToMessage(const Configuration::State& state) {
   v1::Configuration message;
-  message.set_path(Printable(standing.path, kMaxErrorSize));
-  if (standing.error) message.set_error(Printable(standing.error->message, kMaxErrorSize));
-  for (const auto& [name, lazy, delays_readiness, error] : standing.pending) {
+  message.set_path(Printable(state.path, kMaxErrorSize));
+  if (state.error) message.set_error(Printable(state.error->message, kMaxErrorSize));
+  for (const auto& [name, lazy, delays_readiness, error] : state.pending) {
     v1::PendingDataset& pending = *message.add_pending();
     pending.set_name(name);
     pending.set_delays_readiness(delays_readiness);
@@ -44,17 +44,16 @@ v1::Configuration ToMessage(const Configuration::Standing& standing) {
 }
 
 // An error may name other tenants' datasets.
-Configuration::Standing TenantsPart(Configuration::Standing standing,
-                                    const TenantService& service) {
-  standing.error.reset();
-  std::erase_if(standing.pending,
+Configuration::State TenantsPart(Configuration::State state, const TenantService& service) {
+  state.error.reset();
+  std::erase_if(state.pending,
                 [&](const auto& pending) { return !service.IsShared(pending.name); });
-  standing.ready = std::ranges::none_of(standing.pending, &Reconciler::Pending::delays_readiness);
-  for (Reconciler::Pending& pending : standing.pending) {
+  state.ready = std::ranges::none_of(state.pending, &Reconciler::Pending::delays_readiness);
+  for (Reconciler::Pending& pending : state.pending) {
     if (!pending.error) continue;
     pending.error->message = Cat(pending.error->reason, ". The server's log has the cause.");
   }
-  return standing;
+  return state;
 }
 
 void AddIfLoading(const ReplicaReport& replica, const std::string& name,
@@ -73,9 +72,8 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
 
 v1::GetStatusResponse StatusFor(const TenantService& service, const Configuration& configuration) {
   const Tenant& tenant = service.tenant;
-  const Configuration::Standing standing = tenant.is_operator()
-                                               ? configuration.standing()
-                                               : TenantsPart(configuration.standing(), service);
+  const Configuration::State state =
+      tenant.is_operator() ? configuration.state() : TenantsPart(configuration.state(), service);
   const std::vector<ReplicaReport> replicas = service.node.replicas.ReportAll(tenant.name);
   v1::GetStatusResponse status;
   status.set_release(kRelease);
@@ -83,8 +81,8 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const Configuratio
   status.set_tenant(tenant.name);
   status.set_lease_count(service.node.replicas.lease_count(tenant.name));
   status.set_load_count(service.node.replicas.load_count(tenant.name));
-  status.set_ready(standing.ready);
-  if (!standing.path.empty()) *status.mutable_configuration() = ToMessage(standing);
+  status.set_ready(state.ready);
+  if (!state.path.empty()) *status.mutable_configuration() = ToMessage(state);
   for (const auto& device : service.node.devices.all()) {
     *status.add_devices() =
         ToMessage(*device, service.node.BudgetOf(*device).UsageOf(tenant), replicas);

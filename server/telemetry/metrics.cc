@@ -46,11 +46,11 @@ class Gauges final : public prometheus::Collectable {
   using Add = std::function<void(const char*, const char*, const prometheus::Labels&, double)>;
 
   void AddConfiguration(const Add& add) const {
-    const Configuration::Standing standing = configuration_.standing();
-    add("resident_ready", "1 if every preloaded dataset is resident.", {}, standing.ready);
+    const Configuration::State state = configuration_.state();
+    add("resident_ready", "1 if every preloaded dataset is resident.", {}, state.ready);
     add("resident_config_valid", "0 while the configuration file has an edit that was refused.", {},
-        !standing.error);
-    for (const auto& [name, lazy, delays_readiness, error] : standing.pending) {
+        !state.error);
+    for (const auto& [name, lazy, delays_readiness, error] : state.pending) {
       add("resident_dataset_pending", "A declared dataset that is not yet as declared.",
           {{"dataset", name},
            {"lazy", lazy ? "true" : "false"},

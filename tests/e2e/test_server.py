@@ -59,8 +59,8 @@ def test_a_server_with_nothing_resident_exits_if_told_to(machine):
         ("--socket=/" + "x" * 99, "limit is 99"),
         ("--socket=/no/such/directory/socket", "directory that exists"),
         ("--backend=tpu", "tpu"),
-        ("--socket-mode=rw", "no mode"),
-        ("--metrics-address=9745", "no HOST:PORT"),
+        ("--socket-mode=rw", "not a file mode"),
+        ("--metrics-address=9745", "not a HOST:PORT"),
         ("--config=missing.yaml", "does not exist"),
     ],
 )
