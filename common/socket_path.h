@@ -15,9 +15,6 @@ struct SocketPath {
 
   std::string handles() const { return grpc + ".handles"; }
 
-  // The path that the handle socket has until it is ready.
-  std::string pending() const { return grpc + ".pending"; }
-
   // The file that a server keeps locked while it runs. It is not removed at exit.
   std::string lock() const { return grpc + ".lock"; }
 

@@ -8,7 +8,6 @@ cc_directory(
         "//common:fd",
         "//common:release",
         "//server/config",
-        "//server/service",
         "//server/telemetry:log",
         "@env//:absl",
     ],

@@ -18,7 +18,8 @@ void AddDuration(CLI::App& app, const std::string& flag, Duration& value, const 
   const auto parse = [flag, &value](const std::string& text) {
     absl::Duration parsed = absl::InfiniteDuration();
     if (text != "never" && (!absl::ParseDuration(text, &parsed) || parsed < absl::ZeroDuration())) {
-      throw CLI::ValidationError(flag, Quote(text) + " is no duration. Try 30s, 5m, 2h or never");
+      throw CLI::ValidationError(flag,
+                                 Quote(text) + " is not a duration. Try 30s, 5m, 2h or never");
     }
     value = std::min(absl::ToChronoNanoseconds(parsed), kNever);
   };
@@ -34,7 +35,7 @@ void AddOperatorFlags(CLI::App& app, Flags& flags) {
                                        "A YAML file that declares datasets, tenants and a cluster. "
                                        "It is read again when it changes")
                             ->type_name("FILE");
-  app.add_flag("--check", flags.check, "Print what --config declares, or its mistake, and exit")
+  app.add_flag("--check", flags.check, "Print what --config declares, or its first error, and exit")
       ->needs(config);
   app.add_option_function<std::string>(
          "--socket-mode",
@@ -43,18 +44,18 @@ void AddOperatorFlags(CLI::App& app, Flags& flags) {
            if (!mode) throw CLI::ValidationError("--socket-mode", mode.error().message);
            flags.socket_mode = *mode;
          },
-         "Who may connect, as for chmod. They can read whatever the server can")
+         "Who may connect, as a chmod mode. A client can read whatever the server can")
       ->type_name("MODE")
       ->default_str("600");
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), HOST_NAME_MAX);
   flags.node_name = Printable(host.data());
   app.add_option("--node-name", flags.node_name,
-                 "What the cluster calls this server. Default: the host's name")
+                 "This server's name in the cluster. Default: the host's name")
       ->transform([](const std::string& name) { return Printable(name, HOST_NAME_MAX * 4); })
       ->type_name("NAME");
   app.add_option("--metrics-address", flags.metrics_address,
-                 "Serve Prometheus metrics there, at /metrics")
+                 "Serve Prometheus metrics on this address, at /metrics")
       ->check(CheckAddress)
       ->type_name("HOST:PORT");
   app.add_option_function<std::string>(
@@ -62,7 +63,7 @@ void AddOperatorFlags(CLI::App& app, Flags& flags) {
          [&flags](const std::string& text) {
            flags.log_format = text == "json" ? LogFormat::kJson : LogFormat::kText;
          },
-         "The form of the lines on standard error")
+         "The format of the log on standard error")
       ->check(CLI::IsMember({"text", "json"}))
       ->default_str("text");
 }
@@ -86,8 +87,8 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
       ->check(CLI::IsMember({"auto", "cuda", "host"}))
       ->capture_default_str();
   app.add_option("--budget", flags.budgets,
-                 "The most that datasets may take of each device, such as 40GiB or 50%, or of one, "
-                 "such as cuda:1=8GiB or cpu=1GiB. Default: whatever is free")
+                 "The most memory that datasets may use on each device, such as 40GiB or 50%, or "
+                 "on one, such as cuda:1=8GiB or cpu=1GiB. Default: whatever is free")
       ->type_name("[DEVICE=]SIZE")
       ->allow_extra_args(false)
       ->take_all();
@@ -101,15 +102,15 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
               "For this long after the start, wait for readers to hand a dataset back instead of "
               "loading it");
   app.add_option("--max-segment-size", flags.max_segment_size,
-                 "Split replicas into allocations of this size, 2MiB or more. Each takes a reader "
-                 "time to map. Default: one allocation")
+                 "Split replicas into allocations of this size, 2MiB or more. A reader maps each "
+                 "one separately, which takes time. Default: one allocation")
       ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
       ->check(CLI::Range(kBlockSize, UINT64_MAX).description(""))
       ->type_name("SIZE");
   AddOperatorFlags(app, flags);
   app.add_flag("--detach", flags.detach,
                "Return once the server answers, and log to residentd.log in the state directory");
-  app.add_flag("--self-started", flags.self_started)->group("");  // For the library.
+  app.add_flag("--self-started", flags.self_started)->group("");  // libresident passes it.
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

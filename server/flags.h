@@ -10,7 +10,7 @@
 
 namespace resident::server {
 
-// `residentd --help` describes them.
+// The command line. `residentd --help` describes each flag.
 struct Flags {
   std::string socket;
   unsigned socket_mode = 0600;
@@ -31,7 +31,7 @@ struct Flags {
   bool self_started = false;
 };
 
-// Gives the exit status instead, when it has printed the help or an error.
+// Returns the process's exit status instead of the flags if it has printed the help or an error.
 std::expected<Flags, int> ParseFlags(int argc, char** argv);
 
 }  // namespace resident::server

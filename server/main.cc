@@ -1,4 +1,4 @@
-// residentd: puts the server's parts together, and takes them apart when it is told to stop.
+// residentd: creates the server's components, and shuts them down when it is told to stop.
 #include <openssl/crypto.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -6,19 +6,19 @@
 
 #include <csignal>
 #include <iostream>
+#include <list>
 #include <optional>
 #include <thread>
 
 #include "common/release.h"
 #include "common/socket_path.h"
 #include "server/config/configuration.h"
-#include "server/detach.h"
+#include "server/daemon.h"
 #include "server/device/gpu_device.h"
 #include "server/device/host_device.h"
 #include "server/flags.h"
-#include "server/readiness_notifier.h"
 #include "server/rpc/endpoint.h"
-#include "server/rpc/peer/membership.h"
+#include "server/rpc/peer/peer_server.h"
 #include "server/service/tenant_manager.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
@@ -28,17 +28,17 @@ namespace {
 
 constexpr unsigned kSecondsToStop = 10;
 
-// Returns the signals that the server acts on, which every thread started from now on leaves to
-// sigwait.
+// Sets the process's limits and signal mask. Returns the signals that the server acts on. They are
+// blocked in every thread that starts later, so only sigwait receives them.
 sigset_t PrepareProcess(const Flags& flags) {
-  // Each reader and each segment takes descriptors.
+  // The server needs descriptors for each reader and each segment.
   rlimit files{};
   getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   setrlimit(RLIMIT_NOFILE, &files);
 
   umask(077);  // Whoever can reach the socket can read what the server can.
-  for (const int of_a_write : {SIGPIPE, SIGXFSZ}) signal(of_a_write, SIG_IGN);
+  for (const int write_error : {SIGPIPE, SIGXFSZ}) signal(write_error, SIG_IGN);
   sigset_t signals;
   sigemptyset(&signals);
   for (const int stop : {SIGTERM, SIGINT}) sigaddset(&signals, stop);
@@ -47,17 +47,17 @@ sigset_t PrepareProcess(const Flags& flags) {
   return signals;
 }
 
-void AskToStop() { kill(getpid(), SIGTERM); }
+void RequestStop() { kill(getpid(), SIGTERM); }
 
-Result<Devices> OpenDevices(const Flags& flags, std::string& no_gpu) {
+Result<Devices> OpenDevices(const Flags& flags, std::string& why_no_gpu) {
   std::vector<std::unique_ptr<Device>> gpus;
-  no_gpu = "--backend is host";
+  why_no_gpu = "--backend is host";
   if (flags.backend != "host") {
     auto opened = OpenGpus({flags.max_segment_size, flags.context_timeout});
     if (opened) {
       gpus = *std::move(opened);
     } else if (flags.backend == "auto" && opened.error().Is(kDeviceNotVisible)) {
-      no_gpu = opened.error().message;
+      why_no_gpu = opened.error().message;
     } else {
       return Reword(opened.error(), opened.error().message,
                     ". Check nvidia-smi, or use --backend host.");
@@ -66,8 +66,8 @@ Result<Devices> OpenDevices(const Flags& flags, std::string& no_gpu) {
   return Devices(std::move(gpus), OpenHost(flags.max_segment_size));
 }
 
-// It lies beside the socket, where someone else may have come first.
-Status ClaimDefaultState(const std::string& path) {
+// The default state directory is beside the socket, where another user may have created it first.
+Status CreateDefaultStateDirectory(const std::string& path) {
   struct stat status{};
   if ((mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0) {
     return Fail(kStateFailed, "cannot create ", Quote(path), ": ", ErrnoText(),
@@ -77,7 +77,7 @@ Status ClaimDefaultState(const std::string& path) {
     return {};
   }
   return Fail(kStateFailed, Quote(path),
-              " is not a directory of this user's. Remove it, or give a --state-dir.");
+              " is not a directory that this user owns. Remove it, or give a --state-dir.");
 }
 
 void LogPrefetchFailure(const Tenant& tenant, const Error& error) {
@@ -96,20 +96,12 @@ TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
   return options;
 }
 
-// Callers ask for what is not there in the ordinary course of things, and those who stop waiting
-// know it.
-void LogCall(const Tenant& tenant, std::string_view method, const Status& status) {
-  if (status || status.error().code == Code::kNotFound || status.error().Is(kCancelled)) return;
-  LogFailure("call_failed", Cat(method, " failed: "), status.error(),
-             {{"method", std::string(method)}}, tenant.name);
-}
-
-void LogStart(const SocketPath& socket, const Devices& devices, const std::string& no_gpu,
+void LogStart(const SocketPath& socket, const Devices& devices, const std::string& why_no_gpu,
               int metrics_port) {
   const size_t gpus = devices.gpu_count();
   Log(Level::kInfo, "started",
       Cat("residentd ", kRelease, " serves ", Quote(socket.grpc), " with ",
-          gpus ? Count(gpus, "GPU") : "host memory alone, because " + no_gpu,
+          gpus ? Count(gpus, "GPU") : "host memory alone, because " + why_no_gpu,
           metrics_port ? Cat(", and metrics on port ", metrics_port) : ""),
       {{"release", kRelease},
        {"socket", socket.grpc},
@@ -117,26 +109,20 @@ void LogStart(const SocketPath& socket, const Devices& devices, const std::strin
        {"metrics_port", static_cast<uint64_t>(metrics_port)}});
 }
 
-using Endpoints = std::vector<std::unique_ptr<Endpoint>>;
-
-// The operator's is opened last, so that when it answers all do.
+// Opens the operator's endpoint last, so that all endpoints answer once that one does.
 Status OpenEndpoints(const Flags& flags, const Config& config, const SocketLock& lock,
-                     const std::function<ServiceContext(size_t)>& server, Endpoints& endpoints) {
+                     const std::function<ServiceContext(const std::string& tenant)>& context_for,
+                     std::list<Endpoint>& endpoints) {
   for (const TenantDeclaration& declared : config.tenants) {
     if (declared.socket == lock.socket().grpc) {
       return Fail(kInvalidArgument, "tenant ", declared.tenant.name, ": ", Quote(declared.socket),
                   " is the server's own socket. Give the tenant another.");
     }
-    auto endpoint = Endpoint::Open(server(endpoints.size() + 1), declared);
-    if (!endpoint) {
-      return Reword(endpoint.error(), "tenant ", declared.tenant.name, ": ",
-                    endpoint.error().message);
-    }
-    endpoints.push_back(*std::move(endpoint));
+    const std::string& name = declared.tenant.name;
+    const Status opened = endpoints.emplace_back().ListenForTenant(context_for(name), declared);
+    if (!opened) return Reword(opened.error(), "tenant ", name, ": ", opened.error().message);
   }
-  ASSIGN_OR_RETURN(auto own, Endpoint::Open(server(0), lock, {.mode = flags.socket_mode}));
-  endpoints.push_back(std::move(own));
-  return {};
+  return endpoints.emplace_back().Listen(context_for(""), lock, {.mode = flags.socket_mode});
 }
 
 Status Serve(const Flags& flags, const ConfigFile& config) {
@@ -145,15 +131,12 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   ASSIGN_OR_RETURN(
       const std::string state,
       AbsolutePath(flags.state_directory.empty() ? socket.grpc + ".state" : flags.state_directory));
-  std::optional<Detachment> detachment;
-  if (flags.detach) {
-    ASSIGN_OR_RETURN(detachment, Detachment::Begin());
-  }
+  ASSIGN_OR_RETURN(Fd parent, flags.detach ? ForkDaemon() : Fd());
 
   ASSIGN_OR_RETURN(const SocketLock lock, SocketLock::Take(socket));
-  if (flags.state_directory.empty()) RETURN_IF_ERROR(ClaimDefaultState(state));
-  std::string no_gpu;
-  ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, no_gpu));
+  if (flags.state_directory.empty()) RETURN_IF_ERROR(CreateDefaultStateDirectory(state));
+  std::string why_no_gpu;
+  ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, why_no_gpu));
   Metrics metrics;
   TenantManager::Options options = OptionsOf(flags, config.config);
   options.service.state_directory = state;
@@ -162,52 +145,54 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
     LogReplica(event);
   };
   ASSIGN_OR_RETURN(options.budgets, ParseBudgetLimits(flags.budgets, devices));
-  std::unique_ptr<Membership> membership;
-  if (const auto& cluster = config.config.cluster) {
-    ASSIGN_OR_RETURN(membership,
-                     Membership::Open(*cluster, flags.node_name,
-                                      {std::bind_front(&Metrics::CountPeerBytes, &metrics),
-                                       std::bind_front(&Metrics::CountPeers, &metrics)}));
-  }
-  PeerClient* const peers = membership ? &membership->peers() : nullptr;
-  options.peers = peers;
+
+  const std::optional<ClusterDeclaration>& cluster = config.config.cluster;
+  ASSIGN_OR_RETURN(const PeerCredentials credentials,
+                   cluster ? PeerCredentials::Read(*cluster) : PeerCredentials());
+  const auto peers =
+      cluster ? std::make_unique<PeerClient>(cluster->peers, credentials.client, metrics) : nullptr;
+  options.peers = peers.get();
   ASSIGN_OR_RETURN(const auto tenants, TenantManager::Open(devices, options));
   CancellationWatcher cancellations;
-  ASSIGN_OR_RETURN(const auto attendance,
-                   membership ? membership->Serve(*tenants, cancellations) : nullptr);
+  PeerServer peer_server;
+  if (cluster) {
+    RETURN_IF_ERROR(peer_server.Start(cluster->address, credentials,
+                                      {*tenants, cancellations, metrics, *peers, flags.node_name}));
+  }
+
   Configuration configuration(tenants->operator_service(), config);
-  Endpoints endpoints;
-  const Owned<TenantManager*> stopping(tenants.get(),
-                                       &TenantManager::Stop);  // Before the endpoints close.
+  std::list<Endpoint> endpoints;
+  // On every return, TenantManager::Stop runs before the endpoints close.
+  const Owned<TenantManager*> stopping(tenants.get(), &TenantManager::Stop);
   Owned<int> metrics_port;
   if (!flags.metrics_address.empty()) {
     ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *tenants, configuration));
   }
-  const auto server = [&](size_t index) {
-    TenantService& service = *tenants->all()[index];
-    const auto on_call = [&](std::string_view method, Duration time, const Status& status) {
-      metrics.CountCall(method, time, status);
-      LogCall(service.tenant, method, status);
-    };
-    return ServiceContext{service,   tenants->signer(),  configuration,   cancellations, on_call,
-                          AskToStop, flags.self_started, flags.node_name, peers};
+  const auto context_for = [&](const std::string& tenant) {
+    return ServiceContext{*tenants->Find(tenant), tenants->signer(), configuration,
+                          cancellations,          metrics,           RequestStop,
+                          flags.self_started,     flags.node_name,   peers.get()};
   };
-  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, server, endpoints));
+  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, context_for, endpoints));
   tenants->Start(flags.return_timeout);
-  if (detachment) RETURN_IF_ERROR(detachment->Finish(state + "/residentd.log"));
+  if (parent) RETURN_IF_ERROR(FinishDetaching(std::move(parent), state + "/residentd.log"));
 
-  const std::jthread timers([&](const std::stop_token& stop) {
+  const std::jthread timers([&](const CancellationToken& stop) {
     tenants->RunTimers(stop, flags.exit_timeout);
-    AskToStop();
+    RequestStop();
   });
-  LogStart(socket, devices, no_gpu, metrics_port.get());
-  const std::jthread readiness_notifier = StartReadinessNotifier(configuration);
+  LogStart(socket, devices, why_no_gpu, metrics_port.get());
+  const std::jthread readiness_notifier([&](const CancellationToken& stop) {
+    if (!configuration.AwaitReady(stop)) return;
+    Log(Level::kInfo, "ready", "ready");
+    NotifyServiceManager();
+  });
 
   for (int received = 0; sigwait(&signals, &received) == 0 && received == SIGHUP;) {
     configuration.Reload();
   }
   Log(Level::kInfo, "stopping", "stopping");
-  alarm(kSecondsToStop);  // In case a read or a driver call never returns.
+  alarm(kSecondsToStop);  // Ends the process even if a read or a driver call never returns.
   return {};
 }
 
@@ -217,11 +202,11 @@ Status Run(const Flags& flags) try {
   if (!flags.check) return Serve(flags, config);
   std::cout << Describe(config.config);
   return {};
-} catch (const std::exception& refusal) {
-  return Fail(kSystemFailed, "cannot start: ", refusal.what(), " Check `ulimit -a`.");
+} catch (const std::exception& exception) {
+  return Fail(kSystemFailed, "cannot start: ", exception.what(), " Check `ulimit -a`.");
 }
 
-void Complain(const Flags& flags, const Error& error) {
+void LogFatalError(const Flags& flags, const Error& error) {
   if (flags.log_format == LogFormat::kJson) {
     Log(Level::kError, "failed", error.message, {{"reason", error.reason}});
   } else {
@@ -233,7 +218,7 @@ void Complain(const Flags& flags, const Error& error) {
 }  // namespace resident::server
 
 #ifdef __SANITIZE_ADDRESS__
-// As in tests/run_in_bazel.sh, whose environment a self-started server does not inherit.
+// Repeats the option of tests/run_in_bazel.sh, since a self-started server does not inherit it.
 extern "C" const char* __asan_default_options() { return "detect_container_overflow=0"; }
 #endif
 
@@ -244,6 +229,6 @@ int main(int argc, char** argv) {
   if (!flags) return flags.error();
   resident::server::StartLog(flags->log_format);
   const resident::Status status = resident::server::Run(*flags);
-  if (!status) resident::server::Complain(*flags, status.error());
+  if (!status) resident::server::LogFatalError(*flags, status.error());
   return status ? 0 : 1;
 }

@@ -5,6 +5,7 @@ cc_directory(
     units = 2,
     visibility = ["//server:__pkg__"],
     deps = [
+        "//common:digest",
         "//common:error",
         "//common:id",
         "//common:owned",
@@ -20,6 +21,7 @@ cc_directory(
         "//server/sources",
         "//server/store",
         "//server/telemetry:log",
+        "//server/telemetry:metrics",
         "@env//:absl",
         "@env//:crypto",
         "@env//:grpc++",

@@ -1,32 +1,34 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 
-#include "server/config/tenants.h"
 #include "server/rpc/grpc/grpc_server.h"
 #include "server/rpc/handles/handle_server.h"
-#include "server/rpc/socket_lock.h"
+#include "server/rpc/socket_files.h"
 
 namespace resident::server {
 
-// Where one tenant, or the operator, reaches the server: the two sockets, and TCP if it has that.
+// The gRPC socket, the handle socket and the optional TCP port of one tenant or of the operator.
+// It serves them until it is destroyed.
 class Endpoint {
  public:
-  // The operator's lock is taken before the state is touched, and so comes ready.
-  static Result<std::unique_ptr<Endpoint>> Open(const ServiceContext& server,
-                                                const SocketLock& lock,
-                                                const Permissions& permissions);
-  static Result<std::unique_ptr<Endpoint>> Open(const ServiceContext& server,
-                                                const TenantDeclaration& declared);
-
- private:
-  Status Listen(const ServiceContext& server, const SocketPath& socket,
+  // Listens on the two sockets of `lock`, which must outlive the endpoint. The caller holds the
+  // operator's lock, because that lock must be taken before the state directory is opened.
+  Status Listen(const ServiceContext& server, const SocketLock& lock,
                 const Permissions& permissions);
 
-  std::optional<SocketLock> lock_;
-  std::unique_ptr<GrpcServer> tcp_;
-  std::unique_ptr<GrpcServer> grpc_;
-  std::unique_ptr<HandleServer> handles_;
+  // Takes the lock of the tenant's socket, and listens on all that the tenant declares.
+  Status ListenForTenant(const ServiceContext& server, const TenantDeclaration& declared);
+
+ private:
+  // Each socket file is removed before its server closes the connections. Otherwise readers would
+  // conclude that the server has died.
+  SocketLock tenant_lock_;
+  GrpcServer tcp_;
+  GrpcServer grpc_;
+  SocketFile grpc_file_;
+  std::optional<HandleServer> handles_;
+  SocketFile handles_file_;
 };
 
 }  // namespace resident::server

@@ -20,10 +20,11 @@ Result<Source> SourceFrom(const v1::Source& source) {
     return Fail(kInvalidArgument, "a source may have at most ", ByteSize(kMaxSourceSize), ".");
   }
   if (!v1::Format_IsValid(source.format())) {
-    return Fail(kInvalidArgument, "this server knows no format ", +source.format(), ".");
+    return Fail(kInvalidArgument, "this server does not know the format ", +source.format(), ".");
   }
   if (source.has_url() && SchemeOf(source.url()).empty()) {
-    return Fail(kInvalidArgument, "a source's url begins with https://, http://, s3:// or hf://.");
+    return Fail(kInvalidArgument,
+                "a source's url must begin with https://, http://, s3:// or hf://.");
   }
   const v1::RawArray& raw = source.raw();
   return Source{{source.has_url() ? source.url() : source.path(), AccessFrom(source.access())},
@@ -74,13 +75,13 @@ void AddReplicas(const Version& version, const TenantService& service, v1::Datas
 
 Result<HandleKind> FromMessage(v1::HandleKind kind) {
   if (v1::HandleKind_IsValid(kind)) return static_cast<HandleKind>(kind);
-  return Fail(kInvalidArgument, "this server knows no handle kind ", +kind, ".");
+  return Fail(kInvalidArgument, "this server does not know the handle kind ", +kind, ".");
 }
 
 Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
   const Hints hints = FromMessage(request.hints());
   if (hints.private_bytes > 0) {
-    return Fail(kInvalidArgument, "private_bytes goes with Acquire or Reclaim.");
+    return Fail(kInvalidArgument, "private_bytes is allowed only in Acquire and Reclaim.");
   }
   RegisterCommand command{.name = request.name(),
                           .device = {request.device()},
@@ -103,17 +104,17 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                 " bytes.");
   }
   if (request.has_source() && (request.no_wait() || !request.key().empty())) {
-    return Fail(kInvalidArgument, "key and no_wait go with a name, not with a source.");
+    return Fail(kInvalidArgument, "key and no_wait require a name, not a source.");
   }
   if (request.key().size() > kMaxKeySize || (request.version() && !request.key().empty())) {
     return Fail(kInvalidArgument, "a key may have at most ", kMaxKeySize,
-                " bytes, and no version.");
+                " bytes, and cannot be combined with a version.");
   }
   if (request.publish() && (request.has_source() || request.version() || !request.key().empty())) {
-    return Fail(kInvalidArgument, "publish goes with a name alone: no source, version or key.");
+    return Fail(kInvalidArgument, "publish cannot be combined with a source, version or key.");
   }
   if (request.durable() && !request.publish() && request.key().empty()) {
-    return Fail(kInvalidArgument, "durable goes with a key or with publish.");
+    return Fail(kInvalidArgument, "durable requires a key or publish.");
   }
   AcquireCommand command{.query = {.name = request.name(),
                                    .version = request.version(),
@@ -147,7 +148,7 @@ Result<PrefetchCommand> FromMessage(const v1::PrefetchRequest& request) {
 
 Hints FromMessage(const v1::Hints& hints) {
   return {hints.priority(), FromMilliseconds(hints.deadline_ms()),
-          Plausible(hints.private_bytes())};
+          ClampSize(hints.private_bytes())};
 }
 
 std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
@@ -162,13 +163,13 @@ std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
 }
 
 Result<SealCommand> FromMessage(const v1::SealRequest& request) {
-  SealCommand finish{.metadata = {request.metadata().begin(), request.metadata().end()}};
-  if (!request.has_digest()) return finish;
+  SealCommand command{.metadata = {request.metadata().begin(), request.metadata().end()}};
+  if (!request.has_digest()) return command;
   if (request.digest().algorithm() != kDigestAlgorithm) {
     return Fail(kInvalidArgument, "the digest's algorithm must be ", Quote(kDigestAlgorithm), ".");
   }
-  finish.digest = request.digest().hashes();
-  return finish;
+  command.digest = request.digest().hashes();
+  return command;
 }
 
 ReadCommand FromMessage(const v1::ReadRequest& request) {
@@ -177,7 +178,7 @@ ReadCommand FromMessage(const v1::ReadRequest& request) {
   return command;
 }
 
-uint64_t Plausible(uint64_t bytes) { return std::min(bytes, uint64_t{1} << 53); }
+uint64_t ClampSize(uint64_t bytes) { return std::min(bytes, uint64_t{1} << 53); }
 
 std::optional<Duration> FromMilliseconds(uint32_t milliseconds) {
   if (milliseconds == 0) return std::nullopt;

@@ -1,4 +1,4 @@
-// Between the contract's messages and the catalog's types. Requests are checked on the way in.
+// Converts between protobuf messages and the server's types. FromMessage also validates a request.
 #pragma once
 
 #include <optional>
@@ -14,7 +14,8 @@
 
 namespace resident::server {
 
-// A thousand of them fit a reply. Clients drop trailers past 8 KiB, where a byte may take three.
+// The most bytes of an error message that a client is sent. A thousand such messages fit a reply.
+// Clients drop trailers of more than 8 KiB, and a trailer may need three bytes to encode one.
 inline constexpr size_t kMaxErrorSize = 2000;
 
 Result<HandleKind> FromMessage(v1::HandleKind kind);
@@ -26,17 +27,17 @@ std::vector<Tensor> FromMessage(const v1::AllocateRequest& request);
 Result<SealCommand> FromMessage(const v1::SealRequest& request);
 ReadCommand FromMessage(const v1::ReadRequest& request);
 
-// Keeps sums of sizes from overflowing. No device has this much.
-uint64_t Plausible(uint64_t bytes);
+// Limits a size from a request to more than any device has, so that sums cannot overflow.
+uint64_t ClampSize(uint64_t bytes);
 
-// Nothing for zero.
+// Returns nothing for zero, which means that the field is not set.
 std::optional<Duration> FromMilliseconds(uint32_t milliseconds);
 
 v1::Tensor ToMessage(const Tensor& tensor);
 v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& signer);
 v1::Verdict ToMessage(const Verdict& verdict);
 
-// As that catalog's tenant sees it.
+// Describes the dataset as the tenant of `service` sees it.
 v1::Dataset ToMessage(const Dataset& dataset, const TenantService& service);
 
 }  // namespace resident::server

@@ -7,25 +7,31 @@
 #include "server/config/configuration.h"
 #include "server/service/tenant_service.h"
 #include "server/store/receipt_signer.h"
+#include "server/telemetry/log.h"
+#include "server/telemetry/metrics.h"
 
 namespace resident::server {
 
 class CancellationWatcher;
 class PeerClient;
 
-// What the handlers on one tenant's sockets use. All of it must outlive the sockets.
+// What the handlers of one tenant's calls use. Everything that it refers to must outlive them.
 struct ServiceContext {
+  // Counts an answered call, and logs it if it failed. NOT_FOUND is routine and a caller knows that
+  // it has cancelled, so neither is logged.
+  void RecordCall(std::string_view method, Duration time, const Status& status) const {
+    metrics.CountCall(method, time, status);
+    if (status || status.error().code == Code::kNotFound || status.error().Is(kCancelled)) return;
+    LogFailure("call_failed", Cat(method, " failed: "), status.error(),
+               {{"method", std::string(method)}}, service.tenant.name);
+  }
+
   TenantService& service;
   const ReceiptSigner& signer;
   const Configuration& configuration;
   CancellationWatcher& cancellations;
-
-  // Called for each call that has been answered, on that call's thread.
-  std::function<void(std::string_view method, Duration time, const Status&)> on_call;
-
-  // Called when the operator asks the server to exit. It must not block.
-  std::function<void()> on_stop;
-
+  Metrics& metrics;
+  std::function<void()> request_stop;  // Makes the server exit soon. It must not block.
   bool self_started = false;
   std::string node_name;
   PeerClient* peers = nullptr;  // Null unless the server is in a cluster.

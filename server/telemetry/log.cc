@@ -32,15 +32,15 @@ struct ToJson {
 class LibrarySink final : public absl::LogSink {
   void Send(const absl::LogEntry& entry) override {
     const int level = std::min(std::to_underlying(entry.log_severity()), 2);
-    Log(static_cast<Level>(level), "library", entry.text_message());
+    Log(static_cast<Level>(level), "library", std::string(entry.text_message()));
   }
 };
 
-std::string_view Why(ReplicaEvent::Kind kind) {
+std::string_view ReasonForFreeing(ReplicaEvent::Kind kind) {
   using enum ReplicaEvent::Kind;
   if (kind == kIdle) return "it was idle";
   if (kind == kEvicted) return "it was evicted";
-  if (kind == kReclaimed) return "the room was needed";
+  if (kind == kReclaimed) return "its memory was needed";
   if (kind == kAbandoned) return "its loader left";
   if (kind == kDamaged) return "it was damaged";
   if (kind == kDuplicate) return "there is another copy";
@@ -57,8 +57,12 @@ void StartLog(LogFormat format) {
   absl::AddLogSink(sink);
 }
 
-void Log(Level level, std::string_view event, std::string_view message,
-         const std::vector<Field>& fields) {
+void Log(Level level, std::string_view event, std::string message, std::vector<Field> fields,
+         const std::string& tenant) {
+  if (!tenant.empty()) {
+    message = Cat("tenant ", tenant, ": ", message);
+    fields.push_back({"tenant", tenant});
+  }
   const std::string time =
       absl::FormatTime("%Y-%m-%dT%H:%M:%E3SZ", absl::Now(), absl::UTCTimeZone());
   const std::string text = Printable(message, kMaxTextSize);
@@ -72,47 +76,40 @@ void Log(Level level, std::string_view event, std::string_view message,
   std::fputs((line + '\n').c_str(), stderr);
 }
 
-void LogFor(const std::string& tenant, Level level, std::string_view event,
-            std::string_view message, std::vector<Field> fields) {
-  if (!tenant.empty()) fields.push_back({"tenant", tenant});
-  Log(level, event, tenant.empty() ? std::string(message) : Cat("tenant ", tenant, ": ", message),
-      fields);
-}
-
-void LogFailure(std::string_view event, std::string_view preface, const Error& error,
+void LogFailure(std::string_view event, std::string_view prefix, const Error& error,
                 std::vector<Field> fields, const std::string& tenant) {
   fields.push_back({"reason", error.reason});
-  LogFor(tenant, Level::kWarning, event, Cat(preface, error.message), std::move(fields));
+  Log(Level::kWarning, event, Cat(prefix, error.message), std::move(fields), tenant);
 }
 
 void LogVersion(const std::string& tenant, const std::string& name, uint64_t version,
                 const std::string& source) {
-  LogFor(tenant, Level::kInfo, "registered",
-         Cat(Quote(name), " is version ", version, ", from ",
-             source.empty() ? "a client" : Quote(source)),
-         {{"dataset", name}, {"version", version}, {"source", source}});
+  Log(Level::kInfo, "registered",
+      Cat(Quote(name), " is version ", version, ", from ",
+          source.empty() ? "a client" : Quote(source)),
+      {{"dataset", name}, {"version", version}, {"source", source}}, tenant);
 }
 
 void LogRemoval(const std::string& tenant, const std::string& name) {
-  LogFor(tenant, Level::kInfo, "unregistered", Cat(Quote(name), " is unregistered"),
-         {{"dataset", name}});
+  Log(Level::kInfo, "unregistered", Cat(Quote(name), " is unregistered"), {{"dataset", name}},
+      tenant);
 }
 
 void LogDurableCopyDropped(const std::string& tenant, const std::string& name) {
-  LogFor(tenant, Level::kWarning, "durable_copy_dropped",
-         Cat(Quote(name), " was durable, and its new version is only in memory"),
-         {{"dataset", name}});
+  Log(Level::kWarning, "durable_copy_dropped",
+      Cat(Quote(name), " was durable, and its new version is only in memory"), {{"dataset", name}},
+      tenant);
 }
 
 void LogDamage(const std::string& tenant, const std::string& name, const DeviceId& device) {
-  LogFor(tenant, Level::kError, "damaged",
-         Cat("a replica of ", Quote(name), " on ", device.text, " is damaged. Restart its readers"),
-         {{"dataset", name}, {"device", device.text}});
+  Log(Level::kError, "damaged",
+      Cat("a replica of ", Quote(name), " on ", device.text, " is damaged. Restart its readers"),
+      {{"dataset", name}, {"device", device.text}}, tenant);
 }
 
 void LogReplica(const ReplicaEvent& event) {
   using enum ReplicaEvent::Kind;
-  if (event.kind == kFailed) return;  // Whoever asked for it logs the cause.
+  if (event.kind == kFailed) return;  // The request that began the load logs the cause.
   const std::string what =
       Cat(Quote(event.name), " (", ByteSize(event.size), ") on ", event.device.text);
   std::vector<Field> fields = {
@@ -120,14 +117,14 @@ void LogReplica(const ReplicaEvent& event) {
   if (event.kind == kLoaded) {
     fields.push_back({"seconds", event.age.count()});
     const auto milliseconds = std::chrono::ceil<std::chrono::milliseconds>(event.age).count();
-    LogFor(event.owner, Level::kInfo, "loaded", Cat("loaded ", what, " in ", milliseconds, " ms"),
-           fields);
+    Log(Level::kInfo, "loaded", Cat("loaded ", what, " in ", milliseconds, " ms"), fields,
+        event.owner);
   } else if (event.kind == kAdopted) {
-    LogFor(event.owner, Level::kInfo, "adopted", Cat("a reader handed back ", what), fields);
+    Log(Level::kInfo, "adopted", Cat("a reader handed back ", what), fields, event.owner);
   } else {
     fields.push_back({"cause", std::string(Name(event.kind))});
-    LogFor(event.owner, Level::kInfo, "freed", Cat("freed ", what, ", because ", Why(event.kind)),
-           fields);
+    Log(Level::kInfo, "freed", Cat("freed ", what, ", because ", ReasonForFreeing(event.kind)),
+        fields, event.owner);
   }
 }
 

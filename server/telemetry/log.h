@@ -1,5 +1,5 @@
-// The server's log: one line an event, on standard error. docs/monitoring.md lists the events and
-// their fields, which are public. Thread-safe.
+// The server's log: one line for each event, on standard error. docs/monitoring.md lists the events
+// and their fields, which are public. Thread-safe.
 #pragma once
 
 #include <cstdint>
@@ -21,21 +21,19 @@ struct Field {
   std::variant<std::string, uint64_t, double> value;
 };
 
-// Call it once, before any thread starts. What gRPC logs then comes here too.
+// Call StartLog once, before any thread starts. It also redirects gRPC's messages to this log.
 void StartLog(LogFormat format);
 
-// `message` says it all, for a person. The fields repeat its facts, for a program.
-void Log(Level level, std::string_view event, std::string_view message,
-         const std::vector<Field>& fields = {});
+// `message` is the whole text for a person, and `fields` repeat its facts for a program. `tenant`
+// is empty for an event of the operator or of the whole server.
+void Log(Level level, std::string_view event, std::string message, std::vector<Field> fields = {},
+         const std::string& tenant = "");
 
-// The same for what one tenant has done, or the operator.
-void LogFor(const std::string& tenant, Level level, std::string_view event,
-            std::string_view message, std::vector<Field> fields);
-
-void LogFailure(std::string_view event, std::string_view preface, const Error& error,
+// Logs a warning whose message is `prefix` followed by the error's message.
+void LogFailure(std::string_view event, std::string_view prefix, const Error& error,
                 std::vector<Field> fields = {}, const std::string& tenant = "");
 
-// `source` is empty if a client loaded it.
+// `source` is empty if a client wrote the version.
 void LogVersion(const std::string& tenant, const std::string& name, uint64_t version,
                 const std::string& source);
 void LogRemoval(const std::string& tenant, const std::string& name);

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import residency_pb2 as pb
 
-from harness import PATIENCE, Reader, RemoteError, together, wait_until
+from harness import PATIENCE, Lifeline, Reader, RemoteError, together, wait_until
+from tenancy import configure
 
 UNSET = {"RESIDENT_SOCKET": None}
 
@@ -29,8 +30,37 @@ def test_a_stale_socket_is_replaced_and_names_are_kept(machine, start_server, se
 
 def test_a_file_in_the_sockets_place_is_left_alone(machine):
     machine.socket.write_text("precious")
-    assert "is no socket" in machine.run("residentd", check=False).stderr
+    assert "is not a socket" in machine.run("residentd", check=False).stderr
     assert machine.socket.read_text() == "precious"
+
+
+def test_a_server_removes_only_its_own_sockets(machine, start_server):
+    def sockets():
+        return sorted(path for path in machine.directory.rglob("*") if path.is_socket())
+
+    flag, tenant = configure(machine, a={})
+    first = start_server(flag)
+    paths = sockets()
+    for path in [*paths, *machine.directory.rglob("*.lock")]:  # As logind and tmpfiles do.
+        path.unlink()
+    second = start_server(flag, "--state-dir=second")
+
+    first.stop()
+
+    assert sockets() == paths
+    assert second.status().pid == tenant.status().pid == second.process.pid
+    with Lifeline(machine.socket), Lifeline(tenant.socket):
+        second.stop()
+    assert sockets() == []
+
+
+def test_a_handle_socket_in_use_is_not_taken_for_a_stale_one(machine, server):
+    machine.socket.unlink()
+    Path(f"{machine.socket}.lock").unlink()
+    second = machine.run("residentd", "--state-dir=second", check=False)
+    assert "another server" in second.stderr
+    with Lifeline(machine.socket):
+        assert server.status().pid == server.process.pid
 
 
 def test_sigterm_exits_cleanly_under_readers(machine, server, blob, reader):
@@ -55,7 +85,7 @@ def test_a_server_with_nothing_resident_exits_if_told_to(machine):
 @pytest.mark.parametrize(
     ("flag", "cause"),
     [
-        ("--idle-timeout=5", "no duration"),
+        ("--idle-timeout=5", "not a duration"),
         ("--socket=/" + "x" * 99, "limit is 99"),
         ("--socket=/no/such/directory/socket", "directory that exists"),
         ("--backend=tpu", "tpu"),

@@ -1,25 +1,22 @@
-#include "server/rpc/grpc/residency_service.h"
-
 #include "resident/v1/residency.grpc.pb.h"
-#include "server/rpc/grpc/answer_call.h"
-#include "server/rpc/grpc/streams.h"
+#include "server/rpc/grpc/services.h"
 #include "server/rpc/messages.h"
-#include "server/rpc/pages.h"
+#include "server/rpc/pagination.h"
 #include "server/rpc/peer/peer_client.h"
 #include "server/rpc/status.h"
 #include "server/service/evict.h"
-#include "server/service/prefetch.h"
 #include "server/service/resolve_name.h"
 #include "server/telemetry/log.h"
 
 namespace resident::server {
 namespace {
 
-// Every call but these two has a thread to itself, and may block.
-class Service final : public v1::Residency::WithCallbackMethod_Hold<
-                          v1::Residency::WithCallbackMethod_Watch<v1::Residency::Service>> {
+// Hold and Watch use gRPC's callback API. Every other call has a thread to itself, and may block.
+class ResidencyService final
+    : public v1::Residency::WithCallbackMethod_Hold<
+          v1::Residency::WithCallbackMethod_Watch<v1::Residency::Service>> {
  public:
-  Service(const ServiceContext& server, std::optional<std::string> handle_socket)
+  ResidencyService(const ServiceContext& server, std::optional<std::string> handle_socket)
       : server_(server),
         service_(server.service),
         tenant_(service_.tenant),
@@ -54,7 +51,8 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
       ASSIGN_OR_RETURN(const std::string handle_socket, HandleSocket());
       ASSIGN_OR_RETURN(const AcquireCommand command, FromMessage(*request));
       ASSIGN_OR_RETURN(const Grant grant, server::Acquire(service_, command, token));
-      // The token learns late that a caller has left. Without a request id, it cannot come back.
+      // The token is polled, so it may not show yet that the caller has left. A caller without a
+      // request id cannot get this lease by trying again.
       if (command.terms.request_id.empty() && context->IsCancelled()) {
         service_.node.leases.Release(grant.id);
         return Cancelled();
@@ -143,7 +141,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
       ASSIGN_OR_RETURN(const Placement placement,
                        service_.node.devices.Place({request->device()}, {}));
       ASSIGN_OR_RETURN(const uint64_t freed,
-                       service_.evictor.Reclaim(*placement.device, Plausible(request->bytes()),
+                       service_.evictor.Reclaim(*placement.device, ClampSize(request->bytes()),
                                                 {FromMessage(request->hints()), token}));
       response->set_freed_bytes(freed);
       return {};
@@ -157,8 +155,8 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
       return grpc::Status::OK;
     }
     return Answer(context, __func__, slow_calls_, [&]() -> Status {
-      if (!server_.peers) return Fail(kNodeNotFound, "this server is in no cluster.");
-      ASSIGN_OR_RETURN(*response, server_.peers->List(tenant_.name, *request));
+      if (!server_.peers) return Fail(kNodeNotFound, "this server is not in a cluster.");
+      ASSIGN_OR_RETURN(*response, server_.peers->ListDatasets(tenant_.name, *request));
       return {};
     });
   }
@@ -234,7 +232,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
           *context,
           Fail(kNotPermitted, "a tenant may not stop the server. Use the server's own socket."));
     }
-    server_.on_stop();
+    server_.request_stop();
     return grpc::Status::OK;
   }
 
@@ -248,7 +246,8 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
 
   Result<std::string> HandleSocket() const {
     if (handle_socket_) return *handle_socket_;
-    return Fail(kNotPermitted, "no handle is given over TCP. Use the tenant's socket, or Read.");
+    return Fail(kNotPermitted,
+                "no handles are available over TCP. Use the tenant's socket, or Read.");
   }
 
   const ServiceContext server_;
@@ -256,7 +255,7 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
   const Tenant& tenant_;
   const std::optional<std::string> handle_socket_;
 
-  // Those who wait for a load must not keep out the calls that end it.
+  // Calls that wait for a load have their own limit, so they cannot block the calls that finish it.
   ConcurrencyLimiter slow_calls_{tenant_.max_connections, "waiting call"};
   ConcurrencyLimiter other_calls_{tenant_.max_connections, "call"};
   ConcurrencyLimiter streams_{tenant_.max_leases, "stream"};
@@ -265,9 +264,9 @@ class Service final : public v1::Residency::WithCallbackMethod_Hold<
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewService(const ServiceContext& server,
-                                          std::optional<std::string> handle_socket) {
-  return std::make_unique<Service>(server, std::move(handle_socket));
+std::unique_ptr<grpc::Service> NewResidencyService(const ServiceContext& server,
+                                                   std::optional<std::string> handle_socket) {
+  return std::make_unique<ResidencyService>(server, std::move(handle_socket));
 }
 
 }  // namespace resident::server

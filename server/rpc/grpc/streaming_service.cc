@@ -1,9 +1,7 @@
-#include "server/rpc/grpc/streaming_service.h"
-
 #include "resident/v1/streaming.grpc.pb.h"
-#include "server/rpc/grpc/answer_call.h"
+#include "server/rpc/grpc/services.h"
 #include "server/rpc/messages.h"
-#include "server/rpc/pages.h"
+#include "server/rpc/pagination.h"
 #include "server/service/acquire_streaming.h"
 
 namespace resident::server {
@@ -65,7 +63,6 @@ class StreamingService final : public v1::Streaming::Service {
 
   const ServiceContext server_;
   const std::string handle_socket_;
-  BoardPoller poller_;
   ConcurrencyLimiter calls_{server_.service.tenant.max_connections, "waiting call"};
 };
 

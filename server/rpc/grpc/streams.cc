@@ -2,8 +2,8 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 
+#include "server/base/mutex.h"
 #include "server/model/names.h"
 #include "server/rpc/messages.h"
 
@@ -22,11 +22,11 @@ class RefusedCall final : public grpc::ServerWriteReactor<Response> {
 
 class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
  public:
-  static HoldCall* Start(grpc::CallbackServerContext& context, ConcurrencyLimiter::Permit pass,
+  static HoldCall* Start(grpc::CallbackServerContext& context, ConcurrencyLimiter::Permit permit,
                          LeaseTable& leases, const LeaseId& lease) {
     auto call = std::make_shared<HoldCall>();
     call->self_ = call;
-    call->permit_ = std::move(pass);
+    call->permit_ = std::move(permit);
     call->lifeline_ = leases.OpenLifeline(lease.tenant, [weak = std::weak_ptr(call)] {
       if (const auto alive = weak.lock()) alive->End();
     });
@@ -39,17 +39,17 @@ class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
     return call.get();
   }
 
-  void OnWriteDone(bool /*ok*/) override { Step(); }
+  void OnWriteDone(bool /*ok*/) override { CountDown(); }
   void OnCancel() override { End(); }
   void OnDone() override { const auto last = std::move(self_); }
 
  private:
   void End() {
-    if (!ended_.exchange(true)) Step();
+    if (!ended_.exchange(true)) CountDown();
   }
 
   // The call finishes when its response is written and it has ended, in either order.
-  void Step() {
+  void CountDown() {
     if (--steps_left_ == 0) Finish(grpc::Status::OK);
   }
 
@@ -63,15 +63,15 @@ class HoldCall final : public grpc::ServerWriteReactor<v1::HoldResponse> {
 
 class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
  public:
-  static WatchCall* Start(ConcurrencyLimiter::Permit pass, TenantService& service,
+  static WatchCall* Start(ConcurrencyLimiter::Permit permit, TenantService& service,
                           const std::string& name) {
     auto call = std::make_shared<WatchCall>(service, name);
     call->self_ = call;
-    call->permit_ = std::move(pass);
+    call->permit_ = std::move(permit);
     call->subscriptions_ = service.Watch(name, [weak = std::weak_ptr(call)] {
-      if (const auto alive = weak.lock()) alive->Advance(std::unique_lock(alive->mutex_));
+      if (const auto alive = weak.lock()) alive->OnChange();
     });
-    call->Advance(std::unique_lock(call->mutex_));
+    call->OnChange();
     return call.get();
   }
 
@@ -79,16 +79,13 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
       : service_(service), name_(std::move(name)) {}
 
   void OnWriteDone(bool ok) override {
-    std::unique_lock lock(mutex_);
-    busy_ = false;
-    cancelled_ |= !ok;
-    Advance(std::move(lock));
+    if (!ok) cancelled_ = true;
+    WriteNextVersion();
   }
 
   void OnCancel() override {
-    std::unique_lock lock(mutex_);
     cancelled_ = true;
-    Advance(std::move(lock));
+    OnChange();
   }
 
   void OnDone() override {
@@ -97,26 +94,41 @@ class WatchCall final : public grpc::ServerWriteReactor<v1::WatchResponse> {
   }
 
  private:
-  void Advance(std::unique_lock<std::mutex> lock) {
-    if (busy_) return;
-    const auto dataset = service_.Find(name_).value_or(nullptr);
-    const uint64_t version = dataset ? dataset->version->number : 0;
-    const bool finish = cancelled_;
-    if (std::exchange(told_, version) == version && !finish) return;
-    busy_ = true;
-    lock.unlock();
-    if (finish) return Finish(grpc::Status::CANCELLED);
-    response_.Clear();
-    if (dataset) *response_.mutable_dataset() = ToMessage(*dataset, service_);
-    StartWrite(&response_);
+  void OnChange() {
+    {
+      const MutexLock lock(mutex_);
+      changed_ = true;
+      if (std::exchange(busy_, true)) return;
+    }
+    WriteNextVersion();
+  }
+
+  // Finishes the call, starts a write, or clears `busy_`. It runs only while `busy_` is set, and so
+  // on one thread at a time.
+  void WriteNextVersion() {
+    while (!cancelled_) {
+      {
+        const MutexLock lock(mutex_);
+        busy_ = std::exchange(changed_, false);
+        if (!busy_) return;
+      }
+      const auto dataset = service_.Find(name_).value_or(nullptr);
+      const uint64_t version = dataset ? dataset->version->number : 0;
+      if (std::exchange(sent_version_, version) == version) continue;
+      response_.Clear();
+      if (dataset) *response_.mutable_dataset() = ToMessage(*dataset, service_);
+      return StartWrite(&response_);
+    }
+    Finish(grpc::Status::CANCELLED);
   }
 
   const TenantService& service_;
   const std::string name_;
-  std::mutex mutex_;
-  bool busy_ = false;  // It is writing, or has finished.
-  bool cancelled_ = false;
-  uint64_t told_ = UINT64_MAX;
+  Mutex mutex_;
+  bool changed_ GUARDED_BY(mutex_) = false;
+  bool busy_ GUARDED_BY(mutex_) = false;  // A write is being prepared or sent, or the call is over.
+  std::atomic<bool> cancelled_ = false;
+  uint64_t sent_version_ = UINT64_MAX;
   v1::WatchResponse response_;
   ConcurrencyLimiter::Permit permit_;
   std::vector<NameWatchers::Subscription> subscriptions_;
@@ -135,19 +147,19 @@ grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status) {
 grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContext& context,
                                                       ConcurrencyLimiter& limiter,
                                                       LeaseTable& leases, const LeaseId& lease) {
-  Result<ConcurrencyLimiter::Permit> pass = limiter.Enter();
-  if (!pass) return new RefusedCall<v1::HoldResponse>(context, pass.error());
-  return HoldCall::Start(context, *std::move(pass), leases, lease);
+  Result<ConcurrencyLimiter::Permit> permit = limiter.Enter();
+  if (!permit) return new RefusedCall<v1::HoldResponse>(context, permit.error());
+  return HoldCall::Start(context, *std::move(permit), leases, lease);
 }
 
 grpc::ServerWriteReactor<v1::WatchResponse>* StartWatch(grpc::CallbackServerContext& context,
                                                         ConcurrencyLimiter& limiter,
                                                         TenantService& service,
                                                         const std::string& name) {
-  Result<ConcurrencyLimiter::Permit> pass =
+  Result<ConcurrencyLimiter::Permit> permit =
       CheckName(name).and_then([&] { return limiter.Enter(); });
-  if (!pass) return new RefusedCall<v1::WatchResponse>(context, pass.error());
-  return WatchCall::Start(*std::move(pass), service, name);
+  if (!permit) return new RefusedCall<v1::WatchResponse>(context, permit.error());
+  return WatchCall::Start(*std::move(permit), service, name);
 }
 
 }  // namespace resident::server

@@ -1,5 +1,5 @@
-// The calls that stay open for as long as their callers like. They need no thread, and do nothing
-// until there is news. Each owns itself until gRPC is done with it.
+// Hold and Watch, the calls that stay open for as long as their callers like. They use no thread
+// while they wait for an event. Each call's object owns itself until gRPC is done with it.
 #pragma once
 
 #include <grpcpp/grpcpp.h>
@@ -12,6 +12,7 @@
 
 namespace resident::server {
 
+// Converts `status`, and adds the reason of an error to the call's trailing metadata.
 grpc::Status ToGrpc(grpc::ServerContextBase& context, const Status& status);
 
 grpc::ServerWriteReactor<v1::HoldResponse>* StartHold(grpc::CallbackServerContext& context,

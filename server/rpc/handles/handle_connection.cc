@@ -3,7 +3,7 @@
 #include "common/unix_socket.h"
 #include "resident/v1/handles.pb.h"
 #include "server/rpc/messages.h"
-#include "server/rpc/pages.h"
+#include "server/rpc/pagination.h"
 #include "server/service/hand_back.h"
 
 namespace resident::server {
@@ -35,15 +35,15 @@ class HandleConnection {
 
  private:
   struct Reply {
-    std::shared_ptr<const Segment> segment;  // Whose descriptor to pass, if any.
+    std::shared_ptr<const Segment> segment;  // If set, its descriptor is sent with the reply.
     std::string acquired;
   };
 
   Status Answer(Packet packet) {
-    const Time begun = std::chrono::steady_clock::now();
+    const Time begun = Now();
     v1::HandleRequest request;
     if (!request.ParseFromString(packet.bytes)) request.Clear();
-    Result<Reply> reply = Do(request, std::move(packet));
+    Result<Reply> reply = Dispatch(request, std::move(packet));
     if (request.abandon().silent()) return {};
 
     v1::HandleResponse response;
@@ -56,16 +56,15 @@ class HandleConnection {
     const int passed = reply && reply->segment ? reply->segment->descriptor.get() : -1;
     Status sent = SendPacket(connection_, response.SerializeAsString(), passed);
 
-    // A shortcut that fails is followed by the RPC, which counts in its place.
+    // If an Acquire fails here, the client repeats it over gRPC, and it is counted there.
     if ((request.has_acquire() && reply) || request.has_hand_back()) {
-      server_.on_call(request.has_acquire() ? "Acquire" : "HandBack",
-                      std::chrono::steady_clock::now() - begun,
-                      reply.transform([](const Reply&) {}));
+      server_.RecordCall(request.has_acquire() ? "Acquire" : "HandBack", Now() - begun,
+                         reply.transform([](const Reply&) {}));
     }
     return sent;
   }
 
-  Result<Reply> Do(const v1::HandleRequest& request, Packet packet) {
+  Result<Reply> Dispatch(const v1::HandleRequest& request, Packet packet) {
     if (request.has_redeem()) return Redeem(request.redeem().ticket());
     if (request.has_acquire()) return Acquire(request.acquire());
     if (request.has_abandon()) {
@@ -74,7 +73,7 @@ class HandleConnection {
     }
     if (!request.has_hand_back()) {
       return Fail(kInvalidArgument,
-                  "the packet is no HandleRequest that this server knows, or has more than ",
+                  "the packet is not a HandleRequest that this server knows, or has more than ",
                   ByteSize(kMaxPacketSize), ".");
     }
     if (packet.dropped && !packet.passed) return OutOfDescriptors();
@@ -101,11 +100,12 @@ class HandleConnection {
     command.query.may_wait = false;  // This thread must stay free to notice the client's death.
     ASSIGN_OR_RETURN(const Grant grant, server::Acquire(service_, command));
 
-    constexpr size_t kRoom = kMaxPacketSize - 32;  // The rest is for the HandleResponse around it.
+    constexpr size_t kMaxSize =
+        kMaxPacketSize - 32;  // Leaves space for the HandleResponse's fields.
     std::string acquired =
-        ToAcquireResponse(grant, server_.signer, path_, request.with_digest(), kRoom)
+        ToAcquireResponse(grant, server_.signer, path_, request.with_digest(), kMaxSize)
             .SerializeAsString();
-    if (acquired.size() > kRoom) {
+    if (acquired.size() > kMaxSize) {
       service_.node.leases.Release(grant.id);
       return Fail(kReplyTooLarge, "the segments and the digest do not fit a packet. Use the RPC.");
     }
@@ -129,10 +129,11 @@ void ServeConnection(const ServiceContext& server, const std::string& path, int 
   std::ignore = HandleConnection(server, path, connection).Run();
 }
 
-void RefuseConnection(int connection, const Error& error) {
+void RefuseConnection(const ServiceContext& server, int connection, const Failure& failure) {
   v1::Greeting greeting;
-  *greeting.mutable_error() = ToHandleError(error);
+  *greeting.mutable_error() = ToHandleError(failure.error());
   std::ignore = SendPacket(connection, greeting.SerializeAsString());
+  server.RecordCall("Connect", {}, failure);
 }
 
 Failure OutOfDescriptors() {

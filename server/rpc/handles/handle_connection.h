@@ -1,4 +1,4 @@
-// The protocol of handles.proto, on one connection.
+// Implements the protocol of handles.proto on one connection.
 #pragma once
 
 #include <string>
@@ -7,12 +7,12 @@
 
 namespace resident::server {
 
-// Greets the client, and answers it until it has gone. Its leases have then ended. `path` is the
-// handle socket's.
+// Greets the client and answers its requests until it disconnects, which ends its leases. `path` is
+// the path of the handle socket.
 void ServeConnection(const ServiceContext& server, const std::string& path, int connection);
 
-// Greets it with an error.
-void RefuseConnection(int connection, const Error& error);
+// Sends the client a greeting that holds the error, and records the refusal as a failed call.
+void RefuseConnection(const ServiceContext& server, int connection, const Failure& failure);
 
 Failure OutOfDescriptors();
 

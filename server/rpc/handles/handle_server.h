@@ -1,39 +1,35 @@
 #pragma once
 
-#include <condition_variable>
-#include <list>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "common/fd.h"
+#include "server/base/quota.h"
+#include "server/base/thread_group.h"
 #include "server/rpc/service_context.h"
 
 namespace resident::server {
 
 // Serves the handle socket of handles.proto until it is destroyed, which ends every lifeline.
 //
-// Each connection has a thread, asleep but for its client's requests. So the memory that a dead
-// client leaves is freed at once, and a driver that is slow to free it delays nobody else.
+// Each connection has a thread, which sleeps between its client's requests. So the memory of a dead
+// client is freed at once, and a driver that is slow to free it delays no other client.
 class HandleServer {
  public:
-  // `listener` listens at `path`.
+  // `listener` is a listening socket, which clients reach at `path`.
   HandleServer(ServiceContext server, std::string path, Fd listener);
-  ~HandleServer();
 
  private:
-  void Accept(const std::stop_token& stop);
-  void Admit(Fd accepted);
-  void Refuse(const Fd& connection, const Failure& failure) const;
+  void AcceptConnections(const CancellationToken& stop);
+  void StartServing(Fd accepted, const CancellationToken& stop);
 
   const ServiceContext server_;
   const std::string path_;
   const Fd listener_;
-  Fd spare_;  // Makes room to refuse a connection when there are no descriptors left.
-  std::mutex mutex_;
-  std::condition_variable closed_;
-  std::list<Fd> connections_;
-  std::jthread acceptor_;
+  Fd spare_;  // Closing it frees a descriptor with which to refuse a connection after EMFILE.
+  Quota connections_{server_.service.tenant.max_connections};
+  ThreadGroup threads_;
+  std::jthread acceptor_;  // Cancelling its token also shuts down every connection.
 };
 
 }  // namespace resident::server

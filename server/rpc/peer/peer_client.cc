@@ -1,5 +1,7 @@
 #include "server/rpc/peer/peer_client.h"
 
+#include <algorithm>
+#include <deque>
 #include <set>
 
 #include "server/model/names.h"
@@ -10,8 +12,8 @@
 namespace resident::server {
 namespace {
 
-constexpr std::chrono::seconds kLongestAnswer{2};
-constexpr std::chrono::seconds kLongestListing{10};
+constexpr std::chrono::seconds kLocateTimeout{2};
+constexpr std::chrono::seconds kListTimeout{10};
 
 wire::Lot LotOf(const std::string& tenant, const Holding& holding) {
   wire::Lot lot;
@@ -48,16 +50,16 @@ Result<Description> DescriptionOf(const wire::DescribeResponse& response, bool w
   if (size <= Layout::kMaxSize && (description.digest || !with_digest)) return description;
   return Fail(kSourceUnavailable, "its size or its digest cannot be used");
 } catch (const std::exception&) {
-  return Fail(kSourceUnavailable, "its description cannot be read. Is it of a later release?");
+  return Fail(kSourceUnavailable,
+              "its description cannot be read. Does the node run a later release?");
 }
 
 }  // namespace
 
-PeerClient::PeerClient(const ClusterDeclaration& cluster,
-                       std::shared_ptr<grpc::ChannelCredentials> credentials,
-                       std::function<void(uint64_t)> on_received)
-    : on_received_(std::move(on_received)), directory_(cluster.peers, std::move(credentials)) {
-  directory_.Refresh();
+PeerClient::PeerClient(std::vector<std::string> peers,
+                       std::shared_ptr<grpc::ChannelCredentials> credentials, Metrics& metrics)
+    : metrics_(metrics), directory_(std::move(peers), std::move(credentials)) {
+  directory_.Refresh(kNever);
 }
 
 PeerAnswers PeerClient::Locate(const PeerQuery& query) {
@@ -67,34 +69,34 @@ PeerAnswers PeerClient::Locate(const PeerQuery& query) {
   request.set_key(query.key);
   request.set_content(query.content);
   request.set_origin(query.origin);
-  PeerAnswers survey;
-  for (const auto& [address, status, response] : Ask(request, /*include_silent=*/false)) {
-    // A content's id becomes part of a path.
+  PeerAnswers answers;
+  for (const auto& [address, status, response] : Broadcast(request, /*is_health_check=*/false)) {
+    // The content id is checked, because it becomes part of a file's path.
     if (status.ok() && (response.content().empty() || CheckName(response.content()))) {
-      survey.holdings.push_back(HoldingOf(address, response));
+      answers.holdings.push_back(HoldingOf(address, response));
     } else {
-      ++survey.unanswered;
+      ++answers.unanswered;
     }
   }
-  return survey;
+  return answers;
 }
 
 Result<Description> PeerClient::Describe(const std::string& tenant, const Holding& holding,
-                                         bool with_digest, const std::stop_token& stop) {
-  const std::shared_ptr<Link> link = directory_.Find(holding.address);
-  if (!link) return PeerHasLeft();
+                                         bool with_digest, const CancellationToken& stop) {
+  const std::shared_ptr<PeerConnection> peer = directory_.Find(holding.address);
+  if (!peer) return PeerHasLeft();
   wire::DescribeRequest request;
   *request.mutable_lot() = LotOf(tenant, holding);
   request.set_with_digest(with_digest);
   grpc::ClientContext context;
   const std::stop_callback on_stop(stop, [&] { context.TryCancel(); });
   wire::DescribeResponse response;
-  const grpc::Status status = link->ForQuestions()->Describe(&context, request, &response);
+  const grpc::Status status = peer->ControlStub()->Describe(&context, request, &response);
   return status.ok() ? DescriptionOf(response, with_digest) : PeerFailure(status);
 }
 
 FilePtr PeerClient::Open(const std::string& tenant, const Holding& holding, uint64_t size,
-                         const std::stop_token& stop) {
+                         const CancellationToken& stop) {
   wire::ReadRequest whole;
   *whole.mutable_lot() = LotOf(tenant, holding);
   whole.set_id(id_);
@@ -105,26 +107,25 @@ FilePtr PeerClient::Open(const std::string& tenant, const Holding& holding, uint
 
 void PeerClient::Report(const std::string& tenant, const Holding& holding, uint64_t bytes,
                         const Status& outcome) {
-  on_received_(bytes);
+  metrics_.CountPeerBytes(/*sent=*/false, bytes);
   const std::string what = Cat("fetched ", ByteSize(bytes), " of ", Quote(holding.name),
                                " from the node ", Quote(holding.node));
   const std::vector<Field> fields = {
       {"dataset", holding.name}, {"node", holding.node}, {"bytes", bytes}};
-  if (outcome) return LogFor(tenant, Level::kInfo, "fetched", what, fields);
+  if (outcome) return Log(Level::kInfo, "fetched", what, fields, tenant);
   LogFailure("fetch_failed", what + ", which then failed: ", outcome.error(), fields, tenant);
 }
 
-PeerClient::Health PeerClient::CheckHealth() {
-  Health health;
-  for (const Answer& answer : Ask({}, /*include_silent=*/true)) {
-    ++(answer.status.ok() ? health.up : health.down);
-    health.any_silent |= answer.status.error_code() == grpc::DEADLINE_EXCEEDED;
-  }
-  return health;
+bool PeerClient::CheckHealth() {
+  const std::vector<Answer> answers = Broadcast({}, /*is_health_check=*/true);
+  const auto code = [](const Answer& answer) { return answer.status.error_code(); };
+  const size_t up = std::ranges::count(answers, grpc::OK, code);
+  metrics_.CountPeers(up, answers.size() - up);
+  return std::ranges::contains(answers, grpc::DEADLINE_EXCEEDED, code);
 }
 
 void PeerClient::AddNodes(v1::ListNodesResponse& nodes) {
-  for (const auto& [address, status, response] : Ask({}, /*include_silent=*/true)) {
+  for (const auto& [address, status, response] : Broadcast({}, /*is_health_check=*/true)) {
     v1::Node& node = *nodes.add_nodes();
     node.set_name(response.node());
     node.set_address(address);
@@ -137,46 +138,46 @@ void PeerClient::AddNodes(v1::ListNodesResponse& nodes) {
   }
 }
 
-Result<v1::ListDatasetsResponse> PeerClient::List(const std::string& tenant,
-                                                  const v1::ListDatasetsRequest& request) {
-  const std::shared_ptr<Link> link = directory_.Find(request.node());
-  if (!link) {
+Result<v1::ListDatasetsResponse> PeerClient::ListDatasets(const std::string& tenant,
+                                                          const v1::ListDatasetsRequest& request) {
+  const std::shared_ptr<PeerConnection> peer = directory_.Find(request.node());
+  if (!peer) {
     return Fail(kNodeNotFound, "no node has the address ", Quote(request.node()),
-                ". ListNodes gives them.");
+                ". ListNodes returns the nodes' addresses.");
   }
   wire::ListRequest relayed;
   relayed.set_tenant(tenant);
   *relayed.mutable_request() = request;
   grpc::ClientContext context;
-  context.set_deadline(std::chrono::system_clock::now() + kLongestListing);
+  context.set_deadline(std::chrono::system_clock::now() + kListTimeout);
   v1::ListDatasetsResponse page;
-  const grpc::Status status = link->ForQuestions()->List(&context, relayed, &page);
+  const grpc::Status status = peer->ControlStub()->List(&context, relayed, &page);
   if (status.ok()) return page;
   return PeerFailure(status);
 }
 
-std::vector<PeerClient::Answer> PeerClient::Ask(const wire::LocateRequest& request,
-                                                bool include_silent) {
+std::vector<PeerClient::Answer> PeerClient::Broadcast(const wire::LocateRequest& request,
+                                                      bool is_health_check) {
   struct Call {
-    std::shared_ptr<Link> link;
-    Link::Stub stub;
+    std::shared_ptr<PeerConnection> peer;
+    PeerConnection::Stub stub;
     grpc::ClientContext context;
     std::unique_ptr<grpc::ClientAsyncResponseReader<wire::LocateResponse>> reader;
     Answer answer;
   };
-  if (include_silent) directory_.Refresh();
-  const auto deadline = std::chrono::system_clock::now() + kLongestAnswer;
+  if (is_health_check) directory_.Refresh();
+  const auto deadline = std::chrono::system_clock::now() + kLocateTimeout;
   std::vector<Answer> answers;
   grpc::CompletionQueue queue;
   std::deque<Call> calls;
-  for (const std::shared_ptr<Link>& link : directory_.All()) {
-    if (link->state == Link::State::kSelf) continue;
-    if (link->state == Link::State::kSilent && !include_silent) {
-      answers.push_back({link->address(), grpc::Status::CANCELLED});
+  for (const std::shared_ptr<PeerConnection>& peer : directory_.All()) {
+    if (peer->state == PeerConnection::State::kSelf) continue;
+    if (peer->state == PeerConnection::State::kTimedOut && !is_health_check) {
+      answers.push_back({peer->address(), grpc::Status::CANCELLED});
       continue;
     }
-    Call& call = calls.emplace_back(link, link->ForQuestions());
-    call.answer.address = link->address();
+    Call& call = calls.emplace_back(peer, peer->ControlStub());
+    call.answer.address = peer->address();
     call.context.set_deadline(deadline);
     call.reader = call.stub->AsyncLocate(&call.context, request, &queue);
     call.reader->Finish(&call.answer.response, &call.answer.status, &call);
@@ -189,27 +190,27 @@ std::vector<PeerClient::Answer> PeerClient::Ask(const wire::LocateRequest& reque
 
   std::set<std::string> ids = {id_};
   for (Call& call : calls) {
-    Note(*call.link, call.answer);
+    UpdateState(*call.peer, call.answer);
     if (call.answer.status.ok() && !ids.insert(call.answer.response.id()).second) continue;
     answers.push_back(std::move(call.answer));
   }
   return answers;
 }
 
-void PeerClient::Note(Link& link, const Answer& answer) const {
-  using enum Link::State;
+void PeerClient::UpdateState(PeerConnection& peer, const Answer& answer) const {
+  using enum PeerConnection::State;
   const auto& [address, status, response] = answer;
   if (status.ok()) {
-    const Link::State now = response.id() == id_ ? kSelf : kUp;
-    if (link.state.exchange(now) == now || now == kSelf) return;
+    const PeerConnection::State now = response.id() == id_ ? kSelf : kUp;
+    if (peer.state.exchange(now) == now || now == kSelf) return;
     Log(Level::kInfo, "peer_up", Cat("the node ", Quote(response.node()), " answers at ", address),
         {{"node", response.node()}, {"address", address}});
     return;
   }
-  link.Reset();
-  const Link::State before =
-      link.state.exchange(status.error_code() == grpc::DEADLINE_EXCEEDED ? kSilent : kDown);
-  if (before == kSilent || before == kDown) return;
+  peer.Reset();
+  const PeerConnection::State before =
+      peer.state.exchange(status.error_code() == grpc::DEADLINE_EXCEEDED ? kTimedOut : kDown);
+  if (before == kTimedOut || before == kDown) return;
   LogFailure("peer_down", Cat("no node answers at ", address, ": "), PeerFailure(status).error(),
              {{"address", address}});
 }

@@ -1,47 +1,45 @@
 #pragma once
 
-#include <deque>
-#include <functional>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "common/id.h"
 #include "server/cluster/peers.h"
-#include "server/config/cluster.h"
 #include "server/rpc/peer/peer_directory.h"
+#include "server/telemetry/metrics.h"
 
 namespace resident::server {
 
-// This node's way to the others.
+// Calls the cluster's other nodes over gRPC. Thread-safe.
 class PeerClient final : public Peers {
  public:
-  PeerClient(const ClusterDeclaration& cluster,
-             std::shared_ptr<grpc::ChannelCredentials> credentials,
-             std::function<void(uint64_t bytes)> on_received);
+  // `peers` are the HOST:PORT entries of the configuration file. `metrics` must outlive the client.
+  PeerClient(std::vector<std::string> peers, std::shared_ptr<grpc::ChannelCredentials> credentials,
+             Metrics& metrics);
 
+  // Returns the random id by which this node recognizes its own address among its peers.
   const std::string& id() const { return id_; }
 
   PeerAnswers Locate(const PeerQuery& query) override;
   bool Discover() override { return directory_.Refresh(); }
   Result<Description> Describe(const std::string& tenant, const Holding& holding, bool with_digest,
-                               const std::stop_token& stop) override;
+                               const CancellationToken& stop) override;
   FilePtr Open(const std::string& tenant, const Holding& holding, uint64_t size,
-               const std::stop_token& stop) override;
+               const CancellationToken& stop) override;
   void Report(const std::string& tenant, const Holding& holding, uint64_t bytes,
               const Status& outcome) override;
 
-  struct Health {
-    size_t up = 0;
-    size_t down = 0;
-    bool any_silent = false;  // A node has accepted the question, and has not answered in time.
-  };
+  // Calls every node, including those that have timed out, and updates the metrics. Returns whether
+  // any call timed out.
+  bool CheckHealth();
 
-  // Asks every node, also those that have stopped answering.
-  Health CheckHealth();
-
-  // These two are for the RPCs ListNodes and ListDatasets.
+  // Adds every other node to the reply of ListNodes, with an error if the node does not answer.
   void AddNodes(v1::ListNodesResponse& nodes);
-  Result<v1::ListDatasetsResponse> List(const std::string& tenant,
-                                        const v1::ListDatasetsRequest& request);
+
+  // Forwards a ListDatasets request to the node that the request names.
+  Result<v1::ListDatasetsResponse> ListDatasets(const std::string& tenant,
+                                                const v1::ListDatasetsRequest& request);
 
  private:
   struct Answer {
@@ -50,12 +48,14 @@ class PeerClient final : public Peers {
     wire::LocateResponse response;
   };
 
-  // One for each node but this.
-  std::vector<Answer> Ask(const wire::LocateRequest& request, bool include_silent);
-  void Note(Link& link, const Answer& answer) const;
+  // Calls Locate on all other nodes at once, and returns one answer for each node. Only a health
+  // check refreshes the addresses and calls the nodes that have timed out.
+  std::vector<Answer> Broadcast(const wire::LocateRequest& request, bool is_health_check);
+
+  void UpdateState(PeerConnection& peer, const Answer& answer) const;
 
   const std::string id_ = RandomToken();
-  const std::function<void(uint64_t)> on_received_;
+  Metrics& metrics_;
   PeerDirectory directory_;
 };
 

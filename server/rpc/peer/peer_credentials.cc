@@ -14,18 +14,18 @@ namespace {
 
 namespace tls = grpc::experimental;
 
-constexpr unsigned kSecondsBetweenReads = 5;
+constexpr unsigned kReloadSeconds = 5;
 
 class NameVerifier final : public tls::ExternalCertificateVerifier {
  public:
   explicit NameVerifier(std::string name) : name_(std::move(name)) {}
 
   bool Verify(tls::TlsCustomVerificationCheckRequest* request,
-              std::function<void(grpc::Status)> /*later*/, grpc::Status* verdict) override {
-    const auto is_it = [this](const grpc::string_ref& name) {
+              std::function<void(grpc::Status)> /*callback*/, grpc::Status* verdict) override {
+    const auto matches = [this](const grpc::string_ref& name) {
       return absl::EqualsIgnoreCase({name.data(), name.size()}, name_);
     };
-    if (std::ranges::none_of(request->dns_names(), is_it)) {
+    if (std::ranges::none_of(request->dns_names(), matches)) {
       *verdict = {grpc::UNAUTHENTICATED, Cat("its certificate lacks the DNS name ", Quote(name_))};
     }
     return true;
@@ -37,8 +37,8 @@ class NameVerifier final : public tls::ExternalCertificateVerifier {
   const std::string name_;
 };
 
-// gRPC would find that out only at each handshake.
-bool BelongTogether(const std::string& certificate, const std::string& key) {
+// gRPC would notice a mismatch only during each handshake.
+bool KeyMatchesCertificate(const std::string& certificate, const std::string& key) {
   const auto open = [](const std::string& path) {
     return Owned<BIO*>(BIO_new_file(path.c_str(), "r"), BIO_free_all);
   };
@@ -55,20 +55,20 @@ Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster)
   for (const std::string& path : {cluster.certificate, cluster.key, cluster.ca})
     RETURN_IF_ERROR(ReadPem(path));
   const auto files = std::make_shared<tls::FileWatcherCertificateProvider>(
-      cluster.key, cluster.certificate, cluster.ca, kSecondsBetweenReads);
+      cluster.key, cluster.certificate, cluster.ca, kReloadSeconds);
   if (const absl::Status valid = files->ValidateCredentials(); !valid.ok()) {
     return Fail(kInvalidArgument,
                 "the cluster's certificate, key or ca cannot be used: ", valid.message(),
                 ". The key must have no password.");
   }
-  if (!BelongTogether(cluster.certificate, cluster.key)) {
+  if (!KeyMatchesCertificate(cluster.certificate, cluster.key)) {
     return Fail(kInvalidArgument, "the cluster's key ", Quote(cluster.key),
                 " does not belong to its certificate ", Quote(cluster.certificate), ".");
   }
   const auto prepare = [&](tls::TlsCredentialsOptions& options) {
     options.watch_root_certs();
     options.watch_identity_key_cert_pairs();
-#ifndef __clang_analyzer__  // It reports a leak in gRPC's header, where the verifier frees itself.
+#ifndef __clang_analyzer__  // The analyzer misses that the verifier frees itself, and sees a leak.
     options.set_certificate_verifier(
         tls::ExternalCertificateVerifier::Create<NameVerifier>(cluster.name));
 #endif

@@ -8,8 +8,9 @@
 
 namespace resident::server {
 
-// Mutual TLS, where each end must show a certificate that the cluster's authority gave for the
-// cluster's name. Addresses prove nothing: a pod's changes. Renewed files are picked up.
+// Mutual TLS between nodes. Each end must show a certificate that the cluster's CA issued for the
+// cluster's DNS name. Addresses are not checked, because a pod's address changes. Renewed
+// certificate files are reloaded.
 struct PeerCredentials {
   static Result<PeerCredentials> Read(const ClusterDeclaration& cluster);
 
@@ -17,11 +18,13 @@ struct PeerCredentials {
   std::shared_ptr<grpc::ServerCredentials> server;
 };
 
-// A call ends when its other end has not answered a ping for this long.
+// Nodes ping each other at this interval.
 inline constexpr int kPeerPingMilliseconds = 2000;
-inline constexpr int kPeerSilenceMilliseconds = 3000;
 
-// For gRPC's own pings, behind which a keepalive would otherwise wait for a minute.
+// A call ends when its other end has not answered a ping for this long.
+inline constexpr int kPeerTimeoutMilliseconds = 3000;
+
+// Sets the timeout of gRPC's internal pings. A keepalive ping would wait behind one for a minute.
 inline constexpr const char* kPingTimeoutArgument = "grpc.http2.ping_timeout_ms";
 
 }  // namespace resident::server

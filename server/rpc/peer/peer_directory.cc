@@ -2,6 +2,7 @@
 
 #include <netdb.h>
 
+#include <future>
 #include <ranges>
 
 #include "absl/strings/strip.h"
@@ -11,15 +12,15 @@
 namespace resident::server {
 namespace {
 
-constexpr int kMaxReplySize = 1 << 30;  // A description lists every tensor.
+constexpr int kMaxReplySize = 1 << 30;  // The reply to Describe lists every tensor.
 
-Result<std::vector<std::string>> LookUp(const std::string& peer) {
+Result<std::vector<std::string>> ResolvePeer(const std::string& peer) {
   const size_t colon = peer.rfind(':');
   const std::string host(
       absl::StripSuffix(absl::StripPrefix(std::string_view(peer).substr(0, colon), "["), "]"));
-  const addrinfo wanted{.ai_socktype = SOCK_STREAM};
+  const addrinfo hints{.ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
-  if (const int failed = getaddrinfo(host.c_str(), nullptr, &wanted, &first)) {
+  if (const int failed = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
     return Fail(kSourceUnavailable, "cannot look up its name: ", gai_strerror(failed));
   }
   const Owned<addrinfo*> found(first, freeaddrinfo);
@@ -37,14 +38,14 @@ Result<std::vector<std::string>> LookUp(const std::string& peer) {
 
 }  // namespace
 
-void Link::Reset() {
+void PeerConnection::Reset() {
   decltype(stubs_) old;
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   old.swap(stubs_);
 }
 
-Link::Stub Link::StubAt(size_t index) {
-  const std::scoped_lock lock(mutex_);
+PeerConnection::Stub PeerConnection::StubAt(size_t index) {
+  const MutexLock lock(mutex_);
   Stub& stub = stubs_.at(index);
   if (stub) return stub;
   grpc::ChannelArguments arguments;
@@ -53,52 +54,68 @@ Link::Stub Link::StubAt(size_t index) {
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPeerPingMilliseconds);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPeerSilenceMilliseconds);
-  arguments.SetInt(kPingTimeoutArgument, 2 * kPeerSilenceMilliseconds);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPeerTimeoutMilliseconds);
+  arguments.SetInt(kPingTimeoutArgument, 2 * kPeerTimeoutMilliseconds);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kPeerSilenceMilliseconds);  // To connect in.
+  // gRPC uses the minimum backoff as the timeout for connecting.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kPeerTimeoutMilliseconds);
   const std::string target = (address_.starts_with('[') ? "ipv6:" : "ipv4:") + address_;
   return stub = wire::Peer::NewStub(grpc::CreateCustomChannel(target, credentials_, arguments));
 }
 
-bool PeerDirectory::Refresh() {
-  const std::scoped_lock refreshing(refresh_mutex_);
-  if (std::chrono::steady_clock::now() < refreshed_ + std::chrono::seconds(1)) return false;
+bool PeerDirectory::Refresh(Duration max_wait) {
+  {
+    const MutexLock lock(mutex_);
+    if (Now() < next_refresh_) return false;
+    next_refresh_ = Time::max();
+  }
+  std::packaged_task<bool()> resolve([this] { return ResolveAll(); });
+  std::future<bool> found_new = resolve.get_future();
+  if (resolver_.Start(std::move(resolve))) {
+    return found_new.wait_for(max_wait) == std::future_status::ready && found_new.get();
+  }
+  const MutexLock lock(mutex_);
+  next_refresh_ = Now();
+  return false;
+}
+
+bool PeerDirectory::ResolveAll() {
   bool found_new = false;
-  std::map<std::string, std::shared_ptr<Link>> links;
+  std::map<std::string, std::shared_ptr<PeerConnection>> connections;
   std::map<std::string, std::string> failures;
   for (const std::string& peer : peers_) {
-    if (auto found = LookUp(peer)) {
+    if (auto found = ResolvePeer(peer)) {
       addresses_[peer] = *std::move(found);
     } else {
       failures[peer] = found.error().message;
     }
     for (const std::string& address : addresses_[peer]) {
-      const std::shared_ptr<Link> known = Find(address);
+      const std::shared_ptr<PeerConnection> known = Find(address);
       found_new |= !known;
-      links[address] = known ? known : std::make_shared<Link>(address, credentials_);
+      connections[address] =
+          known ? known : std::make_shared<PeerConnection>(address, credentials_);
     }
   }
-  refreshed_ = std::chrono::steady_clock::now();
-  const std::scoped_lock lock(mutex_);
-  links_.swap(links);
+  const MutexLock lock(mutex_);
+  next_refresh_ = Now() + std::chrono::seconds(1);
+  connections_.swap(connections);
   failures_.swap(failures);
   return found_new;
 }
 
-std::vector<std::shared_ptr<Link>> PeerDirectory::All() const {
-  const std::scoped_lock lock(mutex_);
-  return links_ | std::views::values | std::ranges::to<std::vector>();
+std::vector<std::shared_ptr<PeerConnection>> PeerDirectory::All() const {
+  const MutexLock lock(mutex_);
+  return connections_ | std::views::values | std::ranges::to<std::vector>();
 }
 
-std::shared_ptr<Link> PeerDirectory::Find(const std::string& address) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = links_.find(address);
-  return found == links_.end() ? nullptr : found->second;
+std::shared_ptr<PeerConnection> PeerDirectory::Find(const std::string& address) const {
+  const MutexLock lock(mutex_);
+  const auto found = connections_.find(address);
+  return found == connections_.end() ? nullptr : found->second;
 }
 
 std::map<std::string, std::string> PeerDirectory::failures() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return failures_;
 }
 

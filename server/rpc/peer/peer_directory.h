@@ -6,77 +6,83 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "resident/peers/v1/peers.grpc.pb.h"
-#include "server/base/cancellation.h"
+#include "server/base/thread_group.h"
 
 namespace resident::server {
 
 namespace wire = peers::v1;
 
-// The connections to one address. Thread-safe.
-class Link {
+// The gRPC channels to one peer address, and the peer's last known state. Thread-safe.
+class PeerConnection {
  public:
   using Stub = std::shared_ptr<wire::Peer::Stub>;
 
-  enum class State { kUnknown, kUp, kDown, kSilent, kSelf };
+  enum class State { kUnknown, kUp, kDown, kTimedOut, kSelf };
 
-  Link(std::string address, std::shared_ptr<grpc::ChannelCredentials> credentials)
+  PeerConnection(std::string address, std::shared_ptr<grpc::ChannelCredentials> credentials)
       : address_(std::move(address)), credentials_(std::move(credentials)) {}
 
   const std::string& address() const { return address_; }
 
-  // Questions have a connection of their own, so that they do not queue behind data. Data has
-  // several, since one core encrypts each.
-  Stub ForQuestions() { return StubAt(0); }
-  Stub ForData() { return StubAt(1 + (turn_++ % (stubs_.size() - 1))); }
+  // Control calls have their own channel, so that they do not queue behind data.
+  Stub ControlStub() { return StubAt(0); }
 
-  // The next call connects anew, where gRPC would fail it until a delay has passed.
+  // Data is spread over several channels, because one core encrypts all of a channel's bytes.
+  Stub DataStub() { return StubAt(1 + (next_data_stub_++ % kDataChannels)); }
+
+  // Makes the next call reconnect at once. gRPC would fail it until a backoff delay has passed.
   void Reset();
 
   std::atomic<State> state = State::kUnknown;
 
  private:
+  static constexpr size_t kDataChannels = 8;
+
   Stub StubAt(size_t index);
 
   const std::string address_;
   const std::shared_ptr<grpc::ChannelCredentials> credentials_;
-  std::atomic<size_t> turn_ = 0;
-  std::mutex mutex_;
-  std::array<Stub, 9> stubs_;
+  std::atomic<size_t> next_data_stub_ = 0;
+  Mutex mutex_;
+  std::array<Stub, 1 + kDataChannels> stubs_ GUARDED_BY(mutex_);
 };
 
-// The addresses that the configuration's peers stand for. Thread-safe.
+// Resolves the configured peers to addresses, and keeps a connection for each. Thread-safe.
 class PeerDirectory {
  public:
   PeerDirectory(std::vector<std::string> peers,
                 std::shared_ptr<grpc::ChannelCredentials> credentials)
       : peers_(std::move(peers)), credentials_(std::move(credentials)) {}
 
-  // Looks the names up again, unless that has just been done. One that fails keeps its addresses.
-  // Returns whether it found a new address.
-  bool Refresh();
+  // Resolves the host names again in the background, waits up to `max_wait` for that, and returns
+  // whether it has found a new address. Returns false at once if a refresh is in progress or has
+  // just ended. A name that fails to resolve keeps its addresses.
+  bool Refresh(Duration max_wait = std::chrono::milliseconds(250));
 
-  std::vector<std::shared_ptr<Link>> All() const;
-  std::shared_ptr<Link> Find(const std::string& address) const;  // Or null.
+  std::vector<std::shared_ptr<PeerConnection>> All() const;
 
-  // The peers whose last look-up failed, each with the cause.
+  // Returns null if no peer has that address.
+  std::shared_ptr<PeerConnection> Find(const std::string& address) const;
+
+  // Returns the peers whose last DNS lookup failed, each with the cause.
   std::map<std::string, std::string> failures() const;
 
  private:
+  bool ResolveAll();
+
   const std::vector<std::string> peers_;
   const std::shared_ptr<grpc::ChannelCredentials> credentials_;
+  std::map<std::string, std::vector<std::string>> addresses_;  // Only ResolveAll uses it.
 
-  std::mutex refresh_mutex_;
-  Time refreshed_;
-  std::map<std::string, std::vector<std::string>> addresses_;
-
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<Link>> links_;
-  std::map<std::string, std::string> failures_;
+  mutable Mutex mutex_;
+  Time next_refresh_ GUARDED_BY(mutex_);  // It is Time::max() while ResolveAll runs.
+  std::map<std::string, std::shared_ptr<PeerConnection>> connections_ GUARDED_BY(mutex_);
+  std::map<std::string, std::string> failures_ GUARDED_BY(mutex_);
+  ThreadGroup resolver_;
 };
 
 }  // namespace resident::server

@@ -6,17 +6,19 @@
 namespace resident::server {
 namespace {
 
-// For a node that answers pings and sends nothing. A load that has got anything by then goes on.
-constexpr std::chrono::seconds kLongestRead{60};
+// Ends a read from a node that answers pings but sends no data. A load that has received any bytes
+// by then continues.
+constexpr std::chrono::seconds kReadTimeout{60};
 
-// One call, which is read from its start to its end.
+// One call of Peer.Read, whose bytes are read in order.
 class Transfer {
  public:
-  Transfer(Link::Stub stub, const wire::ReadRequest& request, const std::stop_token& stop)
+  Transfer(PeerConnection::Stub stub, const wire::ReadRequest& request,
+           const CancellationToken& stop)
       : stub_(std::move(stub)),
         left_(request.size()),
         on_stop_(stop, [this] { context_.TryCancel(); }) {
-    context_.set_deadline(std::chrono::system_clock::now() + kLongestRead);
+    context_.set_deadline(std::chrono::system_clock::now() + kReadTimeout);
     replies_ = stub_->Read(&context_, request);
   }
 
@@ -47,7 +49,7 @@ class Transfer {
     return std::exchange(replies_, nullptr)->Finish();
   }
 
-  const Link::Stub stub_;
+  const PeerConnection::Stub stub_;
   uint64_t left_;
   grpc::ClientContext context_;
   std::stop_callback<std::function<void()>> on_stop_;
@@ -58,10 +60,10 @@ class Transfer {
 
 class PeerFile final : public File {
  public:
-  PeerFile(std::shared_ptr<Link> link, const std::string& node, wire::ReadRequest whole,
-           std::stop_token stop)
+  PeerFile(std::shared_ptr<PeerConnection> peer, const std::string& node, wire::ReadRequest whole,
+           CancellationToken stop)
       : File(Cat("node ", node), whole.size()),
-        link_(std::move(link)),
+        peer_(std::move(peer)),
         whole_(std::move(whole)),
         stop_(std::move(stop)) {}
 
@@ -73,35 +75,35 @@ class PeerFile final : public File {
   Stream OpenStream(uint64_t end, Reading /*reading*/) const override {
     return [this, end, transfer = std::unique_ptr<Transfer>()](
                uint64_t offset, std::span<std::byte> bytes) mutable -> Status {
-      if (!link_) return PeerHasLeft();
+      if (!peer_) return PeerHasLeft();
       if (!transfer) {
         wire::ReadRequest request = whole_;
         request.set_offset(offset);
         request.set_size(end - offset);
-        transfer = std::make_unique<Transfer>(link_->ForData(), request, stop_);
+        transfer = std::make_unique<Transfer>(peer_->DataStub(), request, stop_);
       }
       Status read = transfer->Read(bytes);
-      if (!read && read.error().Is(kSourceUnavailable)) link_->Reset();
+      if (!read && read.error().Is(kSourceUnavailable)) peer_->Reset();
       return read;
     };
   }
 
-  // Each read of an origin opens it anew.
+  // The peer opens the origin again for each call of Peer.Read.
   Seeking seeking() const override {
     return whole_.from_origin() ? Seeking::kFromTheStart : Seeking::kRoundTrip;
   }
 
  private:
-  const std::shared_ptr<Link> link_;
+  const std::shared_ptr<PeerConnection> peer_;
   const wire::ReadRequest whole_;
-  const std::stop_token stop_;
+  const CancellationToken stop_;
 };
 
 }  // namespace
 
-FilePtr OpenPeerFile(std::shared_ptr<Link> link, const std::string& node, wire::ReadRequest whole,
-                     std::stop_token stop) {
-  return std::make_shared<PeerFile>(std::move(link), node, std::move(whole), std::move(stop));
+FilePtr OpenPeerFile(std::shared_ptr<PeerConnection> peer, const std::string& node,
+                     wire::ReadRequest whole, CancellationToken stop) {
+  return std::make_shared<PeerFile>(std::move(peer), node, std::move(whole), std::move(stop));
 }
 
 Failure PeerFailure(const grpc::Status& status) {

@@ -1,17 +1,16 @@
 #pragma once
 
-#include <stop_token>
-
 #include "server/rpc/peer/peer_directory.h"
 #include "server/sources/file.h"
 
 namespace resident::server {
 
-// The bytes that Peer.Read gives for `whole`. A null `link` is to a node that has left.
-FilePtr OpenPeerFile(std::shared_ptr<Link> link, const std::string& node, wire::ReadRequest whole,
-                     std::stop_token stop);
+// Returns a file of the bytes that Peer.Read sends for `whole`. `peer` is null if the node has left
+// the cluster, and then every read fails.
+FilePtr OpenPeerFile(std::shared_ptr<PeerConnection> peer, const std::string& node,
+                     wire::ReadRequest whole, CancellationToken stop);
 
-// A failed call to a peer: TOO_MANY_REQUESTS if it said so, and otherwise SOURCE_UNAVAILABLE.
+// Converts a failed call to TOO_MANY_REQUESTS if the peer is busy, or else to SOURCE_UNAVAILABLE.
 Failure PeerFailure(const grpc::Status& status);
 Failure PeerHasLeft();
 

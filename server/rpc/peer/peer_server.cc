@@ -1,16 +1,19 @@
-#include "server/rpc/peer/peer_service.h"
+#include "server/rpc/peer/peer_server.h"
 
 #include "server/cluster/transfer_limiter.h"
 #include "server/model/records.h"
 #include "server/rpc/messages.h"
-#include "server/rpc/pages.h"
-#include "server/rpc/peer/peer_directory.h"
+#include "server/rpc/pagination.h"
 #include "server/service/peer_exporter.h"
+#include "server/service/resolve_name.h"
 
 namespace resident::server {
 namespace {
 
-grpc::Status ForPeer(const Status& status) {
+constexpr std::chrono::seconds kWatchInterval{1};
+constexpr std::chrono::seconds kHealthCheckInterval{5};
+
+grpc::Status ToPeerStatus(const Status& status) {
   if (status) return grpc::Status::OK;
   const auto& [code, reason, message] = status.error();
   return {static_cast<grpc::StatusCode>(code), Printable(message, kMaxErrorSize), reason};
@@ -18,21 +21,15 @@ grpc::Status ForPeer(const Status& status) {
 
 class PeerService final : public wire::Peer::Service {
  public:
-  PeerService(const TenantManager& tenants, CancellationWatcher& cancellations, std::string id,
-              std::string name, std::function<void(uint64_t)> on_sent)
-      : tenants_(tenants),
-        cancellations_(cancellations),
-        id_(std::move(id)),
-        name_(std::move(name)),
-        on_sent_(std::move(on_sent)) {}
+  explicit PeerService(PeerContext node) : node_(std::move(node)) {}
 
   grpc::Status Locate(grpc::ServerContext* /*context*/, const wire::LocateRequest* request,
                       wire::LocateResponse* response) override {
-    response->set_id(id_);
-    response->set_node(name_);
+    response->set_id(node_.peers.id());
+    response->set_node(node_.node_name);
     response->set_fed_nodes(transfers_.transfer_count());
-    response->set_sent_bytes(sent_);
-    TenantService* const service = tenants_.Find(request->tenant());
+    response->set_sent_bytes(sent_bytes_);
+    TenantService* const service = node_.tenants.Find(request->tenant());
     if (!service || request->name().empty()) return grpc::Status::OK;
     const PeerQuery query{request->tenant(), request->name(), request->key(), request->content(),
                           request->origin()};
@@ -72,8 +69,8 @@ class PeerService final : public wire::Peer::Service {
       response.mutable_data()->swap(bytes);
       if (!writer->Write(response)) return Fail(kCancelled, "the caller stopped reading");
       response.mutable_data()->swap(bytes);
-      sent_ += bytes.size();
-      on_sent_(bytes.size());
+      sent_bytes_ += bytes.size();
+      node_.metrics.CountPeerBytes(/*sent=*/true, bytes.size());
       return {};
     };
     const wire::Lot& lot = request->lot();
@@ -86,7 +83,7 @@ class PeerService final : public wire::Peer::Service {
 
   grpc::Status List(grpc::ServerContext* /*context*/, const wire::ListRequest* request,
                     v1::ListDatasetsResponse* response) override {
-    if (TenantService* service = tenants_.Find(request->tenant()))
+    if (TenantService* service = node_.tenants.Find(request->tenant()))
       *response = ListDatasets(*service, request->request());
     return grpc::Status::OK;
   }
@@ -94,28 +91,64 @@ class PeerService final : public wire::Peer::Service {
  private:
   grpc::Status Export(const grpc::ServerContext& context, const std::string& tenant,
                       const auto& handler) const {
-    TenantService* const service = tenants_.Find(tenant);
-    if (!service) return ForPeer(Fail(kDatasetNotFound, "it has no tenant ", Quote(tenant)));
-    return ForPeer(handler(PeerExporter(*service, cancellations_.Watch(context).get())));
+    TenantService* const service = node_.tenants.Find(tenant);
+    if (!service) return ToPeerStatus(Fail(kDatasetNotFound, "it has no tenant ", Quote(tenant)));
+    return ToPeerStatus(handler(PeerExporter(*service, node_.cancellations.Watch(context).get())));
   }
 
-  const TenantManager& tenants_;
-  CancellationWatcher& cancellations_;
-  const std::string id_;
-  const std::string name_;
-  const std::function<void(uint64_t)> on_sent_;
+  const PeerContext node_;
   TransferLimiter transfers_;
-  std::atomic<uint64_t> sent_ = 0;
+  std::atomic<uint64_t> sent_bytes_ = 0;
 };
+
+// Requests skip a node that has timed out. While there is such a node, each health check follows
+// the last without a pause, so the node's return is noticed at once.
+void RunHealthChecks(const CancellationToken& stop, PeerClient& peers) {
+  for (Duration pause{}; SleepFor(pause, stop);) {
+    const bool any_timed_out = peers.CheckHealth();
+    pause = any_timed_out ? Duration() : kHealthCheckInterval;
+  }
+}
+
+void PollWatchedNames(const CancellationToken& stop, const TenantManager& tenants) {
+  do {
+    for (const auto& service : tenants.all()) {
+      for (const std::string& name : service->names.watchers().names()) {
+        if (!stop.stop_requested()) std::ignore = ResolveName(*service, name);
+      }
+    }
+  } while (SleepFor(kWatchInterval, stop));
+}
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> NewPeerService(const TenantManager& tenants,
-                                              CancellationWatcher& cancellations, std::string id,
-                                              std::string name,
-                                              std::function<void(uint64_t)> on_sent) {
-  return std::make_unique<PeerService>(tenants, cancellations, std::move(id), std::move(name),
-                                       std::move(on_sent));
+PeerServer::~PeerServer() {
+  if (server_) server_->Shutdown(std::chrono::system_clock::now());
+}
+
+Status PeerServer::Start(const std::string& address, const PeerCredentials& credentials,
+                         const PeerContext& context) {
+  service_ = std::make_unique<PeerService>(context);
+  grpc::ServerBuilder builder;
+  builder.RegisterService(service_.get());
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kPeerTimeoutMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPeerPingMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPeerTimeoutMilliseconds);
+  builder.AddChannelArgument(kPingTimeoutArgument, 2 * kPeerTimeoutMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 16);
+  builder.AddListeningPort(address, credentials.server);
+  server_ = builder.BuildAndStart();
+  if (!server_) {
+    return Fail(kSystemFailed, "cannot listen for the cluster on ", Quote(address),
+                ". Give one of this machine's addresses and a free port.");
+  }
+  health_checker_ = std::jthread(RunHealthChecks, std::ref(context.peers));
+  version_poller_ = std::jthread(PollWatchedNames, std::cref(context.tenants));
+  return {};
 }
 
 }  // namespace resident::server

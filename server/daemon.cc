@@ -1,9 +1,13 @@
-#include "server/detach.h"
+#include "server/daemon.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <array>
+#include <cstddef>
+#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
@@ -29,7 +33,7 @@ Status Redirect(int standard, const std::string& path, int flags) {
 
 }  // namespace
 
-Result<Detachment> Detachment::Begin() {
+Result<Fd> ForkDaemon() {
   CloseInheritedDescriptors();
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return SystemFailure("pipe");
@@ -46,14 +50,25 @@ Result<Detachment> Detachment::Begin() {
   if (setsid() < 0 || chdir("/") != 0) return SystemFailure("detaching");
   RETURN_IF_ERROR(Redirect(STDIN_FILENO, "/dev/null", O_RDONLY));
   RETURN_IF_ERROR(Redirect(STDOUT_FILENO, "/dev/null", O_WRONLY));
-  return Detachment(std::move(ready));
+  return ready;
 }
 
-Status Detachment::Finish(const std::string& log) {
+Status FinishDetaching(Fd parent, const std::string& log) {
   RETURN_IF_ERROR(Redirect(STDERR_FILENO, log, O_WRONLY | O_CREAT | O_APPEND));
-  const Fd ready = std::move(ready_);
-  std::ignore = write(ready.get(), "", 1);  // The starter may have been killed, which is no matter.
+  std::ignore = write(parent.get(), "", 1);  // It does not matter if the parent has been killed.
   return {};
+}
+
+void NotifyServiceManager() {
+  constexpr std::string_view kReady = "READY=1";
+  const char* variable = std::getenv("NOTIFY_SOCKET");
+  if (!variable) return;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t size = std::string_view(variable).copy(address.sun_path, sizeof address.sun_path);
+  if (address.sun_path[0] == '@') address.sun_path[0] = 0;
+  const Fd manager(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sendto(manager.get(), kReady.data(), kReady.size(), MSG_DONTWAIT,
+         reinterpret_cast<const sockaddr*>(&address), offsetof(sockaddr_un, sun_path) + size);
 }
 
 }  // namespace resident::server

@@ -1,4 +1,4 @@
-#include "server/rpc/pages.h"
+#include "server/rpc/pagination.h"
 
 #include <algorithm>
 #include <vector>
@@ -11,36 +11,36 @@
 namespace resident::server {
 namespace {
 
-// What a page still has room for. It takes one entry past the limit on bytes.
-class PageRoom {
+// Counts a page's entries and bytes. The page's last entry may take it past the limit on bytes.
+class PageBudget {
  public:
-  explicit PageRoom(size_t page_size) : entries_(page_size ? page_size : SIZE_MAX) {}
+  explicit PageBudget(size_t page_size) : entries_left_(page_size ? page_size : SIZE_MAX) {}
 
-  bool full() const { return entries_ == 0 || bytes_ >= (1 << 20); }
+  bool full() const { return entries_left_ == 0 || bytes_ >= (1 << 20); }
 
-  void Take(size_t bytes) {
-    --entries_;
-    bytes_ += bytes + 8;  // With the entry's own tag and length.
+  void Add(size_t bytes) {
+    --entries_left_;
+    bytes_ += bytes + 8;  // The 8 bytes are for the entry's tag and length.
   }
 
  private:
-  size_t entries_;
+  size_t entries_left_;
   size_t bytes_ = 0;
 };
 
-// After a page of tensors, this much must still fit.
+// A longer metadata value is split over several pages. A piece must fit after a page of tensors.
 constexpr size_t kMaxPieceSize = 2 << 20;
 
-// A token names its version, so that a listing never runs on into another.
+// A page token includes the version, so that a listing never continues in another version.
 struct TensorToken {
   uint64_t version = 0;
-  size_t entry = 0;  // Counting tensors, and then metadata.
-  size_t byte = 0;   // Of that entry's value.
+  size_t entry = 0;  // An index into the tensors followed by the metadata.
+  size_t byte = 0;   // An offset into the value of a metadata entry.
 
   std::string text() const { return Cat(version, ":", entry, ":", byte); }
 };
 
-Result<TensorToken> TokenOf(const v1::ListTensorsRequest& request) {
+Result<TensorToken> ParsePageToken(const v1::ListTensorsRequest& request) {
   TensorToken token{.version = request.version()};
   if (request.page_token().empty()) return token;
   const std::vector<std::string> parts =
@@ -49,11 +49,12 @@ Result<TensorToken> TokenOf(const v1::ListTensorsRequest& request) {
       absl::SimpleAtoi(parts[1], &token.entry) && absl::SimpleAtoi(parts[2], &token.byte)) {
     return token;
   }
-  return Fail(kInvalidArgument, Quote(request.page_token()), " is no page token of ListTensors.");
+  return Fail(kInvalidArgument, Quote(request.page_token()),
+              " is not a page token from ListTensors.");
 }
 
-// The first place from `byte` on where UTF-8 can be cut.
-size_t CutAt(const std::string& text, size_t byte) {
+// Returns the first offset at or after `byte` that is not inside a UTF-8 character.
+size_t NextCharacterBoundary(const std::string& text, size_t byte) {
   while (byte < text.size() && (text[byte] & 0xC0) == 0x80) ++byte;
   return std::min(byte, text.size());
 }
@@ -61,22 +62,22 @@ size_t CutAt(const std::string& text, size_t byte) {
 v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, size_t page_size) {
   const Layout& layout = version.content->layout();
   v1::ListTensorsResponse page;
-  PageRoom room(page_size);
+  PageBudget budget(page_size);
   next.version = version.number;
   while (next.entry < layout.tensors.size() + layout.metadata.size()) {
-    if (room.full()) {
+    if (budget.full()) {
       page.set_next_page_token(next.text());
       break;
     }
     if (next.entry < layout.tensors.size()) {
-      room.Take((*page.add_tensors() = ToMessage(layout.tensors[next.entry++])).ByteSizeLong());
+      budget.Add((*page.add_tensors() = ToMessage(layout.tensors[next.entry++])).ByteSizeLong());
       continue;
     }
     const auto& [key, value] = layout.metadata[next.entry - layout.tensors.size()];
-    const size_t start = CutAt(value, next.byte);
-    next.byte = CutAt(value, start + kMaxPieceSize);
+    const size_t start = NextCharacterBoundary(value, next.byte);
+    next.byte = NextCharacterBoundary(value, start + kMaxPieceSize);
     (*page.mutable_metadata())[key] = value.substr(start, next.byte - start);
-    room.Take(key.size() + next.byte - start);
+    budget.Add(key.size() + next.byte - start);
     if (next.byte == value.size()) next = {next.version, next.entry + 1};
   }
   return page;
@@ -87,14 +88,14 @@ v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, siz
 v1::ListDatasetsResponse ListDatasets(TenantService& service,
                                       const v1::ListDatasetsRequest& request) {
   v1::ListDatasetsResponse page;
-  PageRoom room(request.page_size());
+  PageBudget budget(request.page_size());
   std::string last = request.page_token();
   while (const DatasetPtr dataset = service.After(last)) {
-    if (room.full()) {
+    if (budget.full()) {
       page.set_next_page_token(last);
       break;
     }
-    room.Take((*page.add_datasets() = ToMessage(*dataset, service)).ByteSizeLong());
+    budget.Add((*page.add_datasets() = ToMessage(*dataset, service)).ByteSizeLong());
     last = dataset->version->name;
   }
   return page;
@@ -102,7 +103,7 @@ v1::ListDatasetsResponse ListDatasets(TenantService& service,
 
 Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
                                             const v1::ListTensorsRequest& request) {
-  ASSIGN_OR_RETURN(const TensorToken token, TokenOf(request));
+  ASSIGN_OR_RETURN(const TensorToken token, ParsePageToken(request));
   std::shared_ptr<const Version> version;
   if (request.lease_id().empty()) {
     ASSIGN_OR_RETURN(const auto dataset, token.version ? service.Find(request.name())

@@ -1,4 +1,4 @@
-// Lists, in pages that a stock client with its 4 MiB limit can receive.
+// Splits lists into pages that fit the 4 MiB that a gRPC client accepts by default.
 #pragma once
 
 #include "resident/v1/residency.pb.h"
@@ -13,8 +13,8 @@ v1::ListDatasetsResponse ListDatasets(TenantService& service,
 Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
                                             const v1::ListTensorsRequest& request);
 
-// The lease, its segments, and the first page of its tensors. That page is left empty if the
-// response would otherwise be larger than `limit` bytes.
+// Returns the lease, its segments, and the first page of its tensors. That page is left empty if
+// the response would otherwise be larger than `limit` bytes.
 v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& signer,
                                       const std::string& handle_socket, bool with_digest,
                                       size_t limit = SIZE_MAX);

@@ -1,5 +1,9 @@
-// What the handlers of calls that may block have in common.
+// The gRPC services of resident.v1, and the code that their handlers share.
 #pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
 
 #include "server/rpc/grpc/cancellation_watcher.h"
 #include "server/rpc/grpc/streams.h"
@@ -7,7 +11,15 @@
 
 namespace resident::server {
 
-// Runs `handler` if the limiter admits the call, and reports the outcome. A handler that may wait
+// Returns resident.v1.Residency. Without a handle socket, as over TCP, it gives out no handles.
+std::unique_ptr<grpc::Service> NewResidencyService(const ServiceContext& server,
+                                                   std::optional<std::string> handle_socket);
+
+// Returns resident.v1.Streaming.
+std::unique_ptr<grpc::Service> NewStreamingService(const ServiceContext& server,
+                                                   std::string handle_socket);
+
+// Runs `handler` if the limiter admits the call, and records the outcome. A handler that may wait
 // takes a token, which is cancelled when the caller leaves.
 grpc::Status AnswerCall(const ServiceContext& server, grpc::ServerContext* context,
                         const char* method, ConcurrencyLimiter& limiter, const auto& handler) {
@@ -19,7 +31,7 @@ grpc::Status AnswerCall(const ServiceContext& server, grpc::ServerContext* conte
       return handler(server.cancellations.Watch(*context).get());
     }
   });
-  server.on_call(method, Now() - begun, status);
+  server.RecordCall(method, Now() - begun, status);
   return ToGrpc(*context, status);
 }
 
