@@ -119,6 +119,7 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
     contents_.AddMetadata({entry.key, entry.key_size}, {entry.value, entry.value_size});
   }
   Describe(resident_v1_SealResponse_lease(response));
+  info_.dropped_durable_copy = resident_v1_SealResponse_dropped_durable_copy(response);
   return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));
 }
 

@@ -67,6 +67,18 @@ void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   }
 }
 
+void PrintTenants(const v1::GetStatusResponse& status) {
+  std::vector<Row> rows = {
+      {"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA", "DURABLE"}};
+  for (const v1::TenantUsage& tenant : status.tenants()) {
+    rows.push_back({tenant.name(), ByteSize(tenant.resident_bytes()), ByteSize(tenant.idle_bytes()),
+                    ByteSize(tenant.promised_bytes()), Cat(tenant.lease_count()),
+                    ByteSize(tenant.metadata_bytes()), ByteSize(tenant.durable_bytes())});
+  }
+  std::cout << '\n';
+  PrintTable(rows);
+}
+
 void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& contents) {
   std::vector<Row> rows = {
       {"Name", dataset.name()},
@@ -122,6 +134,7 @@ Status List(Server& server, bool json) {
   if (json) {
     nlohmann::ordered_json listing = WithoutToken(all);
     listing["devices"] = ToJson(status)["devices"];
+    if (!status.tenants().empty()) listing["tenants"] = ToJson(status)["tenants"];
     PrintJson(listing);
     return {};
   }
@@ -134,6 +147,7 @@ Status List(Server& server, bool json) {
     std::cout << std::exchange(gap, "") << ShortDevice(device.id()) << ": " << Describe(device)
               << '\n';
   }
+  if (status.tenant().empty() && !status.tenants().empty()) PrintTenants(status);
   return {};
 }
 

@@ -266,6 +266,8 @@ typedef struct resident_dataset_info {
   size_t segment_count;
   const void* digest; /* As Digest.hashes in residency.proto, or NULL. */
   size_t digest_size;
+  /* After resident_seal, 1 if this version has replaced a durable one and is not durable itself. */
+  int32_t dropped_durable_copy;
 } resident_dataset_info;
 
 typedef struct resident_tensor {

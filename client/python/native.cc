@@ -131,6 +131,7 @@ PyObject* Describe(PyObject* /*module*/, PyObject* handle) {
                     {"handle_kind", ToPython(info.handle_kind)},
                     {"role", ToPython(info.role)},
                     {"nbytes", ToPython(info.size)},
+                    {"dropped_durable_copy", ToPython(info.dropped_durable_copy)},
                     {"tensors", TupleOf(info.tensor_count, tensor_at)},
                     {"metadata", DescribeMetadata(dataset)},
                 })

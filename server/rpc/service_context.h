@@ -5,8 +5,7 @@
 #include <string_view>
 
 #include "server/config/configuration.h"
-#include "server/service/tenant_service.h"
-#include "server/store/receipt_signer.h"
+#include "server/service/tenant_manager.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
 
@@ -27,6 +26,7 @@ struct ServiceContext {
   }
 
   TenantService& service;
+  const TenantManager& tenants;
   const ReceiptSigner& signer;
   const Configuration& configuration;
   CancellationWatcher& cancellations;

@@ -43,8 +43,8 @@ v1::Configuration ToMessage(const Configuration::State& state) {
   return message;
 }
 
-// An error may name other tenants' datasets.
-Configuration::State TenantsPart(Configuration::State state, const TenantService& service) {
+// Keeps only the tenant's shared datasets. It hides the errors, which may name other tenants' data.
+Configuration::State FilterForTenant(Configuration::State state, const TenantService& service) {
   state.error.reset();
   std::erase_if(state.pending,
                 [&](const auto& pending) { return !service.IsShared(pending.name); });
@@ -54,6 +54,22 @@ Configuration::State TenantsPart(Configuration::State state, const TenantService
     pending.error->message = Cat(pending.error->reason, ". The server's log has the cause.");
   }
   return state;
+}
+
+v1::TenantUsage UsageOf(const TenantService& service) {
+  NodeState& node = service.node;
+  const ReplicaTotals totals = TotalsOf(node.replicas.ReportAll(service.tenant.name));
+  uint64_t promised = 0;
+  for (auto& [device, budget] : node.budgets) promised += budget.UsageOf(service.tenant).promised;
+  v1::TenantUsage message;
+  message.set_name(service.tenant.name);
+  message.set_resident_bytes(totals.resident);
+  message.set_idle_bytes(totals.idle);
+  message.set_promised_bytes(promised);
+  message.set_lease_count(node.replicas.lease_count(service.tenant.name));
+  message.set_metadata_bytes(service.metadata.used());
+  message.set_durable_bytes(service.blobs.stored_bytes());
+  return message;
 }
 
 void AddIfLoading(const ReplicaReport& replica, const std::string& name,
@@ -70,10 +86,12 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
 
 }  // namespace
 
-v1::GetStatusResponse StatusFor(const TenantService& service, const Configuration& configuration) {
+v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManager& tenants,
+                                const Configuration& configuration) {
   const Tenant& tenant = service.tenant;
-  const Configuration::State state =
-      tenant.is_operator() ? configuration.state() : TenantsPart(configuration.state(), service);
+  const Configuration::State state = tenant.is_operator()
+                                         ? configuration.state()
+                                         : FilterForTenant(configuration.state(), service);
   const std::vector<ReplicaReport> replicas = service.node.replicas.ReportAll(tenant.name);
   v1::GetStatusResponse status;
   status.set_release(kRelease);
@@ -93,6 +111,10 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const Configuratio
          service.node.replicas.Report(*shared->version->content, tenant.name)) {
       AddIfLoading(replica, shared->version->name, status);
     }
+  }
+  for (const auto& other : tenants.all()) {
+    const bool is_visible = tenant.is_operator() || other.get() == &service;
+    if (is_visible && !other->tenant.is_operator()) *status.add_tenants() = UsageOf(*other);
   }
   return status;
 }

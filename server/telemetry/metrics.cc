@@ -64,18 +64,18 @@ class Gauges final : public prometheus::Collectable {
     const std::vector<ReplicaReport> replicas = node.replicas.ReportAll();
     for (const auto& device : node.devices.all()) {
       const prometheus::Labels labels = {{"device", device->id().text}};
-      const ReplicaTotals usage = TotalsOf(replicas, device.get());
-      add("resident_memory_bytes", "What the replicas take.", labels, usage.resident);
+      const ReplicaTotals totals = TotalsOf(replicas, device.get());
+      add("resident_memory_bytes", "What the replicas take.", labels, totals.resident);
       add("resident_saved_bytes", "What a private copy for each lease would take beyond that.",
-          labels, usage.saved);
-      add("resident_leases", "Leases that are held.", labels, usage.leases);
-      add("resident_loads_in_progress", "Replicas that are loading.", labels, usage.loads);
+          labels, totals.saved);
+      add("resident_leases", "Leases that are held.", labels, totals.leases);
+      add("resident_loads_in_progress", "Replicas that are loading.", labels, totals.loads);
       add("resident_damaged_replicas", "Damaged replicas that still have readers.", labels,
-          usage.damaged);
+          totals.damaged);
       const auto [capacity, budget, charged, promised, waiting] =
           node.BudgetOf(*device).UsageOf({});
       add("resident_promised_bytes", "Free memory that is kept for callers.", labels, promised);
-      add("resident_waiting_requests", "Requests that wait for room.", labels, waiting);
+      add("resident_waiting_requests", "Requests that wait for memory.", labels, waiting);
       if (budget) add("resident_budget_bytes", "The most that replicas may take.", labels, *budget);
       if (!capacity) continue;
       add("resident_device_size_bytes", "The device's memory.", labels, capacity->total);
@@ -87,6 +87,10 @@ class Gauges final : public prometheus::Collectable {
     const Tenant& tenant = service.tenant;
     add("resident_tenant_leases", "Leases that a tenant holds.", {{"tenant", tenant.name}},
         service.node.replicas.lease_count(tenant.name));
+    add("resident_tenant_metadata_bytes", "What a tenant's names, tensor lists and metadata take.",
+        {{"tenant", tenant.name}}, service.metadata.used());
+    add("resident_tenant_durable_bytes", "What a tenant's durable files take.",
+        {{"tenant", tenant.name}}, service.blobs.stored_bytes());
     for (const auto& device : service.node.devices.all()) {
       const prometheus::Labels labels = {{"tenant", tenant.name}, {"device", device->id().text}};
       add("resident_tenant_memory_bytes", "What a tenant's replicas take.", labels,
@@ -98,7 +102,7 @@ class Gauges final : public prometheus::Collectable {
 
   static void AddDatasets(const Add& add, const TenantService& service) {
     for (const auto& dataset : service.registry.All()) {
-      if (dataset->options.automatic) continue;  // There is no end to such names.
+      if (dataset->options.automatic) continue;  // Such names would make labels without limit.
       for (const ReplicaReport& replica :
            service.node.replicas.Report(*dataset->version->content)) {
         prometheus::Labels labels = {{"dataset", dataset->version->name},
@@ -147,13 +151,13 @@ struct Metrics::Counters {
       NewCounter("resident_peer_bytes_total", "What went to and came from other nodes.");
   Family<prometheus::Gauge>& peers = prometheus::BuildGauge()
                                          .Name("resident_peers")
-                                         .Help("Other nodes, as of the last roll call.")
+                                         .Help("Other nodes, as of the last health check.")
                                          .Register(*registry);
   Family<Counter>& errors = NewCounter("resident_request_errors_total", "Calls that failed.");
 };
 
 Metrics::Metrics() : counters_(std::make_unique<Counters>()) {
-  // An alert sees a counter's first step only if the zero before it was scraped.
+  // An alert sees a counter's first increase only if the zero before it was scraped.
   for (size_t kind = 0; kind < kReplicaEventNames.size(); ++kind) {
     counters_->Of({.kind = static_cast<ReplicaEvent::Kind>(kind)});
   }

@@ -295,3 +295,5 @@ def test_a_node_that_has_fallen_silent_is_no_longer_waited_for(machine, nodes):
         wait_until(lambda: b.read("name") and b.events("peer_down"))
         for _ in range(10 * PATIENCE):  # Far too long if each waited.
             assert b.read("name") == b"bytes"
+            with pytest.raises(RemoteError, match=r"DATASET_NOT_FOUND.*1 node did not answer"):
+                b.call("GetDataset", name="unknown")

@@ -162,3 +162,27 @@ def test_a_disk_that_takes_no_more_fails_the_call_alone(start_server, server, st
     server.kill()
     server = start_server("--state-dir", state, "--return-timeout=0")
     assert (server.names(), server.read("kept")) == (["blob", "kept", "new"], bytes([7] * 100))
+
+
+def test_a_publish_that_drops_a_durable_copy_warns(start_server, state, reader):
+    start_server("--state-dir", state)
+    publish = """
+        import numpy, warnings
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            resident.publish("table", numpy.arange(8), durable=durable).close()
+        [str(warning.message) for warning in caught]"""
+    assert reader(publish, durable=True) == reader(publish, durable=True) == []
+    (message,) = reader(publish, durable=False)
+    assert "'table' was durable" in message
+    assert reader(publish, durable=False) == []
+
+
+def test_a_pinned_dataset_is_resident_again_after_a_kill(start_server, make_blob):
+    server, blob = start_server(), make_blob("blob.bin")
+    server.register("pinned", blob.path, pinned=True)
+    server.kill()
+    server = start_server("--return-timeout=0")
+    wait_until(lambda: server.status().devices[0].resident_bytes)
+    assert server.read("pinned") == blob.data
+    assert server.status().load_count == 1

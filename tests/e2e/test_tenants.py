@@ -96,6 +96,24 @@ def test_a_quota_is_met_by_evicting_ones_own(start):
     assert b.status().devices[0].resident_bytes == 4 * MIB
 
 
+def test_the_operator_sees_and_reclaims_what_a_tenant_holds_idle(machine, start):
+    operator, a, b = start("--budget=12MiB", a={}, b={})
+    a.put("idle", BLOCK)
+    a.put("pinned", BLOCK, pinned=True)
+    b.put("read", BLOCK)
+    reader = b.reader()
+    reader("data = resident.open('read')")
+    assert [tenant.name for tenant in b.status().tenants] == ["b"]
+    listing = machine.run("resident", "ls").stdout
+    assert re.search(r"^a +8.0 MiB +4.0 MiB +0 B +0 ", listing, re.MULTILINE)
+    assert re.search(r"^b +4.0 MiB +0 B +0 B +1 ", listing, re.MULTILINE)
+
+    with pytest.raises(RemoteError, match=r'OUT_OF_MEMORY.*"pinned" of the tenant "a"'):
+        operator.register("big", machine.write("big", 2 * BLOCK))
+    operator.register("model", machine.write("model", BLOCK))
+    assert [tenant.resident_bytes for tenant in operator.status().tenants] == [4 * MIB, 4 * MIB]
+
+
 def test_no_priority_takes_anothers_room_or_tells_who_has_it(start):
     _, a, b = start("--budget=8MiB", a={}, b={})
     b.put("secret", BLOCK * 2, hints={"priority": -5})

@@ -8,10 +8,12 @@ import json
 import random
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import pytest
+import residency_pb2 as pb
 from safetensors.numpy import save
 
 from arrays import DESCRIBE, arrays, described
@@ -360,3 +362,31 @@ def test_the_callers_proxy_is_used(machine, server, start_web):
     environment = {"http_proxy": proxy.url, "no_proxy": "unrelated", "NO_PROXY": None}
     assert Reader(machine, environment=environment)(OPEN, url=f"{origin.url}/a") == DIGESTS
     assert not origin.seen
+
+
+@pytest.mark.backends("host")
+def test_a_reply_without_an_end_stops_at_the_budget_or_when_its_caller_leaves(start_server, web):
+    ended = threading.Semaphore(0)
+
+    def send_for_ever(request):
+        request.send_response(200)
+        request.end_headers()
+        try:
+            while True:
+                request.wfile.write(bytes(MIB if request.name == "fast" else 1))
+                time.sleep(0.001)
+        finally:
+            ended.release()
+
+    web.intercept = send_for_ever
+    server = start_server("--budget=8MiB")
+    with pytest.raises(RemoteError, match=r"OUT_OF_MEMORY.*8\.0 MiB"):
+        server.call("Register", name="a", source={"url": f"{web.url}/fast"}, lazy=True)
+    assert ended.acquire(timeout=PATIENCE)
+
+    web.seen.clear()
+    request = pb.RegisterRequest(name="a", source={"url": f"{web.url}/slow"}, lazy=True)
+    call = server.stub.Register.future(request)
+    wait_until(lambda: web.seen)
+    call.cancel()
+    assert ended.acquire(timeout=PATIENCE)

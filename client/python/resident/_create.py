@@ -75,6 +75,9 @@ def publish(
         tensors: An array or a mapping of arrays, as `get_or_create`'s builder returns.
         durable: Also keep the data on the server's disk. Otherwise it exists only on `device`,
             until it is replaced, evicted or removed, or the server stops while nobody reads it.
+
+    Warns:
+        UserWarning: The previous version was durable, and this one is not.
     """
     arrays, entries = _arrays_in(tensors), dict(metadata or {})
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):

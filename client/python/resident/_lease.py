@@ -66,6 +66,7 @@ class Lease:
         )
         self.ordinal = info["ordinal"]
         self.is_loader = info["role"] == _LOADER
+        self.dropped_durable_copy = bool(info["dropped_durable_copy"])
         self.nbytes = info["nbytes"]
         self.tensors = info["tensors"]
         self.metadata = info["metadata"]

@@ -23,6 +23,7 @@ class DatasetInfo(TypedDict):
     handle_kind: int
     role: int
     nbytes: int
+    dropped_durable_copy: int
     tensors: tuple[TensorInfo, ...]
     metadata: dict[str, str]
 

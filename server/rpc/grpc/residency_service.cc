@@ -93,6 +93,7 @@ class ResidencyService final
       ASSIGN_OR_RETURN(const Sealed sealed, server::Seal(service_, LeaseOf(*request), command));
       const Grant& grant = sealed.grant;
       if (sealed.dropped_durable_copy) LogDurableCopyDropped(tenant_.name, grant.version->name);
+      response->set_dropped_durable_copy(sealed.dropped_durable_copy);
       LogVersion(tenant_.name, grant.version->name, grant.version->number, /*source=*/"");
       *response->mutable_lease() = ToMessage(grant, server_.signer);
       return {};
@@ -221,7 +222,7 @@ class ResidencyService final
 
   grpc::Status GetStatus(grpc::ServerContext* /*context*/, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
-    *response = StatusFor(service_, server_.configuration);
+    *response = StatusFor(service_, server_.tenants, server_.configuration);
     return grpc::Status::OK;
   }
 
