@@ -6,6 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import crowding
 import generation
 import hints
 import interposer
@@ -36,6 +37,7 @@ TARGETED = {
     "room": hints.room,
     "views": speed.views,
     "scale": scale.scale,
+    "crowding": crowding.crowding,
     "restart": resilience.restart,
     "killed-readers": resilience.killed_readers,
 }
@@ -53,7 +55,7 @@ OTHERS = {
 
 def run(name, report):
     with contextlib.closing(
-        Machine("host" if name in ("scale", "peer-host") else "gpu")
+        Machine("host" if name in ("scale", "crowding", "peer-host") else "gpu")
     ) as machine:
         # With a short timeout it comes to rest sooner.
         server = Server(machine, "--context-timeout=3s", stderr=subprocess.DEVNULL)
