@@ -33,7 +33,7 @@ class CancellationWatcher {
   };
 
   void Run(const CancellationToken& stop) {
-    while (SleepFor(std::chrono::milliseconds(50), stop)) {
+    while (SleepFor(std::chrono::milliseconds(100), stop)) {
       for (const CancellationSource& source : FindEnded(stop)) source.Cancel();
     }
   }

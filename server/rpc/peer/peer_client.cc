@@ -121,7 +121,9 @@ bool PeerClient::CheckHealth() {
   const auto code = [](const Answer& answer) { return answer.status.error_code(); };
   const size_t up = std::ranges::count(answers, grpc::OK, code);
   metrics_.CountPeers(up, answers.size() - up);
-  return std::ranges::contains(answers, grpc::DEADLINE_EXCEEDED, code);
+  // A frozen node's first failure may be a dropped connection, and only its next one a timeout.
+  const bool has_lost_a_node = std::exchange(nodes_up_, up) > up;
+  return has_lost_a_node || std::ranges::contains(answers, grpc::DEADLINE_EXCEEDED, code);
 }
 
 void PeerClient::AddNodes(v1::ListNodesResponse& nodes) {

@@ -30,8 +30,8 @@ class PeerClient final : public Peers {
   void Report(const std::string& tenant, const Holding& holding, uint64_t bytes,
               const Status& outcome) override;
 
-  // Calls every node, including those that have timed out, and updates the metrics. Returns whether
-  // any call timed out.
+  // Asks every node, also those that have timed out. Returns whether to check again at once,
+  // because a node has timed out or has just gone down. Only one thread may call it.
   bool CheckHealth();
 
   // Adds every other node to the reply of ListNodes, with an error if the node does not answer.
@@ -57,6 +57,7 @@ class PeerClient final : public Peers {
   const std::string id_ = RandomToken();
   Metrics& metrics_;
   PeerDirectory directory_;
+  size_t nodes_up_ = 0;  // As of the last health check.
 };
 
 }  // namespace resident::server

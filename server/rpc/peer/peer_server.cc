@@ -105,8 +105,7 @@ class PeerService final : public wire::Peer::Service {
 // the last without a pause, so the node's return is noticed at once.
 void RunHealthChecks(const CancellationToken& stop, PeerClient& peers) {
   for (Duration pause{}; SleepFor(pause, stop);) {
-    const bool any_timed_out = peers.CheckHealth();
-    pause = any_timed_out ? Duration() : kHealthCheckInterval;
+    pause = peers.CheckHealth() ? Duration() : kHealthCheckInterval;
   }
 }
 
