@@ -15,7 +15,8 @@ from pathlib import Path
 
 def unit_of(source: Path) -> tuple[Path, bool]:
     stands_alone = source.suffix == ".c" or source.parent == Path("tests/e2e")
-    return source if stands_alone else source.parent, source.stem.endswith("_test")
+    directory = Path(*source.parts[:2]) if source.parts[:2] == ("server", "rpc") else source.parent
+    return source if stands_alone else directory, source.stem.endswith("_test")
 
 
 def flags_of(commands: list[list[str]]) -> list[str]:

@@ -21,21 +21,34 @@ INHERITED = [
 
 PLAIN = "not frameworks and not services and not root and not tools"
 
-# Name, backend, pytest marks, environment, tags. "manual" keeps a suite out of //...
+# A test that names no backend runs on each. The others name the ones that they are about.
+EVERY_BACKEND = "not backends and not nosan"
+
+# Name, backend, pytest marks, environment, shards, tags. "manual" keeps a suite out of //...
 SUITES = [
-    ("host", "host", PLAIN, PREFIX, []),
+    ("host", "host", PLAIN, PREFIX, 6, []),
     (
         "stand_in",
         "stand-in",
-        PLAIN + " and not shim",
+        "%s and not shim and not (%s)" % (PLAIN, EVERY_BACKEND),
         PREFIX,
+        4,
         [],
+    ),
+    (
+        "stand_in_common",
+        "stand-in",
+        "%s and not shim and %s" % (PLAIN, EVERY_BACKEND),
+        PREFIX,
+        5,
+        ["repeated_under_asan"],
     ),
     (
         "shim",
         "stand-in",
         PLAIN + " and shim",
         PREFIX,
+        3,
         [],
     ),
     (
@@ -43,6 +56,7 @@ SUITES = [
         "stand-in",
         "root or tools",
         PREFIX + "-cluster",
+        1,
         [
             "manual",
             "root",
@@ -54,6 +68,7 @@ SUITES = [
         "host",
         "frameworks or services",
         PREFIX + "-frameworks",
+        4,
         [
             "manual",
             "download",
@@ -64,6 +79,7 @@ SUITES = [
         "host",
         "oldest",
         PREFIX + "-oldest",
+        2,
         [
             "manual",
             "download",
@@ -93,8 +109,9 @@ SUITES = [
     ],
     env = {"TOOLS": environment + "/bin"},
     env_inherit = INHERITED,
+    shard_count = shards,
     tags = tags,
-) for name, backend, marks, environment, tags in SUITES]
+) for name, backend, marks, environment, shards, tags in SUITES]
 
 EMBEDDABLE = [
     "@env//:bin/nm",

@@ -12,5 +12,7 @@ if [[ -e $tree/lib/libasan.so.8 ]]; then
   export LD_PRELOAD=$tree/lib/libasan.so.8:$tree/lib/libstdc++.so.6
   # The prebuilt protobuf grows containers without telling ASan.
   export ASAN_OPTIONS=detect_leaks=0:detect_container_overflow=0
+  # With the defaults, Python spends most of its time on the stack traces of its allocations.
+  ASAN_OPTIONS+=:malloc_context_size=5:quarantine_size_mb=32
 fi
 exec "$tree/tests/run-tests" --junitxml="$XML_OUTPUT_FILE" "$@"

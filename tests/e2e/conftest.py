@@ -1,9 +1,11 @@
 """The fixtures. Every test runs on each backend that its `backends` mark allows."""
 
+import collections
 import contextlib
 import hashlib
 import os
 import random
+import signal
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts a background job with SIGINT ignored, and the readers would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "backends(*names): runs only on these")
     config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
     config.addinivalue_line("markers", "hub: downloads models from Hugging Face")
@@ -32,13 +36,30 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "tools: needs what create_cluster_env.sh installs")
 
 
-def pytest_collection_modifyitems(config, items):
-    def applies(item):
-        marks = item.iter_markers("backends")
-        return all(config.getoption("--backend") in mark.args for mark in marks)
+def _shard_of_each(items, shards):
+    """Tests that share a module's readers stay together, since starting those is slow."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        groups[item.path if "_pair" in item.fixturenames else item.nodeid].append(item)
+    return {item: turn % shards for turn, group in enumerate(groups.values()) for item in group}
 
-    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
-    items[:] = filter(applies, items)
+
+@pytest.hookimpl(trylast=True)  # After -m and -k have chosen.
+def pytest_collection_modifyitems(config, items):
+    backend = config.getoption("--backend")
+    wanted = [i for i in items if all(backend in mark.args for mark in i.iter_markers("backends"))]
+    if "TEST_TOTAL_SHARDS" in os.environ:  # Bazel runs each shard as a process of its own.
+        Path(os.environ["TEST_SHARD_STATUS_FILE"]).touch()
+        shards = _shard_of_each(wanted, int(os.environ["TEST_TOTAL_SHARDS"]))
+        wanted = [item for item in wanted if shards[item] == int(os.environ["TEST_SHARD_INDEX"])]
+    config.hook.pytest_deselected(items=list(set(items) - set(wanted)))
+    items[:] = wanted
+
+
+def pytest_sessionfinish(session, exitstatus):
+    """With -k, some shards may have no test."""
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED and int(os.getenv("TEST_SHARD_INDEX", "0")):
+        session.exitstatus = pytest.ExitCode.OK
 
 
 @pytest.fixture
