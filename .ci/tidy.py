@@ -1,6 +1,7 @@
 """Runs clang-tidy on each directory's sources as one unit, which parses their headers only once.
 
-So the file-private names within a directory must differ. Write compile_commands.json first.
+The server's folders are small, so its outer layer, its other layers and its tests are one unit
+each. File-private names within a unit must differ. Write compile_commands.json first.
 """
 
 import json
@@ -14,9 +15,13 @@ from pathlib import Path
 
 
 def unit_of(source: Path) -> tuple[Path, bool]:
-    stands_alone = source.suffix == ".c" or source.parent == Path("tests/e2e")
-    directory = Path(*source.parts[:2]) if source.parts[:2] == ("server", "rpc") else source.parent
-    return source if stands_alone else directory, source.stem.endswith("_test")
+    is_test = source.stem.endswith("_test")
+    if source.suffix == ".c" or source.parent == Path("tests/e2e"):
+        return source, is_test
+    if source.parts[0] != "server":
+        return source.parent, is_test
+    is_outer = source.parent == Path("server") or source.parts[1] in ("config", "rpc", "telemetry")
+    return Path("server/rpc" if is_outer and not is_test else "server"), is_test
 
 
 def flags_of(commands: list[list[str]]) -> list[str]:
