@@ -67,6 +67,18 @@ void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   }
 }
 
+// A load is no version of a name until it has succeeded. The operator also sees tenants' loads.
+void AddRowIfUnlisted(const v1::Load& load, const std::string& viewer, std::vector<Row>& rows) {
+  const bool is_anothers = !load.tenant().empty() && load.tenant() != viewer;
+  const std::string name = is_anothers ? Cat(load.tenant(), "/", load.name()) : load.name();
+  const Row row = {name, "-", ByteSize(load.size()), "loading", ShortDevice(load.device()),
+                   "-",  "0"};
+  const auto identity = [](const Row& of) {
+    return std::tie(of[0], of[3], of[4]);
+  };  // Name, state, device.
+  if (!std::ranges::contains(rows, identity(row), identity)) rows.push_back(row);
+}
+
 void PrintTenants(const v1::GetStatusResponse& status) {
   std::vector<Row> rows = {
       {"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA", "DURABLE"}};
@@ -135,11 +147,13 @@ Status List(Server& server, bool json) {
     nlohmann::ordered_json listing = WithoutToken(all);
     listing["devices"] = ToJson(status)["devices"];
     if (!status.tenants().empty()) listing["tenants"] = ToJson(status)["tenants"];
+    if (!status.loads().empty()) listing["loads"] = ToJson(status)["loads"];
     PrintJson(listing);
     return {};
   }
   std::vector<Row> rows = {ListHeading()};
   for (const v1::Dataset& dataset : all.datasets()) AddRows(dataset, rows);
+  for (const v1::Load& load : status.loads()) AddRowIfUnlisted(load, status.tenant(), rows);
   PrintTable(rows);
   const char* gap = "\n";
   for (const v1::Device& device : status.devices()) {

@@ -27,6 +27,7 @@ namespace {
 struct Arguments {
   std::string socket;
   std::string name;
+  std::string tenant;
   std::string source;
   std::string directory;
   std::vector<std::string> names;
@@ -145,7 +146,11 @@ Status RunCat(Server& server, const Arguments& given) {
 }
 
 Status RunEvict(Server& server, const Arguments& given) {
+  if (given.name.empty() && given.tenant.empty()) {
+    return Fail(kInvalidArgument, "give the NAME of a dataset, or --tenant.");
+  }
   v1::EvictRequest request;
+  request.set_tenant(given.tenant);
   request.set_name(given.name);
   request.set_device(given.device);
   request.set_handle_kind(KindOf(given));
@@ -243,7 +248,10 @@ class CommandLine {
     cat->add_option("TENSOR", given_.tensor, "Default: all, with the zeros between them");
     WithDevice(cat, ". Default: wherever it is resident");
 
-    CLI::App* evict = AddNamed("evict", "Free a dataset's memory, and keep its name", RunEvict);
+    CLI::App* evict = Add("evict", "Free a dataset's memory, and keep its name", RunEvict);
+    evict->add_option("NAME", given_.name, "The dataset");
+    evict->add_option("--tenant", given_.tenant,
+                      "As the operator, free all that this tenant holds idle");
     WithDevice(evict, ". Default: all");
     WithHandle(evict, "Free only replicas of this kind");
     evict->add_flag("--force", given_.force, "Also end cuda-ipc leases that have lapsed");

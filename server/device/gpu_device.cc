@@ -168,7 +168,7 @@ class GpuDevice final : public Device {
     RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemExportToShareableHandle, &descriptor,
                                 created.allocation.get(), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
                                 0));
-    const auto segment = std::make_shared<VmmSegment>();
+    auto segment = std::make_shared<VmmSegment>();
     segment->handle = {.size = size, .descriptor = Fd(descriptor)};
     segment->allocation = std::move(created.allocation);
     return segment;
@@ -177,7 +177,7 @@ class GpuDevice final : public Device {
   Result<std::shared_ptr<DeviceSegment>> AllocateIpc(uint64_t size) {
     // The driver packs smaller allocations together, and a handle would expose the neighbours.
     size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
-    const auto segment = std::make_shared<IpcSegment>();
+    auto segment = std::make_shared<IpcSegment>();
     ASSIGN_OR_RETURN(segment->context, context_.Use());
     ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(segment->context.get()));
     CUdeviceptr start = 0;

@@ -58,7 +58,7 @@ Result<ContentPtr> ContentIndex::Create(std::string id, Layout layout) {
   const uint64_t size = MetadataSize(layout);
   std::optional<Quota::Charge> charge = metadata_.TryCharge(size);
   if (!charge) return MetadataLimitReached(metadata_, size);
-  const auto content = std::make_shared<Content>(std::move(id), std::move(layout));
+  auto content = std::make_shared<Content>(std::move(id), std::move(layout));
   Add(content, *std::move(charge));
   return content;
 }

@@ -16,7 +16,7 @@ struct Dataset : Registration {
   Result<VersionPtr> FindVersion(uint64_t number) const {
     if (number == 0 || number == version->number) return version;
     for (const auto& weak : earlier) {
-      const VersionPtr old = weak.lock();
+      VersionPtr old = weak.lock();
       if (old && old->number == number && !old->content->has_unknown_layout()) return old;
     }
     return Fail(kVersionNotFound, Quote(version->name), " has no version ", number,

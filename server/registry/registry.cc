@@ -118,7 +118,7 @@ Registry::ChangeNumber Registry::BeginYieldingChange(const std::string& name) {
 
 Result<DatasetPtr> Registry::Put(const ChangeNumber& number, const Change& change) {
   const auto& [name, content, sighting, options, placements] = change;
-  const DatasetPtr old = FindOrNull(name);
+  DatasetPtr old = FindOrNull(name);
   const bool has_content = old && old->version->content == content;
   Dataset dataset = old ? *old : Dataset();
   dataset.sighting = sighting;
@@ -233,7 +233,7 @@ Result<DatasetPtr> Registry::Commit(const DatasetPtr& old, Dataset dataset) {
   if (!charge) return MetadataLimitReached(metadata_, size);
 
   RETURN_IF_ERROR(store_.Put(dataset));
-  const auto current = std::make_shared<const Dataset>(std::move(dataset));
+  auto current = std::make_shared<const Dataset>(std::move(dataset));
   Replace(current->version->name, {current, *std::move(charge)});
   return current;
 }
@@ -264,8 +264,8 @@ std::vector<DatasetPtr> Registry::FindIn(const NameIndex& index, const std::stri
 
 Failure MetadataLimitReached(const Quota& metadata, uint64_t wanted) {
   return Fail(kTooManyRequests, "the names, tensor lists and metadata of the datasets take ",
-              ByteSize(metadata.used()), " of a limit of ", ByteSize(metadata.limit()), ", and ",
-              ByteSize(wanted), " more do not fit. Remove some datasets.");
+              ByteSize(metadata.used()), " of a limit of ", ByteSize(metadata.limit()),
+              " (max_metadata), and ", ByteSize(wanted), " more do not fit. Remove some datasets.");
 }
 
 }  // namespace resident::server

@@ -42,18 +42,30 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
   return evicted;
 }
 
-bool ReplicaTable::CancelUnattendedLoads(const std::string& owner, const std::string& name,
+bool ReplicaTable::CancelUnattendedLoads(const std::string& owner,
+                                         const std::optional<std::string>& name,
                                          const Device* device) {
   Cleanup cleanup(*this);
   const MutexLock lock(mutex_);
   bool found = false;
   for (const Replica* replica : std::set(owners_[owner].loading)) {
-    if (replica->spec.name != name || !replica->IsUnattendedLoad()) continue;
+    if ((name && replica->spec.name != name) || !replica->IsUnattendedLoad()) continue;
     if (device && replica->spec.placement.device != device) continue;
     BeginEviction(by_id_.at(replica->id), ReplicaEvent::Kind::kAbandoned, cleanup);
     found = true;
   }
   return found;
+}
+
+uint64_t ReplicaTable::EvictIdle(const std::string& owner, const Device& device) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  uint64_t bytes = 0;
+  for (const EvictionCandidate& idle : std::set(candidates_[&device][owner])) {
+    bytes += idle.bytes;
+    BeginEviction(by_id_.at(idle.replica_id), ReplicaEvent::Kind::kEvicted, cleanup);
+  }
+  return bytes;
 }
 
 ReplicaTable::EvictionRequest ReplicaTable::RequestEviction(const Device& device,

@@ -277,12 +277,13 @@ Result<ReplicaTable::ReplicaPtr> ReplicaTable::Insert(std::string id, const Repl
   if (index.replica_count >= owner.max_replicas) {
     const EvictionCandidate* victim = FirstCandidateOf(spec.owner);
     if (!victim || (urgency.prefetch && victim->priority > urgency.priority)) {
-      return Fail(kTooManyRequests, "the limit of ", Count(owner.max_replicas, "replica"),
-                  " is reached, and none can be evicted. Release or evict some datasets.");
+      return Fail(
+          kTooManyRequests, "the limit of ", Count(owner.max_replicas, "replica"),
+          " (max_replicas) is reached, and none can be evicted. Release or evict some datasets.");
     }
     BeginEviction(by_id_.at(victim->replica_id), ReplicaEvent::Kind::kReclaimed, cleanup);
   }
-  const auto replica = std::make_shared<Replica>();
+  auto replica = std::make_shared<Replica>();
   replica->id = std::move(id);
   replica->spec = spec;
   replica->begun = clock_();

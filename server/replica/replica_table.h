@@ -127,9 +127,13 @@ class ReplicaTable {
   // Evicts all the matching replicas, as EvictRequest describes, or none. Null means every device.
   Result<Evicted> Evict(const Version& version, const Device* device, HandleKind kind, bool force);
 
-  // Ends the loads for that name whose callers have all left. Returns whether there were any.
-  bool CancelUnattendedLoads(const std::string& owner, const std::string& name,
+  // Ends the owner's loads whose callers have all left, for that name or for any if none is given.
+  // Returns whether there were any.
+  bool CancelUnattendedLoads(const std::string& owner, const std::optional<std::string>& name,
                              const Device* device = nullptr);
+
+  // Frees all of the owner's idle replicas on the device, and returns their bytes.
+  uint64_t EvictIdle(const std::string& owner, const Device& device);
 
   // A replica in the state kEvicting. Its memory is freed when the victim is destroyed.
   struct Victim {

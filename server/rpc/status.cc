@@ -79,6 +79,7 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
   load.set_name(name);
   load.set_device(replica.placement.device->id().text);
   load.set_key(replica.key);
+  load.set_tenant(replica.owner);
   load.set_waiting(replica.waiting);
   load.set_size(replica.size);
   load.set_loaded_bytes(*replica.loaded);

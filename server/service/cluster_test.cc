@@ -8,7 +8,7 @@ namespace {
 class ClusterTest : public testing::Test {
  protected:
   // One node, and its way to the others.
-  struct Node : TestNode, Peers {
+  struct Node final : TestNode, Peers {
     PeerAnswers Locate(const PeerQuery& query) override {
       PeerAnswers answers;
       for (Node& other : *cluster) {

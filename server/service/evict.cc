@@ -22,4 +22,23 @@ Result<uint64_t> Evict(TenantService& service, const std::string& name, const De
   return evicted.bytes;
 }
 
+Result<uint64_t> EvictIdleOfTenant(TenantService& caller, const TenantManager& tenants,
+                                   const std::string& tenant, const DeviceId& device) {
+  NodeState& node = caller.node;
+  if (!caller.tenant.is_operator()) {
+    return Fail(kNotPermitted, "only the operator may name a tenant. Evict a dataset by its name.");
+  }
+  if (!tenants.Find(tenant)) {
+    return Fail(kInvalidArgument, "there is no tenant ", Quote(tenant),
+                ". `resident ls` lists them.");
+  }
+  ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : node.devices.Find(device));
+  node.replicas.CancelUnattendedLoads(tenant, std::nullopt, only);
+  uint64_t freed = 0;
+  for (const auto& each : node.devices.all()) {
+    if (!only || each.get() == only) freed += node.replicas.EvictIdle(tenant, *each);
+  }
+  return freed;
+}
+
 }  // namespace resident::server

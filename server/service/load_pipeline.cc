@@ -32,7 +32,7 @@ Result<ReplicaRef> LoadPipeline::Run() {
   for (;;) {
     ASSIGN_OR_RETURN(const bool is_new, JoinOrBegin().transform_error(explain));
     if (is_new && load_.early) {
-      LoadInBackground();
+      LoadInBackground(*load_.early);
     } else if (is_new) {
       LoadAndCommit();
     }
@@ -96,8 +96,8 @@ void LoadPipeline::LoadAndCommit() {
   if (outcome && load_.dataset) service_.names.NoteLoaded(*load_.content, load_.placement);
 }
 
-void LoadPipeline::LoadInBackground() const {
-  replica_.View().load->early.Arrange(OrderWith(*load_.early, load_.content->layout()));
+void LoadPipeline::LoadInBackground(const std::vector<std::string>& first_tensors) const {
+  replica_.View().load->early.Arrange(OrderWith(first_tensors, load_.content->layout()));
   const Status started = service_.background.Start(
       [&service = service_, load = load_, replica = replica_.Share(),
        request = request_.ForSubtask(load_.cancellation.token())]() mutable {

@@ -21,7 +21,7 @@ class LoadPipeline {
   Status Load();
   Result<bool> JoinOrBegin();
   void LoadAndCommit();
-  void LoadInBackground() const;
+  void LoadInBackground(const std::vector<std::string>& first_tensors) const;
   Result<Digest> Copy(SourceSelector& sources, Upload& upload);
   Status Verify(const Digest& digest) const;
   Failure ExplainToAll(const Error& cause) const;

@@ -26,7 +26,7 @@ Result<DatasetPtr> CopyFrom(TenantService& service, const Holding& holding,
 
 Result<DatasetPtr> FollowCluster(TenantService& service, const std::string& name) {
   Peers& peers = *service.node.peers;
-  const DatasetPtr seen = service.registry.FindOrNull(name);
+  DatasetPtr seen = service.registry.FindOrNull(name);
   if (seen && !seen->options.copied) return seen;
   const Stamp removed = service.store->LastRemoval(name);
   const bool is_here = seen && service.node.replicas.IsInUse(*seen->version->content);

@@ -62,8 +62,8 @@ Result<Owned<std::string>> BlobStore::Write(Content& content, const DeviceBuffer
     return Fail(kStateFailed, "cannot keep ", ByteSize(size),
                 " more of durable data: ", ByteSize(stored_bytes()),
                 " is stored, and the tenant's state_quota is ", ByteSize(quota()),
-                ". Remove a durable dataset, have the operator raise ",
-                "state_quota, or do without durable.");
+                ". A replacement needs space for both versions. ",
+                "Remove a durable dataset, or have the operator raise state_quota.");
   }
   RETURN_IF_ERROR(store_.AddContent(content));
   ASSIGN_OR_RETURN(const Digest digest, WriteFile(content, memory, *std::move(charge)));

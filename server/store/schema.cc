@@ -49,8 +49,8 @@ Status CreateCatalogFile(const std::string& directory, const std::string& path) 
   if (!files.empty()) {
     return Fail(kStateFailed, "the catalog ", Quote(path), " is missing, but ",
                 Quote(directory + "/data"), " has ", Count(files.size(), "durable file"),
-                " that cannot be read without it. Restore the catalog from a backup, or move that "
-                "directory away to start with no names.");
+                " that cannot be read without it. Restore the catalog from a backup, or move those "
+                "files away to start without their names.");
   }
   const std::string unfinished = path + ".new";
   std::remove(unfinished.c_str());

@@ -169,8 +169,9 @@ Status Database::CheckFilesInPlace() {
   }
   if (!files_lost_) return {};
   return Unusable(
-      "it was deleted or replaced while the server ran, so no change can be stored. Run `resident "
-      "stop` and start the server again. A self-started server starts again with the next client.");
+      "it was deleted or replaced while the server ran, so no change can be stored. The operator "
+      "must run `resident stop`, restore the catalog or remove what is left of it, and start the "
+      "server again. A self-started server starts again with the next client.");
 }
 
 Failure Database::Unusable(const std::string& path, std::string_view cause) {
@@ -184,13 +185,16 @@ Failure Database::Unreadable(const std::string& path, std::string_view cause) {
 Failure Database::Damaged(const std::string& path, std::string_view how) {
   return Fail(
       kStateFailed, "the catalog ", Quote(path), " is damaged: ", Printable(how),
-      ". Restore its directory from a backup, or move the directory away to start with no names.");
+      ". Restore it from a backup. To start without its names, move away the files catalog.sqlite* "
+      "and the directory data that lie beside it.");
 }
 
 Failure Database::LastFailure() const {
   const int code = sqlite3_errcode(connection_.get());
   if (code == SQLITE_BUSY) {
-    return Unusable("another server has it. Give each server its own --state-dir.");
+    return Unusable(
+        "another server has it. Give each server its own --state-dir, or stop that one. If its "
+        "socket was removed, send it SIGTERM.");
   }
   if (code == SQLITE_FULL) return Unusable(kDiskIsFull);
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB) {

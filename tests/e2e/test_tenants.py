@@ -113,6 +113,12 @@ def test_the_operator_sees_and_reclaims_what_a_tenant_holds_idle(machine, start)
     operator.register("model", machine.write("model", BLOCK))
     assert [tenant.resident_bytes for tenant in operator.status().tenants] == [4 * MIB, 4 * MIB]
 
+    reader("data.close()")
+    with pytest.raises(RemoteError, match="NOT_PERMITTED"):
+        a.call("Evict", tenant="b")
+    freed = [machine.run("resident", "evict", "--tenant", name).stdout for name in "ab"]
+    assert freed == ["Freed 0 B.\n", "Freed 4.0 MiB.\n"]
+
 
 def test_no_priority_takes_anothers_room_or_tells_who_has_it(start):
     _, a, b = start("--budget=8MiB", a={}, b={})

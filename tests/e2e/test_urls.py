@@ -6,6 +6,7 @@ import io
 import itertools
 import json
 import random
+import re
 import socket
 import threading
 import time
@@ -390,3 +391,23 @@ def test_a_reply_without_an_end_stops_at_the_budget_or_when_its_caller_leaves(st
     wait_until(lambda: web.seen)
     call.cancel()
     assert ended.acquire(timeout=PATIENCE)
+
+
+@pytest.mark.backends("host")
+def test_a_load_whose_caller_has_left_is_listed_and_can_be_ended(machine, server, web):
+    resume = threading.Event()
+
+    def hold_the_data(request):
+        if not request.headers["Range"].startswith("bytes=0-"):
+            resume.wait(PATIENCE)
+
+    web.intercept = hold_the_data
+    request = pb.RegisterRequest(name="slow", source={"url": web.add("slow.bin", DATA)})
+    call = server.stub.Register.future(request)
+    wait_until(lambda: server.status().loads)
+    call.cancel()
+    assert re.search(r"^slow .* loading ", machine.run("resident", "ls").stdout, re.MULTILINE)
+    wait_until(lambda: machine.run("resident", "rm", "slow", check=False).returncode == 0)
+    assert not server.status().loads
+    resume.set()
+    assert server.names() == []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping
 
 from resident._arrays import Array, as_array, is_array
@@ -11,6 +10,7 @@ from resident._dataset import Dataset
 from resident._draft import Draft, Request
 from resident._hints import Hints
 from resident._lease import Socket
+from resident._warnings import warn
 
 
 def get_or_create(
@@ -82,8 +82,18 @@ def publish(
     arrays, entries = _arrays_in(tensors), dict(metadata or {})
     if not all(isinstance(text, str) for entry in entries.items() for text in entry):
         raise TypeError("metadata must have strings for its keys and values")
-    use = functools.partial(_store, arrays=arrays, metadata=entries)
-    return Request(name, device, durable, hints, timeout, socket).offer(None, use)
+
+    def store(draft: Draft) -> Dataset:
+        dataset = _store(draft, arrays, entries)
+        if draft.lease.dropped_durable_copy:
+            warn(
+                f"{name!r} was durable, and its new version is only in memory."
+                " Publish it with durable=True to keep a copy on disk.",
+                UserWarning,
+            )
+        return dataset
+
+    return Request(name, device, durable, hints, timeout, socket).offer(None, store)
 
 
 def _store(draft: Draft, arrays: dict[str, Array], metadata: dict[str, str]) -> Dataset:

@@ -14,7 +14,6 @@ from resident._dataset import Dataset
 from resident._hints import Hints
 from resident._lease import DURABLE, LOCAL, PUBLISH, Lease, Socket, acquire, socket_path
 from resident._progress import Progress
-from resident._warnings import warn
 
 _CHUNK_SIZE = 256 << 20  # Ctrl-C takes effect between writes of this size.
 _REPORT_SECONDS = 0.1
@@ -148,12 +147,6 @@ class Draft:
                 on_wait=progress.on_wait,
             )
         self._describe()
-        if self.lease.dropped_durable_copy:
-            warn(
-                f"{self._name!r} was durable, and its new version is only in memory."
-                " Pass durable=True to keep a copy on disk.",
-                UserWarning,
-            )
         return Dataset(self.lease)
 
     def _describe(self) -> None:

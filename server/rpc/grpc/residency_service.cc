@@ -128,9 +128,16 @@ class ResidencyService final
                      v1::EvictResponse* response) override {
     return Answer(context, __func__, other_calls_, [&]() -> Status {
       ASSIGN_OR_RETURN(const HandleKind kind, FromMessage(request->handle_kind()));
+      const std::string& tenant = request->tenant();
+      if (!tenant.empty() &&
+          (!request->name().empty() || request->handle_kind() || request->force())) {
+        return Fail(kInvalidArgument, "tenant goes with a device alone: no name, kind or force.");
+      }
+      const DeviceId device{request->device()};
       ASSIGN_OR_RETURN(
           const uint64_t freed,
-          server::Evict(service_, request->name(), {request->device()}, kind, request->force()));
+          tenant.empty() ? server::Evict(service_, request->name(), device, kind, request->force())
+                         : EvictIdleOfTenant(service_, server_.tenants, tenant, device));
       response->set_freed_bytes(freed);
       return {};
     });
