@@ -49,7 +49,7 @@ SUITES = [
         PLAIN + " and shim",
         PREFIX,
         3,
-        [],
+        ["repeated_under_asan"],
     ),
     (
         "deployment",

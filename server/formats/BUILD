@@ -23,6 +23,11 @@ cc_directory(
 
 cc_unit_test(
     name = "format_test",
+    # These two parse 100 MB, which takes minutes under ASan.
+    args = select({
+        "//bazel:asan": ["--gtest_filter=-*ArchivesMembersShareOneLimit:*LongGgufStrings*"],
+        "//conditions:default": [],
+    }),
     deps = [
         ":formats",
         "//server/sources",

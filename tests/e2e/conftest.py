@@ -28,7 +28,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): runs only on these")
     config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
     config.addinivalue_line("markers", "hub: downloads models from Hugging Face")
-    config.addinivalue_line("markers", "nosan: is left out under ASan, which would add nothing")
+    config.addinivalue_line("markers", "nosan: is left out under ASan, where it adds little")
     config.addinivalue_line("markers", "oldest: also runs with the oldest supported frameworks")
     config.addinivalue_line("markers", "services: needs nginx and SeaweedFS")
     config.addinivalue_line("markers", "shim: is about the interposer")

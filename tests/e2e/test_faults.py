@@ -56,10 +56,10 @@ every_kind = pytest.mark.parametrize(
         *(pytest.param(kind, marks=on_host, id=f"{kind} on host") for kind in ("file", "socket")),
     ],
 )
-# A killed process runs no error path for ASan to check.
+# A killed process runs no error path for ASan to check, and one failure runs most of them.
 every_mode = pytest.mark.parametrize(
     "mode",
-    [pytest.param(mode, marks=pytest.mark.nosan if mode == "kill" else ()) for mode in MODES],
+    [pytest.param(mode, marks=() if mode == "once" else pytest.mark.nosan) for mode in MODES],
 )
 
 

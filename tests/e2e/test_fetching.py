@@ -83,6 +83,7 @@ def test_a_peers_damaged_block_is_caught_and_taken_from_another(machine, nodes):
     assert c.fetched()["b"] + c.fetched()["a"] == SIZE
 
 
+@pytest.mark.nosan
 def test_what_is_resident_nowhere_is_read_by_the_node_that_can(machine, nodes):
     def tenant(*roots):
         return {"tenants": {"red": {"socket": "red", "roots": [*roots]}}}
@@ -96,6 +97,7 @@ def test_what_is_resident_nowhere_is_read_by_the_node_that_can(machine, nodes):
     assert sum(node.fetched().get("a", 0) for node in (b, c)) == SIZE
 
 
+@pytest.mark.nosan
 def test_nodes_that_name_one_url_at_once_download_it_once(nodes, web):
     started, source = [*map(nodes.start, "abc")], {"url": web.add("data.bin", DATA)}
     with ThreadPoolExecutor() as pool:

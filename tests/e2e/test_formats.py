@@ -152,6 +152,7 @@ def test_gguf_of_every_type(machine, server, reader, order):
     check_gguf(reader, path, [path])
 
 
+@pytest.mark.nosan
 def test_split_gguf_with_a_large_vocabulary(machine, server, reader):
     writer = gguf.GGUFWriter(
         machine.directory / "m.gguf", "llama", split_max_tensors=2, small_first_shard=True

@@ -99,7 +99,7 @@ def test_bad_hints_and_budgets_are_refused(machine, tight, reader):
         tight.register("a", tight.blobs["a"].path, hints={"private_bytes": 1})
     for command, words in [
         (["resident", "reclaim", "lots"], "not a size"),
-        (["resident", "reclaim", "1MiB", "--deadline=5"], "no time"),
+        (["resident", "reclaim", "1MiB", "--deadline=5"], "not a duration"),
         (["residentd", "--socket=other", "--budget=cuda:9=1GiB"], "--budget: the server has"),
     ]:
         assert words in machine.run(*command, check=False).stderr

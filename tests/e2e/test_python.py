@@ -116,6 +116,7 @@ def test_names_and_files(machine, server, reader):
         ("data['data'].__dlpack__(copy=True)", "BufferError"),
     ],
 )
+@pytest.mark.nosan
 def test_errors_are_built_in_exceptions(table, reader, code, error):
     with pytest.raises(RemoteError, match=error):
         reader(code)

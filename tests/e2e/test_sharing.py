@@ -160,6 +160,7 @@ def test_at_rest_the_server_holds_no_context(server, make_blob):
     assert server.used_memory() - empty <= (32 + 16) * MIB
 
 
+@pytest.mark.nosan
 def test_a_stock_client_can_list_more_than_fits_one_message(machine, server, reader):
     names = [f"{i:04}".ljust(2000, "x") for i in range(2500)]
     entries = {

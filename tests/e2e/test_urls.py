@@ -48,6 +48,7 @@ def register(server, url, name="m", access=None, **fields):
     ).dataset
 
 
+@pytest.mark.nosan
 def test_every_layout_comes_from_every_kind_of_server(start_server, reader, any_web):
     start_server("--context-timeout=never")
     tensors = arrays(["f4", "u1"], [(), (0,), (700, 999), (3,), (MIB,)])
