@@ -24,8 +24,9 @@ def _share_of_a_core(server, seconds=3):
     return (cpu_seconds(server.process) - before) / seconds
 
 
-def _part_of(path, offset, size):
-    return {"path": path, "raw": {"shape": [size], "offset": offset}}
+def _part_of(path, number, size):
+    """Each number gives other bytes of the file. At offset zero the shape would have to fill it."""
+    return {"path": path, "raw": {"shape": [size], "offset": number + 1}}
 
 
 def _evicting_opens(counts):
