@@ -262,6 +262,8 @@ CONTEXT = multiprocessing.get_context("forkserver")
 
 def main(device, count, seed, *named):
     """The named types, and then others in a random order until `count` of those have run."""
+    results = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # Some models print as they are imported.
     CONTEXT.set_forkserver_preload(["architectures", "accelerate", "transformers.generation.utils"])
     others = sorted({name for types in AUTO_CLASSES.values() for name in types} - {*named})
     random.Random(int(seed)).shuffle(others)
@@ -271,7 +273,7 @@ def main(device, count, seed, *named):
             del others[:wanted]
             for result in pool.map(lambda name: compare(name, device), batch):
                 wanted -= result["runs"] and result["type"] not in named
-                print(json.dumps(result), flush=True)
+                print(json.dumps(result), file=results, flush=True)
             batch = []
 
 
