@@ -140,6 +140,7 @@ Result<DatasetPtr> Reconciler::TakeStep(const std::string& name, const Entry& en
   const bool only_the_name = entry.next == Step::kRegisterName;
   if (only_the_name && (wanted.lazy || service_.registry.Find(name))) return nullptr;
 
+  // A declaration that has been edited away must not load on, since nobody else can remove it.
   ASSIGN_OR_RETURN(const DeviceId device, service_.node.devices.Resolve(wanted.device));
   return Register(service_,
                   {.name = name,
@@ -150,7 +151,8 @@ Result<DatasetPtr> Reconciler::TakeStep(const std::string& name, const Entry& en
                                .declared = true,
                                .priority = wanted.priority,
                                .cache_bytes = wanted.cache_bytes},
-                   .lazy = wanted.lazy || only_the_name},
+                   .lazy = wanted.lazy || only_the_name,
+                   .ends_with_caller = true},
                   entry.cancellation.token());
 }
 

@@ -59,10 +59,8 @@ Result<Registered> RegisterSource(TenantService& service, const Registry::Change
   LoadRequest load{.name = command.name,
                    .cancellation = service.node.NewCancellation(),
                    .will_be_read_again = placements.size() > 1};
-
-  // A declaration that has been edited away must not load on, since nobody else can remove it.
-  const bool is_declared = command.options.declared;
-  const auto link = is_declared ? load.cancellation.CancelWith(request.cancellation) : nullptr;
+  const auto link =
+      command.ends_with_caller ? load.cancellation.CancelWith(request.cancellation) : nullptr;
 
   ASSIGN_OR_RETURN(load.opened,
                    OpenSource(service, command.source, request.cancellation, load.cancellation));

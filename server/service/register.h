@@ -17,6 +17,7 @@ struct RegisterCommand {
   DatasetOptions options;
   bool lazy = false;
   std::optional<Duration> deadline;
+  bool ends_with_caller = false;  // Otherwise a load that has begun goes on if its caller leaves.
 };
 
 Result<DatasetPtr> Register(TenantService& service, const RegisterCommand& command,
