@@ -86,6 +86,22 @@ TEST_F(ServiceTest, ASlowRegisterDoesNotUndoALaterCall) {
   EXPECT_EQ(BytesOf(Must(Acquire("m"))), "other");
 }
 
+TEST_F(ServiceTest, TheReloadOfAChangedDeclaredFileOutlastsTheReaderThatBeganIt) {
+  Must(Register("m", file, {.options = {.declared = true}}));
+  Must(Evict("m"));
+  scratch.Write("file", "a longer one");
+  gpu->allocations = 0;
+  gpu->held_up = true;
+  const CancellationSource caller;
+  std::jthread reader([&] { std::ignore = Acquire("m", {}, caller.token()); });
+  gpu->allocations.wait(0);
+  caller.Cancel();
+  gpu->Resume();
+  reader.join();
+  EXPECT_EQ(Must(service->registry.Find("m"))->version->number, 2);
+  EXPECT_EQ(ReplicaCount(), 1);
+}
+
 TEST_F(ServiceTest, NamesAndOptionsSurviveARestart) {
   const DatasetOptions options{.handle_kind = HandleKind::kCudaIpc, .pinned = true};
   Must(Register("a", file, {.options = options}));
@@ -114,6 +130,14 @@ TEST_F(ServiceTest, AnAutomaticNameGoesWithItsLastReplica) {
   EXPECT_NE(service->registry.After(""), nullptr);
   Pass(kIdleTimeout / 2);
   EXPECT_EQ(service->registry.After(""), nullptr);
+}
+
+TEST_F(ServiceTest, AServerThatStopsLeavesNothingInADirectoryThatHasReplacedItsOwn) {
+  const Scratch elsewhere;
+  fs::rename(scratch.path(), elsewhere.path() + "/old");
+  fs::create_directory(scratch.path());
+  manager->Stop();
+  EXPECT_TRUE(fs::is_empty(scratch.path()));
 }
 
 TEST_F(ServiceTest, AStateThatIsInUseNewerOrDamagedIsRefused) {

@@ -10,6 +10,9 @@
 namespace resident::server {
 namespace {
 
+// An empty file in the state directory. It tells the next server that no reader will come back.
+constexpr const char* kNoReadersFile = "vacated";
+
 // The most that a replica of the tenant's could take of any device.
 uint64_t LargestReplica(NodeState& node, const Tenant& tenant) {
   uint64_t largest = 0;
@@ -37,7 +40,10 @@ Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& device
   ASSIGN_OR_RETURN(std::string key, manager->operator_service().store->ReceiptKey());
   manager->signer_ = std::make_unique<ReceiptSigner>(std::move(key));
 
-  if (unlink(manager->no_readers_path_.c_str()) != 0) manager->ExpectReaders();
+  Fd& directory = manager->state_directory_;
+  directory = Fd(open(options.service.state_directory.c_str(), O_PATH | O_CLOEXEC));
+  if (!directory) return SystemFailure("open");
+  if (unlinkat(directory.get(), kNoReadersFile, 0) != 0) manager->ExpectReaders();
   for (const auto& service : manager->all_) {
     for (const DatasetPtr& dataset : service->registry.All()) {
       if (dataset->is_transient())
@@ -50,7 +56,6 @@ Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& device
 TenantManager::TenantManager(const Devices& devices, const Options& options)
     : clock_(options.clock),
       listener_(options.listener),
-      no_readers_path_(options.service.state_directory + "/vacated"),
       node_(devices, options.budgets, options.peers, options.clock, options.idle_timeout,
             std::bind_front(&TenantManager::OnReplicaEvent, this)) {}
 
@@ -96,7 +101,8 @@ void TenantManager::RunTimers(const CancellationToken& token, Duration exit_time
 void TenantManager::Stop() {
   node_.stopping.Cancel();
   if (node_.recovery.expects_any() || node_.replicas.lease_count() > 0) return;
-  const Fd file(open(no_readers_path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  const Fd file(
+      openat(state_directory_.get(), kNoReadersFile, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
 Status TenantManager::AddTenant(const Options& options, const Tenant& tenant,

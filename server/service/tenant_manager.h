@@ -54,7 +54,7 @@ class TenantManager {
   void RunTimers(const CancellationToken& token, Duration exit_timeout);
 
   // Makes loads fail soon. Call it before the lifelines are closed: if nobody holds a lease, it
-  // leaves word for the next server that there is no reader to wait for.
+  // records that the next server has no reader to wait for.
   void Stop();
 
  private:
@@ -66,7 +66,7 @@ class TenantManager {
 
   const Clock clock_;
   const ReplicaListener listener_;
-  const std::string no_readers_path_;  // That word is an empty file.
+  Fd state_directory_;  // By now its path may lead to another server's.
   std::atomic<bool> is_closing_ = false;
   NodeState node_;
   std::vector<std::unique_ptr<TenantService>> all_;
