@@ -21,10 +21,14 @@ Digest DigestFrom(std::string_view bytes) {
   return digest;
 }
 
-std::string Fingerprint(std::string_view text) {
+Hash HashOf(std::span<const std::byte> block) {
   Hasher hasher;
-  hasher.Add(std::as_bytes(std::span(text)));
-  return Hex(BytesOf({hasher.Finish()}));
+  hasher.Add(block);
+  return hasher.Peek();
+}
+
+std::string Fingerprint(std::string_view text) {
+  return Hex(BytesOf({HashOf(std::as_bytes(std::span(text)))}));
 }
 
 struct Hasher::State {

@@ -33,6 +33,8 @@ std::string_view BytesOf(const Digest& digest);
 // Parses the result of BytesOf.
 Digest DigestFrom(std::string_view bytes);
 
+Hash HashOf(std::span<const std::byte> block);
+
 // Returns the hash of `text` in hexadecimal, for use in names and keys.
 std::string Fingerprint(std::string_view text);
 

@@ -169,9 +169,9 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
     ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *tenants, configuration));
   }
   const auto context_for = [&](const std::string& tenant) {
-    return ServiceContext{*tenants->Find(tenant), *tenants,   tenants->signer(), configuration,
-                          cancellations,          metrics,    RequestStop,       flags.self_started,
-                          flags.node_name,        peers.get()};
+    return ServiceContext{*tenants->Find(tenant), *tenants,        configuration,
+                          cancellations,          metrics,         RequestStop,
+                          flags.self_started,     flags.node_name, peers.get()};
   };
   RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, context_for, endpoints));
   tenants->Start(flags.return_timeout);

@@ -27,7 +27,6 @@ struct ServiceContext {
 
   TenantService& service;
   const TenantManager& tenants;
-  const ReceiptSigner& signer;
   const Configuration& configuration;
   CancellationWatcher& cancellations;
   Metrics& metrics;

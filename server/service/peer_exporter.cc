@@ -140,11 +140,9 @@ Status PeerExporter::ComputeDigest(const Dataset& dataset) const {
   if (content.digest()) return {};
 
   Digest digest;
-  Hasher hasher;
   RETURN_IF_ERROR(Send(dataset, {0, content.layout().size, /*from_origin=*/true},
                        [&](const std::string& block) {
-                         hasher.Add(std::as_bytes(std::span(block)));
-                         digest.push_back(hasher.Finish());
+                         digest.push_back(HashOf(std::as_bytes(std::span(block))));
                          return CheckNotCancelled(token_);
                        }));
   content.ConfirmDigest(digest);

@@ -8,10 +8,8 @@ namespace {
 
 Result<Digest> DigestOf(const DeviceBuffer& memory, uint64_t size, const CancellationToken& token) {
   Digest digest;
-  Hasher hasher;
   RETURN_IF_ERROR(memory.Read(0, size, [&](std::span<const std::byte> block) {
-    hasher.Add(block);
-    digest.push_back(hasher.Finish());
+    digest.push_back(HashOf(block));
     return CheckNotCancelled(token);
   }));
   return digest;

@@ -100,10 +100,8 @@ Result<Digest> BlobStore::WriteFile(const Content& content, const DeviceBuffer& 
   }
 
   Digest digest;
-  Hasher hasher;
   const auto append = [&](std::span<const std::byte> block) -> Status {
-    hasher.Add(block);
-    digest.push_back(hasher.Finish());
+    digest.push_back(HashOf(block));
     while (!block.empty()) {
       const ssize_t written = TEMP_FAILURE_RETRY(write(file.get(), block.data(), block.size()));
       if (written < 0) return CannotKeep(path);

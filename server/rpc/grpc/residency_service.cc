@@ -57,7 +57,8 @@ class ResidencyService final
         service_.node.leases.Release(grant.id);
         return Cancelled();
       }
-      *response = ToAcquireResponse(grant, server_.signer, handle_socket, request->with_digest());
+      *response =
+          ToAcquireResponse(grant, server_.tenants.signer(), handle_socket, request->with_digest());
       return {};
     });
   }
@@ -80,7 +81,7 @@ class ResidencyService final
       ASSIGN_OR_RETURN(const Grant grant,
                        server::Allocate(service_, LeaseOf(*request), FromMessage(*request), token));
       *response->mutable_acquired() =
-          ToAcquireResponse(grant, server_.signer, handle_socket, /*with_digest=*/false);
+          ToAcquireResponse(grant, server_.tenants.signer(), handle_socket, /*with_digest=*/false);
       return {};
     });
   }
@@ -95,7 +96,7 @@ class ResidencyService final
       if (sealed.dropped_durable_copy) LogDurableCopyDropped(tenant_.name, grant.version->name);
       response->set_dropped_durable_copy(sealed.dropped_durable_copy);
       LogVersion(tenant_.name, grant.version->name, grant.version->number, /*source=*/"");
-      *response->mutable_lease() = ToMessage(grant, server_.signer);
+      *response->mutable_lease() = ToMessage(grant, server_.tenants.signer());
       return {};
     });
   }
@@ -111,7 +112,7 @@ class ResidencyService final
       const std::optional<Duration> ttl = FromMilliseconds(request->ttl_ms());
       ASSIGN_OR_RETURN(const Grant grant,
                        service_.node.leases.Renew(LeaseOf(*request), ttl, request->loaded_bytes()));
-      *response->mutable_lease() = ToMessage(grant, server_.signer);
+      *response->mutable_lease() = ToMessage(grant, server_.tenants.signer());
       return {};
     });
   }

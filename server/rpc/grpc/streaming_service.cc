@@ -54,10 +54,10 @@ class StreamingService final : public v1::Streaming::Service {
   Result<StreamingGrant> AcquireInto(auto& response, const AcquireCommand& command,
                                      const CancellationToken& token) const {
     ASSIGN_OR_RETURN(StreamingGrant granted,
-                     AcquireStreaming(server_.service, server_.signer, command, token));
+                     AcquireStreaming(server_.service, server_.tenants.signer(), command, token));
     response.set_board(granted.board.text);
-    *response.mutable_acquired() =
-        ToAcquireResponse(granted.grant, server_.signer, handle_socket_, /*with_digest=*/false);
+    *response.mutable_acquired() = ToAcquireResponse(granted.grant, server_.tenants.signer(),
+                                                     handle_socket_, /*with_digest=*/false);
     return granted;
   }
 

@@ -103,7 +103,7 @@ class HandleConnection {
     constexpr size_t kMaxSize =
         kMaxPacketSize - 32;  // Leaves space for the HandleResponse's fields.
     std::string acquired =
-        ToAcquireResponse(grant, server_.signer, path_, request.with_digest(), kMaxSize)
+        ToAcquireResponse(grant, server_.tenants.signer(), path_, request.with_digest(), kMaxSize)
             .SerializeAsString();
     if (acquired.size() > kMaxSize) {
       service_.node.leases.Release(grant.id);
@@ -120,7 +120,7 @@ class HandleConnection {
   const std::string& path_;
   const int connection_;
   const Lifeline lifeline_ = service_.node.leases.OpenLifeline(service_.tenant.name);
-  HandBackReceiver hand_backs_{service_, server_.signer, lifeline_.get()};
+  HandBackReceiver hand_backs_{service_, server_.tenants.signer(), lifeline_.get()};
 };
 
 }  // namespace
