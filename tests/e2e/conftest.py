@@ -34,6 +34,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "shim: is about the interposer")
     config.addinivalue_line("markers", "root: needs to create namespaces")
     config.addinivalue_line("markers", "tools: needs what create_cluster_env.sh installs")
+    config.addinivalue_line("markers", "whole_gpu: fills or measures the GPU, so it runs alone")
 
 
 def _shard_of_each(items, shards):

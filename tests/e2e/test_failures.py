@@ -65,6 +65,7 @@ def test_malformed_requests(server, blob):
             server.call("Acquire", **fields)
 
 
+@pytest.mark.whole_gpu
 def test_a_dataset_larger_than_the_device(machine, server, blob, reader):
     reader("data = resident.open('blob')")
     memory = server.used_memory()
@@ -81,6 +82,7 @@ def test_a_dataset_larger_than_the_device(machine, server, blob, reader):
 
 @pytest.mark.backends("stand-in", "gpu")
 @pytest.mark.parametrize("size", [100 * MIB, 400 * MIB], ids=["no context", "no data"])
+@pytest.mark.whole_gpu
 def test_a_gpu_that_another_process_has_filled(machine, server, reader, size):
     reader("cuda_driver.use_device(0)")
     reader("cuda_driver.allocate(size)", size=server.status().devices[0].free_bytes - 200 * MIB)

@@ -63,6 +63,7 @@ class Run:
         self.calls.append(call)
 
 
+@pytest.mark.whole_gpu
 def test_a_random_history_fits_the_model_and_leaks_nothing(
     machine, state, is_long, record_property
 ):

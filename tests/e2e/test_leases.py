@@ -13,6 +13,7 @@ cuda = pytest.mark.backends("stand-in", "gpu")
 
 
 @pytest.mark.parametrize("step", ["reply", "ticket", "map"])
+@pytest.mark.whole_gpu
 def test_a_reader_killed_after_any_step_leaves_nothing(machine, server, make_blob, reader, step):
     server.register("blob", make_blob("blob.bin").path)
     server.call("Evict", name="blob")

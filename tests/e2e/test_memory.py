@@ -119,6 +119,7 @@ def crowded(request, machine, server, reader):
 
 
 @on_a_gpu
+@pytest.mark.whole_gpu
 def test_a_job_gets_its_private_memory_with_a_hint_and_no_other_job_does(machine, crowded, reader):
     with pytest.raises(RemoteError, match="cuMemAlloc_v2 failed"):
         reader("cuda_driver.allocate(size)", size=256 * MIB)
@@ -133,6 +134,7 @@ def test_a_job_gets_its_private_memory_with_a_hint_and_no_other_job_does(machine
 
 
 @on_a_gpu
+@pytest.mark.whole_gpu
 def test_any_program_can_reclaim(machine, crowded, reader):
     assert "Held" in machine.run("resident", "reclaim", "2GiB", check=False).stderr
     assert machine.run("resident", "reclaim", "180MiB").stdout == "Freed 64.0 MiB.\n"
@@ -142,6 +144,7 @@ def test_any_program_can_reclaim(machine, crowded, reader):
 
 @on_a_gpu
 @pytest.mark.parametrize("crowded", [570 * MIB], indirect=True)
+@pytest.mark.whole_gpu
 def test_a_load_leaves_room_for_the_servers_context(machine, crowded):
     os.truncate(machine.write("e.bin", b""), 64 * MIB)
     crowded.register("e", machine.directory / "e.bin")

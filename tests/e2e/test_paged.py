@@ -209,6 +209,7 @@ def test_hits_need_no_server_and_the_registration_outlasts_it(start_server, serv
     assert opened(reader)(GATHER, ids=some_ids(30, 1)) == expected(some_ids(30, 1))
 
 
+@pytest.mark.whole_gpu
 def test_a_killed_reader_pins_nothing_and_the_cache_is_evicted_like_any_replica(
     machine, server, table
 ):

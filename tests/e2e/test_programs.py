@@ -60,6 +60,7 @@ def test_any_language_example(machine, server, blob, kind):
 
 @pytest.mark.backends("host", "gpu")
 @pytest.mark.parametrize("arguments", [["--mib=32"], ["matrix.npy"]])
+@pytest.mark.whole_gpu
 def test_demo(machine, matrix, arguments):
     output = machine.run("python3", EXAMPLES / "demo.py", *arguments).stdout
     assert ("host backend" in output) != machine.has_gpu

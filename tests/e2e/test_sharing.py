@@ -13,6 +13,7 @@ from harness import MIB, Lifeline, Reader, RemoteError, together
 cuda = pytest.mark.backends("stand-in", "gpu")
 
 
+@pytest.mark.whole_gpu
 def test_four_processes_share_one_copy(machine, server, make_blob, handle):
     blob = make_blob("blob.bin", 64 * MIB)
     readers = [Reader(machine) for _ in range(4)]
@@ -91,6 +92,7 @@ def test_a_file_rewritten_at_once_at_the_same_size_is_a_new_version(server, read
     assert reader("digests(v1)") == make_blob("first.bin", 1000, seed=1).digests
 
 
+@pytest.mark.whole_gpu
 def test_memory_of_a_removed_name_goes_with_its_last_reader(server, blob, reader):
     expected = reader("data = resident.open('blob'); digests(data)")
     held = server.used_memory()
@@ -101,6 +103,7 @@ def test_memory_of_a_removed_name_goes_with_its_last_reader(server, blob, reader
     assert server.used_memory() <= held - len(blob.data)
 
 
+@pytest.mark.whole_gpu
 def test_an_eviction_has_freed_the_memory_when_it_returns(server, blob, reader):
     held = server.used_memory()
     freed = server.call("Evict", name="blob").freed_bytes
@@ -149,6 +152,7 @@ def test_each_kind_of_handle_is_a_replica_of_its_own(server, blob, reader):
 
 
 @cuda
+@pytest.mark.whole_gpu
 def test_at_rest_the_server_holds_no_context(server, make_blob):
     empty = server.used_memory()
     server.register("blob", make_blob("blob.bin", 32 * MIB).path)

@@ -331,6 +331,7 @@ class TestGoingOn:
 
 
 @pytest.mark.backends("stand-in")
+@pytest.mark.whole_gpu
 def test_running_out_of_memory_is_an_error_and_loses_nothing(machine, server, holder):
     program = Program(machine)
     program("p, late, hog = put(A), malloc(SIZE), malloc(free_memory() - (1 << 20))")
@@ -344,6 +345,7 @@ def test_running_out_of_memory_is_an_error_and_loses_nothing(machine, server, ho
 @pytest.mark.parametrize(
     "wanted", ["put(data(2, size))", "scribble(malloc(size), b'x')", "malloc(size - 1)"]
 )
+@pytest.mark.whole_gpu
 def test_what_earlier_processes_left_resident_gives_way(machine, server, wanted):
     size = 96 * MIB
     program, earlier = (Program(machine, f"--size={size}") for _ in range(2))

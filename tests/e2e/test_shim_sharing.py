@@ -65,6 +65,7 @@ def test_two_processes_share_one_copy(machine, server, pattern):
     assert "every byte compared)" in programs[1].report()
 
 
+@pytest.mark.whole_gpu
 def test_processes_that_start_together_take_the_memory_once(machine, server):
     size = 64 * MIB + 5
     programs = [Program(machine, "--min-size=32MiB", "--stall-timeout=1m") for _ in range(4)]

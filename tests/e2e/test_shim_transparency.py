@@ -100,6 +100,7 @@ def test_programs_built_by_nvcc(machine, server, build):
 
 
 @with_a_driver
+@pytest.mark.whole_gpu
 def test_pointers_behave_as_without_the_shim(machine, server):
     code = """
         def describe(p):

@@ -434,6 +434,7 @@ def test_a_view_that_is_dropped_during_a_capture_is_released_after_it(pair, drop
 
 
 @pytest.mark.backends("gpu")
+@pytest.mark.whole_gpu
 def test_a_module_that_fills_most_of_the_gpu_is_shared_through_the_host(pair):
     assert pair.first(f"""
         size = torch.cuda.mem_get_info()[0] - {3072 * MIB}

@@ -78,6 +78,7 @@ class Machine:
             "XDG_RUNTIME_DIR": str(self.directory),
             "XDG_STATE_HOME": str(self.directory),
             "CUDA_VISIBLE_DEVICES": visible.split(",")[0] if self.has_gpu else "",
+            "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.05",  # JAX would take three quarters of the GPU.
             "PATH": f"{HOME / 'bin'}:{Path(sys.executable).parent}:{os.environ['PATH']}",
         }
         self.driver = self.directory / "driver"
