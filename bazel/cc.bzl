@@ -1,17 +1,25 @@
 """Shorthands for the project's C++ and CUDA targets."""
 
+def _library(copts = [], deps = [], **kwargs):
+    native.cc_library(
+        copts = copts + ["--include=standard_headers.h"],
+        deps = deps + ["//bazel:standard_headers"],
+        **kwargs
+    )
+
 def cc_module(name, **kwargs):
     """A library of one header and one source, both called `name`."""
-    native.cc_library(name = name, srcs = [name + ".cc"], hdrs = [name + ".h"], **kwargs)
+    _library(name = name, srcs = [name + ".cc"], hdrs = [name + ".h"], **kwargs)
 
-def _unit(out, sources):
+def cc_unit(out, sources):
+    """The source `out`, which includes `sources` of the same package."""
     native.genrule(
         name = out.removesuffix(".cc"),
         outs = [out],
         cmd = "printf '#include \"%s/%%s\"\\n' %s > $@" % (native.package_name(), " ".join(sources)),
     )
 
-def cc_directory(name, units = 1, exclude = [], **kwargs):
+def cc_directory(name, units = 1, exclude = [], copts = [], **kwargs):
     """A library of the package's sources, without its tests, compiled in a few large units.
 
     Most of a small source's time goes to the same headers and templates as its neighbours', so this
@@ -21,25 +29,26 @@ def cc_directory(name, units = 1, exclude = [], **kwargs):
         name: The library's.
         units: How many, so that a large directory keeps more than one core busy.
         exclude: Files that are other targets'.
+        copts: For cc_library.
         **kwargs: For cc_library.
     """
     sources = native.glob(["**/*.cc"], exclude = exclude + ["*_test.cc"])
     outs = ["%s.unit%d.cc" % (name, unit) for unit in range(units)]
     for unit, out in enumerate(outs):
-        _unit(out, sources[unit * len(sources) // units:(unit + 1) * len(sources) // units])
-    native.cc_library(
+        cc_unit(out, sources[unit * len(sources) // units:(unit + 1) * len(sources) // units])
+    _library(
         name = name,
         srcs = outs,
         hdrs = native.glob(["**/*.h"], exclude = exclude),
         textual_hdrs = sources,
-        copts = ["-Wno-subobject-linkage"],  # It takes an included source for a header.
+        copts = copts + ["-Wno-subobject-linkage"],  # It takes an included source for a header.
         **kwargs
     )
 
 def cc_unit_test(name, deps, srcs = None, **kwargs):
     """A GoogleTest program from the source called `name`, or from `srcs` compiled as one unit."""
     if srcs:
-        _unit(name + ".unit0.cc", srcs)
+        cc_unit(name + ".unit0.cc", srcs)
         native.cc_library(name = name + "_sources", testonly = True, textual_hdrs = srcs)
     native.cc_test(
         name = name,
@@ -48,8 +57,9 @@ def cc_unit_test(name, deps, srcs = None, **kwargs):
         copts = [
             "-O0",  # Halves the time that the macros take to compile.
             "-Wno-subobject-linkage",
+            "--include=test_headers.h",
         ],
-        deps = deps + ["@env//:gtest_main"] + ([name + "_sources"] if srcs else []),
+        deps = deps + ["//bazel:test_headers", "@env//:gtest_main"] + ([name + "_sources"] if srcs else []),
         **kwargs
     )
 

@@ -6,7 +6,13 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-GCC_ONLY = {"-fno-canonical-system-headers"}
+# Without the precompiled headers, clang also checks that each unit includes what it uses.
+GCC_ONLY = {
+    "-fno-canonical-system-headers",
+    "--include=standard_headers.h",
+    "--include=test_headers.h",
+    "--param=ggc-min-heapsize=500000",
+}
 
 
 def output(*command: str | Path) -> str:
@@ -15,7 +21,7 @@ def output(*command: str | Path) -> str:
 
 def sources_of(compiled: str) -> list[str]:
     """The project's own. One of cc_directory's units is a list of them."""
-    if re.search(r"\.unit\d+\.cc$", compiled):
+    if "/proto/" not in compiled and re.search(r"\.unit\d+\.cc$", compiled):
         return re.findall(r'"(.+)"', (ROOT / compiled).read_text())
     return [] if compiled.startswith(("bazel-out/", "external/")) else [compiled]
 

@@ -29,6 +29,7 @@ cc_toolchain_config(
         "-fstack-protector-strong",
         "-ffunction-sections",
         "-fdata-sections",
+        "--param=ggc-min-heapsize=500000",  # gcc collects its garbage less often, and is faster.
         "-DNDEBUG",  # In every mode: the prebuilt Abseil lacks its debug-only symbols.
         "-DENV_STAMP=(%{stamp})",  # Rebuild when the environment changes.
     ],

@@ -1,5 +1,7 @@
 """protoc as Bazel rules, for the package //proto."""
 
+load(":cc.bzl", "cc_unit")
+
 def _protoc(name, srcs, outs, root, out_dir, builtins = [], plugins = {}):
     flags = ["--%s_out=%s" % (language, out_dir) for language in builtins + plugins.keys()] + [
         "--plugin=protoc-gen-%s=$(location @env//:bin/%s)" % plugin
@@ -13,12 +15,16 @@ def _protoc(name, srcs, outs, root, out_dir, builtins = [], plugins = {}):
         cmd = "$(location @env//:bin/protoc) -I%s %s $(SRCS)" % (root, " ".join(flags)),
     )
 
-def _generated_library(name, srcs, suffixes, builtins = [], plugins = {}, **kwargs):
+def _generated_library(name, srcs, suffixes, builtins = [], plugins = {}, one_unit = False, **kwargs):
     outs = [src.removesuffix(".proto") + suffix for src in srcs for suffix in suffixes]
     _protoc(name + "_protoc", srcs, outs, "proto", "$(RULEDIR)", builtins, plugins)
+    sources = [out for out in outs if not out.endswith(".h")]
+    if one_unit:
+        cc_unit(name + ".unit0.cc", sources)
     native.cc_library(
         name = name,
-        srcs = [out for out in outs if not out.endswith(".h")],
+        srcs = [name + ".unit0.cc"] if one_unit else sources,
+        textual_hdrs = sources if one_unit else [],
         hdrs = [out for out in outs if out.endswith(".h")],
         includes = ["."],
         copts = ["-w"],
@@ -36,6 +42,7 @@ def cc_services(name, srcs, messages):
         srcs,
         [".grpc.pb.cc", ".grpc.pb.h"],
         plugins = {"grpc": "grpc_cpp_plugin"},
+        one_unit = True,
         deps = [messages, "@env//:grpc++"],
     )
 

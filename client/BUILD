@@ -9,17 +9,7 @@ cc_directory(
     ],
     deps = [
         ":api",
-        "//common:access",
-        "//common:digest",
-        "//common:error",
-        "//common:fd",
-        "//common:gpu",
-        "//common:host_mapping",
-        "//common:id",
-        "//common:owned",
-        "//common:release",
-        "//common:socket_path",
-        "//common:unix_socket",
+        "//common",
         "//proto:upb",
         "@env//:nghttp2",
     ],
@@ -80,7 +70,7 @@ cc_embeddable_library(
     exports = "exports.lds",
     deps = [
         ":c_api",
-        "//client/streaming:c_api",
+        "//client/streaming",
     ],
 )
 

@@ -4,9 +4,7 @@ cc_directory(
     name = "server",
     exclude = ["main.cc"],
     deps = [
-        "//common:error",
-        "//common:fd",
-        "//common:release",
+        "//common",
         "//server/config",
         "//server/telemetry:log",
         "@env//:absl",
@@ -19,8 +17,7 @@ cc_binary(
     visibility = ["//deploy:__pkg__"],
     deps = [
         ":server",
-        "//common:release",
-        "//common:socket_path",
+        "//common",
         "//server/config",
         "//server/device",
         "//server/rpc",

@@ -20,19 +20,14 @@ cc_directory(
         ":extents",
         ":report",
         "//client:api",
-        "//common:digest",
-        "//common:fd",
-        "//common:gpu",
-        "//common:owned",
-        "//common:socket_path",
-        "//common:unix_socket",
+        "//common",
     ],
 )
 
 cc_module(
     name = "settings",
     visibility = ["//client/cli:__pkg__"],
-    deps = ["//common:quantity"],
+    deps = ["//common"],
 )
 
 cc_module(
@@ -40,9 +35,7 @@ cc_module(
     visibility = ["//client/cli:__pkg__"],
     deps = [
         ":settings",
-        "//common:digest",
-        "//common:fd",
-        "//common:id",
+        "//common",
     ],
 )
 

@@ -5,8 +5,7 @@ cc_directory(
     exclude = ["main.cc"],
     deps = [
         "//client",
-        "//common:error",
-        "//common:handle_kind",
+        "//common",
         "//proto:messages",
         "//shim:report",
         "//shim:settings",
@@ -19,8 +18,7 @@ cc_binary(
     visibility = ["//deploy:__pkg__"],
     deps = [
         ":commands",
-        "//common:format",
-        "//common:release",
+        "//common",
         "@env//:absl",
     ],
 )

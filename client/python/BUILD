@@ -1,23 +1,18 @@
-load("//bazel:cc.bzl", "cc_embeddable_library")
+load("//bazel:cc.bzl", "cc_directory", "cc_embeddable_library")
+
+cc_directory(
+    name = "native",
+    deps = [
+        "//client:resident",
+        "//common",
+    ],
+    alwayslink = True,
+)
 
 cc_embeddable_library(
     name = "resident/_native.abi3.so",
-    srcs = [
-        "dlpack.cc",
-        "file_opens.cc",
-        "loading.cc",
-        "native.cc",
-        "native.h",
-        "streaming.cc",
-        "values.cc",
-        "values.h",
-    ],
-    linkopts = ["-ldl"],
     exports = "exports.lds",
-    deps = [
-        "//client:resident",
-        "//common:text",
-    ],
+    deps = [":native"],
 )
 
 filegroup(

@@ -1,4 +1,4 @@
-load("//bazel:cc.bzl", "cc_module", "cuda_image")
+load("//bazel:cc.bzl", "cc_directory", "cuda_image")
 
 # The reader's side of early and paged datasets.
 
@@ -18,32 +18,19 @@ cuda_image(
     hdrs = ["kernels.h"],
 )
 
-cc_module(
-    name = "gpu_feed",
-    copts = ["-Os"],
-    textual_hdrs = [":image"],
-    deps = [
-        ":kernels",
-        "//client",
-    ],
-)
-
-cc_module(
-    name = "feed",
-    copts = ["-Os"],
-    deps = [
-        ":gpu_feed",
-        "//client",
-    ],
-)
-
 cc_library(
-    name = "c_api",
-    srcs = ["c_api.cc"],
+    name = "image_source",
+    textual_hdrs = [":image"],
+)
+
+cc_directory(
+    name = "streaming",
     copts = ["-Os"],
+    exclude = ["kernels.h"],
     visibility = ["//client:__pkg__"],
     deps = [
-        ":feed",
+        ":image_source",
+        ":kernels",
         "//client",
     ],
     alwayslink = True,

@@ -6,8 +6,7 @@ cc_directory(
         "//server:__subpackages__",
     ],
     deps = [
-        "//common:error",
-        "//common:owned",
+        "//common",
     ],
 )
 

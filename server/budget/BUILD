@@ -4,8 +4,7 @@ cc_directory(
     name = "budget",
     visibility = ["//server/service:__pkg__"],
     deps = [
-        "//common:owned",
-        "//common:quantity",
+        "//common",
         "//server/base",
         "//server/device",
         "//server/model",

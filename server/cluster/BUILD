@@ -7,8 +7,7 @@ cc_directory(
         "//server/service:__pkg__",
     ],
     deps = [
-        "//common:digest",
-        "//common:owned",
+        "//common",
         "//server/base",
         "//server/loader",
         "//server/model",

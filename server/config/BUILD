@@ -8,12 +8,7 @@ cc_directory(
         "//server/telemetry:__pkg__",
     ],
     deps = [
-        "//common:error",
-        "//common:handle_kind",
-        "//common:owned",
-        "//common:quantity",
-        "//common:socket_path",
-        "//common:url",
+        "//common",
         "//server/formats",
         "//server/paging",
         "//server/service",

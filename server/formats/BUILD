@@ -8,11 +8,7 @@ cc_directory(
         "//server/service:__pkg__",
     ],
     deps = [
-        "//common:digest",
-        "//common:error",
-        "//common:format",
-        "//common:owned",
-        "//common:quantity",
+        "//common",
         "//server/base",
         "//server/model",
         "//server/sources",

@@ -4,7 +4,7 @@ cc_directory(
     name = "lease",
     visibility = ["//server/service:__pkg__"],
     deps = [
-        "//common:id",
+        "//common",
         "//server/base",
         "//server/model",
         "//server/replica",

@@ -12,9 +12,7 @@ cc_directory(
         "//tests/fuzz:__pkg__",
     ],
     deps = [
-        "//common:digest",
-        "//common:error",
-        "//common:owned",
+        "//common",
         "//server/base",
         "//server/device",
         "//server/formats",

@@ -6,13 +6,7 @@ cc_directory(
         "//server:__subpackages__",
     ],
     deps = [
-        "//common:access",
-        "//common:device_id",
-        "//common:digest",
-        "//common:error",
-        "//common:format",
-        "//common:handle_kind",
-        "//common:url",
+        "//common",
         "//server/base",
     ],
 )

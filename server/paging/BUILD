@@ -8,9 +8,8 @@ cc_directory(
         "//server/service:__pkg__",
     ],
     deps = [
+        "//common",
         "//common:board",
-        "//common:error",
-        "//common:host_mapping",
         "//server/base",
         "//server/device",
         "//server/loader",

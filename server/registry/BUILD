@@ -4,9 +4,7 @@ cc_directory(
     name = "registry",
     visibility = ["//server/service:__pkg__"],
     deps = [
-        "//common:error",
-        "//common:id",
-        "//common:owned",
+        "//common",
         "//server/base",
         "//server/device",
         "//server/loader",

@@ -8,9 +8,7 @@ cc_directory(
         "//server/telemetry:__pkg__",
     ],
     deps = [
-        "//common:device_id",
-        "//common:id",
-        "//common:owned",
+        "//common",
         "//server/base",
         "//server/device",
         "//server/loader",

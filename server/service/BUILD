@@ -12,7 +12,7 @@ cc_directory(
         "//server/telemetry:__pkg__",
     ],
     deps = [
-        "//common:id",
+        "//common",
         "//server/base",
         "//server/budget",
         "//server/cluster",

@@ -8,11 +8,7 @@ cc_directory(
         "//server/service:__pkg__",
     ],
     deps = [
-        "//common:digest",
-        "//common:error",
-        "//common:fd",
-        "//common:id",
-        "//common:owned",
+        "//common",
         "//server/base",
         "//server/device",
         "//server/model",

@@ -5,7 +5,7 @@ package(default_visibility = ["//server:__subpackages__"])
 cc_module(
     name = "log",
     deps = [
-        "//common:error",
+        "//common",
         "//server/replica",
         "@env//:absl",
     ],
@@ -14,7 +14,7 @@ cc_module(
 cc_module(
     name = "metrics",
     deps = [
-        "//common:release",
+        "//common",
         "//server/config",
         "//server/service",
         "@env//:prometheus",

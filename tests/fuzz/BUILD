@@ -6,7 +6,7 @@ cc_module(
     name = "specimens",
     visibility = ["//server:__subpackages__"],
     deps = [
-        "//common:digest",
+        "//common",
         "@env//:zip",
     ],
 )

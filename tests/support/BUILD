@@ -3,7 +3,7 @@ cc_library(
     testonly = True,
     hdrs = ["scratch.h"],
     visibility = ["//visibility:public"],
-    deps = ["//common:error"],
+    deps = ["//common"],
 )
 
 filegroup(

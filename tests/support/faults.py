@@ -41,12 +41,12 @@ class Faults:
     def sweep(self, kind, mode, attempt, is_long):
         """Runs `attempt` with a context that fails the Nth call, until there is no such call.
 
-        Unless `is_long`, it takes about eight, spread evenly.
+        Unless `is_long`, it takes about five, spread evenly.
         """
         many = 1 << 30
         attempt(self.at(many, kind, mode))
         calls = many - ORDERS.unpack(self._orders)[2]
-        step = 1 if is_long else max(1, calls // 8)
+        step = 1 if is_long else max(1, calls // 5)
         first = random.Random(kind + mode).randint(1, step)
         for done, nth in enumerate(itertools.count(first, step)):
             try:

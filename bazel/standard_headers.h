@@ -1,0 +1,23 @@
+// Precompiled, and included first in each library's units. Sources still name what they use.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <expected>
+#include <filesystem>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <ranges>
+#include <set>
+#include <span>
+#include <string>
+#include <thread>
+#include <tuple>
+#include <variant>
+#include <vector>
