@@ -7,7 +7,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-extern "C" void resident_xxh3_update_avx2(void* state, const void* bytes, size_t size);
+extern "C" void xxh3_update_avx2(void* state, const void* bytes, size_t size);
 
 namespace resident {
 
@@ -41,7 +41,7 @@ Hasher::~Hasher() = default;
 
 void Hasher::Add(std::span<const std::byte> bytes) {
   if (__builtin_cpu_supports("avx2")) {
-    resident_xxh3_update_avx2(&state_->xxh3, bytes.data(), bytes.size());
+    xxh3_update_avx2(&state_->xxh3, bytes.data(), bytes.size());
   } else {
     XXH3_128bits_update(&state_->xxh3, bytes.data(), bytes.size());
   }

@@ -3,6 +3,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-void resident_xxh3_update_avx2(void* state, const void* bytes, size_t size) {
+void xxh3_update_avx2(void* state, const void* bytes, size_t size) {
   XXH3_128bits_update(state, bytes, size);
 }
