@@ -88,18 +88,18 @@ TEST_F(ServiceTest, ASlowRegisterDoesNotUndoALaterCall) {
 
 TEST_F(ServiceTest, TheReloadOfAChangedDeclaredFileOutlastsTheReaderThatBeganIt) {
   Must(Register("m", file, {.options = {.declared = true}}));
-  Must(Evict("m"));
   scratch.Write("file", "a longer one");
   gpu->allocations = 0;
   gpu->held_up = true;
   const CancellationSource caller;
-  std::jthread reader([&] { std::ignore = Acquire("m", {}, caller.token()); });
+  std::jthread reader(
+      [&] { std::ignore = Acquire("m", {.query = {.device = HostId()}}, caller.token()); });
   gpu->allocations.wait(0);
   caller.Cancel();
   gpu->Resume();
   reader.join();
   EXPECT_EQ(Must(service->registry.Find("m"))->version->number, 2);
-  EXPECT_EQ(ReplicaCount(), 1);
+  EXPECT_EQ(BytesOf(Must(Acquire("m", {.query = {.may_wait = false}}))), "a longer one");
 }
 
 TEST_F(ServiceTest, NamesAndOptionsSurviveARestart) {
