@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import time
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, ParamSpec, TypeVar
 
 from resident import _native
 from resident._arrays import Array
@@ -19,6 +20,7 @@ _CHUNK_SIZE = 256 << 20  # Ctrl-C takes effect between writes of this size.
 _REPORT_SECONDS = 0.1
 _MAX_RESTARTS = 16
 
+Parameters = ParamSpec("Parameters")
 T = TypeVar("T")
 
 
@@ -91,13 +93,21 @@ class Request:
         return acquire(socket_path(self.socket), self.name, self.device, key=key, **options)
 
 
-@contextlib.contextmanager
-def _detect_server_loss() -> Iterator[None]:
-    try:
-        yield
-    except ConnectionError as error:
-        # A local variable for the new error would form a cycle that keeps callers' leases alive.
-        raise _ServerLostError.like(error) from None
+def _detect_server_loss(method: Callable[Parameters, T]) -> Callable[Parameters, T]:
+    """Raises _ServerLostError in place of a ConnectionError.
+
+    A reference cycle through either error would keep the callers' leases alive. A local variable
+    for the new error would make one, and so would contextlib.contextmanager in Python 3.12.3.
+    """
+
+    @functools.wraps(method)
+    def detecting(*arguments: Parameters.args, **options: Parameters.kwargs) -> T:
+        try:
+            return method(*arguments, **options)
+        except ConnectionError as error:
+            raise _ServerLostError.like(error) from None
+
+    return detecting
 
 
 class Draft:
@@ -107,7 +117,7 @@ class Draft:
         self._name = name
         self.lease = lease
 
-    @_detect_server_loss()
+    @_detect_server_loss
     def allocate(self, arrays: Mapping[str, Array]) -> None:
         """Allocates a tensor for each array. It may be retried after a MemoryError."""
         tensors: list[_native.TensorSpec] = [
@@ -117,7 +127,7 @@ class Draft:
         _native.allocate(handle=self.lease.handle, tensors=tuple(tensors))
         self._describe()
 
-    @_detect_server_loss()
+    @_detect_server_loss
     def complete(self, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Dataset:
         """Writes the arrays into their allocated tensors, and seals the dataset."""
         handle, written, reported = self.lease.handle, 0, time.monotonic()
