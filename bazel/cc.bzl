@@ -53,6 +53,7 @@ def cc_unit_test(name, deps, srcs = None, **kwargs):
     native.cc_test(
         name = name,
         size = "small",
+        timeout = "moderate",  # Under ASan, some take half a minute on an idle machine.
         srcs = [name + (".unit0.cc" if srcs else ".cc")],
         copts = [
             "-O0",  # Halves the time that the macros take to compile.

@@ -18,5 +18,11 @@ mapfile -t packages < <(sed -n '/^  - pip:/d; s/^  - \([^ ]*\).*/\1/p' "$spec")
 "$installer" create --yes --prefix "$prefix" --override-channels --channel conda-forge \
   "${packages[@]}" >&2
 mapfile -t packages < <(sed -n 's/^      - \([^ ]*\).*/\1/p' "$spec")
-((${#packages[@]} == 0)) || "$prefix/bin/python3" -m pip install --quiet "${packages[@]}" >&2
+if ((${#packages[@]} > 0)); then
+  "$prefix/bin/python3" -m pip install --quiet --no-compile "${packages[@]}" >&2
+  # Most of the source is other projects' tests and single models, of which little is ever imported.
+  # A few files are for a newer Python, and fail to compile.
+  "$prefix/bin/python3" -W ignore -m compileall -qq "$prefix"/lib/python3.??/site-packages \
+    -x '/(tests?|transformers/models/(?!auto/)\w+|diffusers/pipelines/\w+)/' || true
+fi
 cp "$spec" "$prefix/environment.yml"
