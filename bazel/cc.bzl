@@ -83,8 +83,9 @@ _NVCC = ("$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include -Icomm
 
 def cuda_image(name, src, hdrs):
     """A source's kernels as the array kImage in `name`.inc, for cuModuleLoadData."""
+    native.cc_library(name = name, textual_hdrs = [name + ".inc"])
     native.genrule(
-        name = name,
+        name = name + "_nvcc",
         srcs = [src, "//client:headers"] + hdrs,
         outs = [name + ".inc"],
         tools = ["@env//:bin/nvcc", "@env//:bin/bin2c"],

@@ -10,4 +10,7 @@ using DeviceId = Id<struct DeviceTag>;
 
 inline DeviceId HostId() { return {"host"}; }
 
+// Where the data of suspended readers is kept.
+inline DeviceId HostCacheId() { return {"host-cache"}; }
+
 }  // namespace resident

@@ -27,6 +27,10 @@ Hash HashOf(std::span<const std::byte> block) {
   return hasher.Peek();
 }
 
+void CopyDefaultSecret(std::span<unsigned char, 192> secret) {
+  XXH3_generateSecret_fromSeed(secret.data(), 0);
+}
+
 std::string Fingerprint(std::string_view text) {
   return Hex(BytesOf({HashOf(std::as_bytes(std::span(text)))}));
 }

@@ -35,6 +35,9 @@ Digest DigestFrom(std::string_view bytes);
 
 Hash HashOf(std::span<const std::byte> block);
 
+// XXH3 mixes these constant bytes into the data.
+void CopyDefaultSecret(std::span<unsigned char, 192> secret);
+
 // Returns the hash of `text` in hexadecimal, for use in names and keys.
 std::string Fingerprint(std::string_view text);
 

@@ -15,6 +15,7 @@
   X(cuCtxPushCurrent)                \
   X(cuCtxSynchronize)                \
   X(cuDeviceGet)                     \
+  X(cuDeviceGetAttribute)            \
   X(cuDeviceGetCount)                \
   X(cuDeviceGetName)                 \
   X(cuDeviceGetUuid)                 \
@@ -52,6 +53,7 @@
   X(cuMemUnmap)                      \
   X(cuMemcpy)                        \
   X(cuMemcpy2DAsync)                 \
+  X(cuMemcpyAsync)                   \
   X(cuMemcpyDtoDAsync)               \
   X(cuMemcpyDtoH)                    \
   X(cuMemcpyDtoHAsync)               \

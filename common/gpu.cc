@@ -1,5 +1,6 @@
 #include "common/gpu.h"
 
+#include <algorithm>
 #include <array>
 
 namespace resident {
@@ -58,8 +59,14 @@ Result<uint64_t> Gpu::Granularity() const {
   return granularity;
 }
 
-Result<Gpu::Segment> Gpu::Create(uint64_t size, bool exportable) const {
+Result<Gpu::Segment> Gpu::Create(uint64_t size, bool exportable, Location location) const {
   CUmemAllocationProp properties = MemoryOf(*this);
+  if (location == Location::kHost) {
+    int node = 0;  // It is -1 on a machine without NUMA.
+    RETURN_IF_ERROR(
+        CALL_DRIVER(driver, cuDeviceGetAttribute, &node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device));
+    properties.location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = std::max(node, 0)};
+  }
   if (exportable) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   CUmemGenericAllocationHandle allocation = 0;
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemCreate, &allocation, size, &properties, 0));

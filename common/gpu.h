@@ -34,7 +34,10 @@ struct Gpu {
   // it.
   Result<uint64_t> Granularity() const;
 
-  Result<Segment> Create(uint64_t size, bool exportable) const;
+  // Where a segment lies. Host memory is pinned, and on the NUMA node that is nearest to this GPU.
+  enum class Location { kGpu, kHost };
+
+  Result<Segment> Create(uint64_t size, bool exportable, Location location = Location::kGpu) const;
   Result<std::vector<Segment>> Import(std::span<const SegmentFd> segments) const;
 
   // Reserves an address range without mapping memory into it.

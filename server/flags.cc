@@ -92,6 +92,12 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
       ->type_name("[DEVICE=]SIZE")
       ->allow_extra_args(false)
       ->take_all();
+  app.add_option(
+         "--host-cache", flags.host_cache,
+         "The most host memory that is pinned for the data of suspended readers, such as "
+         "64GiB, or a share of the machine's or the container's memory. 0 turns the cache off")
+      ->type_name("SIZE")
+      ->capture_default_str();
   AddDuration(app, "--idle-timeout", flags.idle_timeout,
               "Free a replica that has had no reader for this long, unless it is pinned");
   AddDuration(app, "--context-timeout", flags.context_timeout,

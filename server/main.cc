@@ -50,20 +50,17 @@ sigset_t PrepareProcess(const Flags& flags) {
 void RequestStop() { kill(getpid(), SIGTERM); }
 
 Result<Devices> OpenDevices(const Flags& flags, std::string& why_no_gpu) {
-  std::vector<std::unique_ptr<Device>> gpus;
   why_no_gpu = "--backend is host";
   if (flags.backend != "host") {
-    auto opened = OpenGpus({flags.max_segment_size, flags.context_timeout});
-    if (opened) {
-      gpus = *std::move(opened);
-    } else if (flags.backend == "auto" && opened.error().Is(kDeviceNotVisible)) {
-      why_no_gpu = opened.error().message;
-    } else {
+    Result<Devices> opened = OpenGpusAndHost({flags.max_segment_size, flags.context_timeout});
+    if (opened) return opened;
+    if (flags.backend != "auto" || !opened.error().Is(kDeviceNotVisible)) {
       return Reword(opened.error(), opened.error().message,
                     ". Check nvidia-smi, or use --backend host.");
     }
+    why_no_gpu = opened.error().message;
   }
-  return Devices(std::move(gpus), OpenHost(flags.max_segment_size));
+  return Devices({}, OpenHost(flags.max_segment_size));
 }
 
 // The default state directory is beside the socket, where another user may have created it first.
@@ -144,7 +141,7 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
     metrics.CountReplica(event);
     LogReplica(event);
   };
-  ASSIGN_OR_RETURN(options.budgets, ParseBudgetLimits(flags.budgets, devices));
+  ASSIGN_OR_RETURN(options.budgets, ParseBudgetLimits(flags.budgets, flags.host_cache, devices));
 
   const std::optional<ClusterDeclaration>& cluster = config.config.cluster;
   ASSIGN_OR_RETURN(const PeerCredentials credentials,

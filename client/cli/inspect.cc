@@ -9,6 +9,7 @@
 #include <ranges>
 
 #include "client/cli/output.h"
+#include "common/device_id.h"
 #include "common/handle_kind.h"
 
 namespace resident::cli {
@@ -49,18 +50,26 @@ std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
   if (replica.state() == v1::REPLICA_STATE_LOADING) return "loading";
   if (replica.state() == v1::REPLICA_STATE_DAMAGED) return "damaged";
   if (replica.version() != dataset.version()) return "outdated";
+  if (replica.device() == HostCacheId().text) return "cached";
   if (replica.cache_bytes()) return "paged";
   return dataset.pinned() ? "pinned" : "resident";
+}
+
+std::vector<v1::Replica> AllReplicasOf(const v1::Dataset& dataset) {
+  std::vector<v1::Replica> all(dataset.replicas().begin(), dataset.replicas().end());
+  all.insert(all.end(), dataset.cached_replicas().begin(), dataset.cached_replicas().end());
+  return all;
 }
 
 Row ListHeading() { return {"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDLE", "READERS"}; }
 
 void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   const std::string size = ByteSize(dataset.size());
-  if (dataset.replicas().empty() || dataset.replicas(0).version() != dataset.version()) {
+  const std::vector<v1::Replica> replicas = AllReplicasOf(dataset);
+  if (!std::ranges::contains(replicas, dataset.version(), &v1::Replica::version)) {
     rows.push_back({dataset.name(), Cat(dataset.version()), size, "absent", "-", "-", "0"});
   }
-  for (const v1::Replica& replica : dataset.replicas()) {
+  for (const v1::Replica& replica : replicas) {
     rows.push_back({dataset.name(), Cat(replica.version()),
                     replica.version() == dataset.version() ? size : "-", StateOf(dataset, replica),
                     ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count())});
@@ -81,11 +90,12 @@ void AddRowIfUnlisted(const v1::Load& load, const std::string& viewer, std::vect
 
 void PrintTenants(const v1::GetStatusResponse& status) {
   std::vector<Row> rows = {
-      {"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA", "DURABLE"}};
+      {"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA", "DURABLE", "CACHED"}};
   for (const v1::TenantUsage& tenant : status.tenants()) {
     rows.push_back({tenant.name(), ByteSize(tenant.resident_bytes()), ByteSize(tenant.idle_bytes()),
                     ByteSize(tenant.promised_bytes()), Cat(tenant.lease_count()),
-                    ByteSize(tenant.metadata_bytes()), ByteSize(tenant.durable_bytes())});
+                    ByteSize(tenant.metadata_bytes()), ByteSize(tenant.durable_bytes()),
+                    ByteSize(tenant.host_cache_bytes())});
   }
   std::cout << '\n';
   PrintTable(rows);
@@ -103,7 +113,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
   if (dataset.cache_bytes()) rows.push_back({"Cache", ByteSize(dataset.cache_bytes())});
   if (dataset.copied()) rows.push_back({"Copied", "from another node"});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
-  for (const v1::Replica& replica : dataset.replicas()) {
+  for (const v1::Replica& replica : AllReplicasOf(dataset)) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
                                    " on ", replica.device(), ", ", KindOf(replica), ", ",
                                    Count(replica.lease_count(), "reader"))});
@@ -146,6 +156,7 @@ Status List(Server& server, bool json) {
   if (json) {
     nlohmann::ordered_json listing = WithoutToken(all);
     listing["devices"] = ToJson(status)["devices"];
+    if (status.has_host_cache()) listing["host_cache"] = ToJson(status.host_cache());
     if (!status.tenants().empty()) listing["tenants"] = ToJson(status)["tenants"];
     if (!status.loads().empty()) listing["loads"] = ToJson(status)["loads"];
     PrintJson(listing);
@@ -160,6 +171,10 @@ Status List(Server& server, bool json) {
     if (!device.resident_bytes() && !device.promised_bytes() && !device.waiting_count()) continue;
     std::cout << std::exchange(gap, "") << ShortDevice(device.id()) << ": " << Describe(device)
               << '\n';
+  }
+  if (const v1::Device& cache = status.host_cache();
+      cache.resident_bytes() || cache.waiting_count()) {
+    std::cout << gap << cache.id() << ": " << Describe(cache) << '\n';
   }
   if (status.tenant().empty() && !status.tenants().empty()) PrintTenants(status);
   return {};

@@ -24,7 +24,7 @@ Result<v1::GetStatusResponse> Server::GetStatus() {
 }
 
 Result<std::string> Server::DeviceFor(const std::string& typed) {
-  if (typed.empty() || typed == "all") return typed;
+  if (typed.empty() || typed == "all" || typed == HostCacheId().text) return typed;
   RETURN_IF_ERROR(client::CheckText("device", typed));
   if (!typed.starts_with("GPU-")) {
     ASSIGN_OR_RETURN(const client::Target target, client::Target::Named(typed));

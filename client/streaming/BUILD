@@ -18,18 +18,13 @@ cuda_image(
     hdrs = ["kernels.h"],
 )
 
-cc_library(
-    name = "image_source",
-    textual_hdrs = [":image"],
-)
-
 cc_directory(
     name = "streaming",
     copts = ["-Os"],
     exclude = ["kernels.h"],
     visibility = ["//client:__pkg__"],
     deps = [
-        ":image_source",
+        ":image",
         ":kernels",
         "//client",
     ],

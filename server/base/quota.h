@@ -11,7 +11,7 @@
 namespace resident::server {
 
 // A limit on the sum of some amounts, such as bytes. A charge counts until it is destroyed, and may
-// outlive its quota. Thread-safe.
+// outlive its quota. Copies share one sum. Thread-safe.
 class Quota {
  public:
   using Charge = Owned<uint64_t>;

@@ -40,13 +40,19 @@ Status AddBudget(const std::string& value, const Devices& devices, BudgetLimits&
 }  // namespace
 
 Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
-                                       const Devices& devices) {
+                                       const std::string& host_cache, const Devices& devices) {
   BudgetLimits defaults;
   BudgetLimits named;
   for (const std::string& value : values) {
     const Status added = AddBudget(std::string(Trimmed(value)), devices, defaults, named);
     if (!added) return Reword(added.error(), "--budget: ", added.error().message);
   }
+
+  // Without a GPU there is no host cache, but a mistake in the flag is still reported.
+  const std::string text(Trimmed(host_cache));
+  const Result<uint64_t> size = text == "0" ? 0 : ParseBudgetSize(text, *devices.all().back());
+  if (!size) return Reword(size.error(), "--host-cache: ", size.error().message);
+  if (devices.host_cache()) defaults[devices.host_cache()] = *size;
   named.merge(defaults);
   return named;
 }

@@ -13,8 +13,8 @@ namespace resident::server {
 using BudgetLimits = std::map<const Device*, uint64_t>;
 
 // Parses the values of --budget, each "[DEVICE=]SIZE" or "[DEVICE=]N%". A value without a device
-// applies to every device that no other value names.
+// applies to every device that no other value names. `host_cache` is the value of --host-cache.
 Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
-                                       const Devices& devices);
+                                       const std::string& host_cache, const Devices& devices);
 
 }  // namespace resident::server

@@ -1,7 +1,20 @@
-load("//bazel:cc.bzl", "cc_directory", "cc_unit_test")
+load("//bazel:cc.bzl", "cc_directory", "cc_unit_test", "cuda_image")
+
+cc_library(
+    name = "digest_kernel",
+    hdrs = ["digest_kernel.h"],
+    visibility = ["//tests/stand_in:__pkg__"],
+)
+
+cuda_image(
+    name = "digest_image",
+    src = "digest_kernel.cu",
+    hdrs = ["digest_kernel.h"],
+)
 
 cc_directory(
     name = "device",
+    exclude = ["digest_kernel.h"],
     visibility = [
         "//server:__pkg__",
         "//server/budget:__pkg__",
@@ -14,6 +27,8 @@ cc_directory(
         "//tests/benchmarks:__pkg__",
     ],
     deps = [
+        ":digest_image",
+        ":digest_kernel",
         "//common",
         "//server/base",
         "//server/model",

@@ -20,6 +20,16 @@ void DeviceBuffer::BeginFreeing() const {
   }
 }
 
+Result<Digest> DeviceBuffer::ComputeDigest(uint64_t size, const CancellationToken& token) const {
+  Digest digest = HashOnDevice(size / kBlockSize);
+  const uint64_t done = digest.size() * kBlockSize;
+  RETURN_IF_ERROR(Read(done, size - done, [&](std::span<const std::byte> block) {
+    digest.push_back(HashOf(block));
+    return CheckNotCancelled(token);
+  }));
+  return digest;
+}
+
 std::vector<SegmentFd> DescriptorsOf(const DeviceBuffer::Segments& segments) {
   std::vector<SegmentFd> fds;
   for (const auto& segment : segments) {

@@ -14,6 +14,8 @@
 #include "common/error.h"
 #include "common/fd.h"
 #include "common/handle_kind.h"
+#include "server/base/cancellation.h"
+#include "server/base/quota.h"
 #include "server/device/ordered_writer.h"
 
 namespace resident::server {
@@ -89,7 +91,15 @@ class DeviceBuffer {
   // Tells the charges of the segments that no other buffer shares that they are about to be freed.
   void BeginFreeing() const;
 
+  // The result is null in the host cache.
   virtual Result<std::unique_ptr<Upload>> OpenUpload() const = 0;
+
+  enum class Direction { kToHostCache, kFromHostCache };
+
+  // Copies all of a GPU's buffer to or from one of the same size in the host cache.
+  virtual Status Transfer(Direction /*direction*/, const DeviceBuffer& /*cached*/) const {
+    return Fail(kInvalidArgument, "only memory on a GPU is copied to and from the host cache");
+  }
 
   // Forbids new writers, where the device can. An Upload that is open goes on.
   virtual Status Restrict() const { return {}; }
@@ -101,7 +111,13 @@ class DeviceBuffer {
   // piece is shorter.
   virtual Status Read(uint64_t offset, uint64_t size, const Sink& sink) const = 0;
 
+  // The digest of the first `size` bytes, as they are now.
+  Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token = {}) const;
+
  private:
+  // The hashes of as many of the first `count` blocks as the device can compute by itself.
+  virtual Digest HashOnDevice(uint64_t /*count*/) const { return {}; }
+
   const Segments segments_;
   const std::string identity_;
 };
@@ -118,7 +134,7 @@ struct Overhead {
   uint64_t context = 0;      // About the size of the CUDA context that an Upload needs.
 };
 
-// A GPU or the host. It must outlive its memory. Thread-safe.
+// A GPU, the host or the host cache. It must outlive its memory. Thread-safe.
 class Device {
  public:
   virtual ~Device() = default;
@@ -141,10 +157,14 @@ class Device {
   virtual Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t size,
                                                       std::vector<Segment> segments) = 0;
 
+  // Each lease on the device's memory keeps a result of this. It does not block.
+  virtual Quota::Charge CountLease() { return {}; }
+
   // What an allocation of `size` takes.
   uint64_t Footprint(uint64_t size) const;
 
   bool is_host() const { return id() == HostId(); }
+  bool is_host_cache() const { return id() == HostCacheId(); }
 };
 
 std::vector<SegmentFd> DescriptorsOf(const DeviceBuffer::Segments& segments);

@@ -9,8 +9,9 @@ bool SupportsKind(const Device& device, HandleKind kind) {
 
 }  // namespace
 
-Devices::Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Device> host)
-    : all_(std::move(gpus)) {
+Devices::Devices(std::vector<std::unique_ptr<Device>> gpus, std::unique_ptr<Device> host,
+                 std::unique_ptr<Device> host_cache)
+    : all_(std::move(gpus)), host_cache_(std::move(host_cache)) {
   all_.push_back(std::move(host));
 }
 
@@ -24,6 +25,7 @@ Result<DeviceId> Devices::Resolve(const std::string& name) const {
 }
 
 Result<Device*> Devices::Find(const DeviceId& id) const {
+  if (host_cache_ && id == HostCacheId()) return host_cache();
   for (const auto& device : all_) {
     if (device->id() == id) return device.get();
   }
@@ -35,6 +37,11 @@ Result<Placement> Devices::Place(const DeviceId& id, HandleKind kind, HandleKind
   const bool unspecified = kind == HandleKind::kUnspecified;
   ASSIGN_OR_RETURN(Device* const device,
                    id.text.empty() ? Default(unspecified ? preferred : kind) : Find(id));
+  if (device->is_host_cache()) {
+    return Fail(kInvalidArgument,
+                "data goes to the host cache only when its reader suspends it. Use ", ListIds(),
+                ".");
+  }
   if (unspecified) {
     const HandleKind fallback = device->is_host() ? HandleKind::kHost : HandleKind::kCudaVmm;
     return Placement{device, SupportsKind(*device, preferred) ? preferred : fallback};
@@ -44,6 +51,11 @@ Result<Placement> Devices::Place(const DeviceId& id, HandleKind kind, HandleKind
                 " handles. Leave the kind out, or use another device.");
   }
   return Placement{device, kind};
+}
+
+Result<Placement> Devices::PlaceForLease(const DeviceId& id, HandleKind kind) const {
+  if (host_cache_ && id == HostCacheId()) return Placement{host_cache(), HandleKind::kCudaVmm};
+  return Place(id, kind);
 }
 
 Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind kind) const {

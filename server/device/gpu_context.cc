@@ -1,10 +1,16 @@
 #include "server/device/gpu_context.h"
 
 namespace resident::server {
+namespace {
 
-GpuContext::GpuContext(const Gpu& gpu, std::chrono::nanoseconds timeout)
+constexpr Duration kSuspensionPollInterval = std::chrono::seconds(1);
+
+}  // namespace
+
+GpuContext::GpuContext(const Gpu& gpu, std::chrono::nanoseconds timeout, Quota suspended_readers)
     : gpu_(gpu),
       timeout_(timeout),
+      suspended_readers_(std::move(suspended_readers)),
       idle_timer_([this](const CancellationToken& stop) { DestroyWhenIdle(stop); }) {}
 
 Result<Owned<CUcontext>> GpuContext::Use() {
@@ -34,9 +40,14 @@ Result<StagingPool*> GpuContext::staging_pool() {
 void GpuContext::DestroyWhenIdle(const CancellationToken& stop) {
   const MutexLock lock(mutex_);
   while (!stop.stop_requested()) {
-    const Time deadline = exists_ && users_ == 0 ? Now() + timeout_ : Time::max();
+    // The end of a suspension wakes nobody, so it is noticed at the next of these deadlines.
+    const Duration pause = suspended_readers_.used()
+                               ? std::max<Duration>(timeout_, kSuspensionPollInterval)
+                               : timeout_;
+    const Time deadline = exists_ && users_ == 0 ? Now() + pause : Time::max();
     // Every use notifies, so a wait that ends without a notification saw no use.
-    if (!changed_.Wait(mutex_, stop, deadline) && Now() >= deadline) Destroy();
+    const bool was_idle = !changed_.Wait(mutex_, stop, deadline) && Now() >= deadline;
+    if (was_idle && suspended_readers_.used() == 0) Destroy();
   }
   if (exists_) Destroy();
 }

@@ -13,10 +13,11 @@ namespace resident::server {
 
 // The server's CUDA context on one GPU, with the pinned buffers that belong to it. A context costs
 // about half a GiB of GPU memory and a few hundred milliseconds to create, so it is created on
-// demand and destroyed after `timeout` without use. Thread-safe.
+// demand and destroyed after `timeout` without use. It stays while any reader is suspended, since
+// creating it would double the time of a resume. Thread-safe.
 class GpuContext {
  public:
-  GpuContext(const Gpu& gpu, std::chrono::nanoseconds timeout);
+  GpuContext(const Gpu& gpu, std::chrono::nanoseconds timeout, Quota suspended_readers);
 
   // Returns the context, which exists for at least as long as the result does.
   Result<Owned<CUcontext>> Use();
@@ -32,6 +33,7 @@ class GpuContext {
 
   const Gpu& gpu_;
   const std::chrono::nanoseconds timeout_;
+  const Quota suspended_readers_;
   std::atomic<bool> exists_ = false;
 
   Mutex mutex_;

@@ -4,8 +4,13 @@
 
 #include "common/gpu.h"
 #include "server/device/gpu_context.h"
+#include "server/device/gpu_digest.h"
 #include "server/device/gpu_ordered_writer.h"
+#include "server/device/gpu_stream.h"
+#include "server/device/host_cache.h"
+#include "server/device/host_device.h"
 #include "server/device/nvml.h"
+#include "server/device/vmm.h"
 
 namespace resident::server {
 namespace {
@@ -60,34 +65,17 @@ class GpuUpload final : public Upload {
   const uint64_t size_;
 };
 
-// VMM memory needs no context, and lives for as long as any descriptor or mapping of it.
-struct VmmSegment final : DeviceSegment {
-  Gpu::Allocation allocation;
-};
-
 // cuda-ipc memory belongs to the context, and so keeps that in use.
 struct IpcSegment final : DeviceSegment {
   Owned<CUcontext> context;
   Owned<CUdeviceptr> address;
 };
 
-// VmmSegments, or one IpcSegment. The server maps VMM memory only while it writes or reads.
+// VMM segments, or one IpcSegment. The server maps VMM memory only while it writes or reads.
 class GpuBuffer final : public DeviceBuffer {
  public:
   GpuBuffer(Segments segments, const Gpu& gpu, GpuContext& context)
       : DeviceBuffer(std::move(segments)), gpu_(gpu), context_(context) {}
-
-  Result<Owned<CUdeviceptr>> Map(bool writable) const {
-    if (const auto* ipc = dynamic_cast<const IpcSegment*>(segments().front().get())) {
-      return Owned<CUdeviceptr>(ipc->address.get(), nullptr);
-    }
-    std::vector<Gpu::Segment> borrowed;
-    for (const auto& segment : segments()) {
-      borrowed.push_back({{static_cast<const VmmSegment&>(*segment).allocation.get(), nullptr},
-                          segment->handle.size});
-    }
-    return gpu_.Map(borrowed, writable);
-  }
 
   Result<std::unique_ptr<Upload>> OpenUpload() const override {
     ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
@@ -101,32 +89,69 @@ class GpuBuffer final : public DeviceBuffer {
   Status Seal() const override { return {}; }
 
   Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
-    ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
-    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
-    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
-    std::vector<std::byte> block;
-    for (uint64_t done = 0; done < size; done += kBlockSize) {
-      block.resize(std::min(kBlockSize, size - done));
-      RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemcpyDtoH, block.data(),
-                                  mapping.get() + offset + done, block.size()));
-      RETURN_IF_ERROR(sink(block));
-    }
-    return {};
+    if (size == 0) return {};
+    return WithMapping(/*writable=*/false, [&](CUdeviceptr start) {
+      return ReadThroughGpu(gpu_, start + offset, size, sink);
+    });
+  }
+
+  Status Transfer(Direction direction, const DeviceBuffer& cached) const override {
+    const bool is_target = direction == Direction::kFromHostCache;
+    ASSIGN_OR_RETURN(const CUdeviceptr other,
+                     static_cast<const HostCacheBuffer&>(cached).AddressFor(gpu_));
+    return WithMapping(is_target, [&](CUdeviceptr own) {
+      return RunOnNewStream(gpu_.driver, [&](CUstream stream) {
+        return CALL_DRIVER(gpu_.driver, cuMemcpyAsync, is_target ? own : other,
+                           is_target ? other : own, std::min(footprint(), cached.footprint()),
+                           stream);
+      });
+    });
   }
 
  private:
+  Digest HashOnDevice(uint64_t count) const override {
+    Digest digest;
+    std::ignore = WithMapping(/*writable=*/false, [&](CUdeviceptr start) -> Status {
+      ASSIGN_OR_RETURN(digest, DigestOnGpu(gpu_.driver, start, count));
+      return {};
+    });
+    return digest;
+  }
+
+  Result<Owned<CUdeviceptr>> Map(bool writable) const {
+    if (const auto* ipc = dynamic_cast<const IpcSegment*>(segments().front().get())) {
+      return Owned<CUdeviceptr>(ipc->address.get(), nullptr);
+    }
+    return MapVmmSegments(gpu_, segments(), writable);
+  }
+
+  // Calls `use` with the memory's address, while the server's context is current.
+  Status WithMapping(bool writable, const std::function<Status(CUdeviceptr)>& use) const {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
+    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(writable));
+    return use(mapping.get());
+  }
+
   const Gpu& gpu_;
   GpuContext& context_;
 };
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(Gpu gpu, uint64_t granularity, const Nvml& nvml, const GpuOptions& options)
+  GpuDevice(Gpu gpu, uint64_t granularity, const Nvml& nvml, const GpuOptions& options,
+            const Quota& suspended_readers)
       : gpu_(std::move(gpu)),
         granularity_(granularity),
         nvml_(nvml),
         max_segment_size_(options.max_segment_size),
-        context_(gpu_, options.context_timeout) {}
+        context_(gpu_, options.context_timeout, suspended_readers) {}
+
+  // This GPU and `host` must outlive the result.
+  std::unique_ptr<Device> NewHostCache(const Device& host, const Quota& suspended_readers) {
+    return OpenHostCache(gpu_, context_,
+                         {host, granularity_, max_segment_size_, suspended_readers});
+  }
 
   const DeviceId& id() const override { return gpu_.id; }
   const std::string& model() const override { return gpu_.model; }
@@ -139,41 +164,19 @@ class GpuDevice final : public Device {
     if (kind == HandleKind::kCudaIpc) {
       ASSIGN_OR_RETURN(segments.emplace_back(), AllocateIpc(size));
     } else {
-      for (const uint64_t part : SegmentSizes(size, granularity_, max_segment_size_)) {
-        ASSIGN_OR_RETURN(segments.emplace_back(), AllocateVmm(part));
-      }
+      const auto sizes = SegmentSizes(size, granularity_, max_segment_size_);
+      ASSIGN_OR_RETURN(segments, CreateVmmSegments(gpu_, Gpu::Location::kGpu, sizes));
     }
     return std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
   }
 
   Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t /*size*/,
                                               std::vector<Segment> handles) override {
-    DeviceBuffer::Segments segments;
-    for (Segment& handle : handles) {
-      const auto segment = std::make_shared<VmmSegment>();
-      segment->handle = std::move(handle);
-      ASSIGN_OR_RETURN(auto imported, gpu_.Import(DescriptorsOf({segment})));
-      segment->allocation = std::move(imported.front().allocation);
-      segments.push_back(segment);
-    }
-    auto buffer = std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
-    RETURN_IF_ERROR(buffer->Map(/*writable=*/false));  // A handle maps only at its true size.
-    return buffer;
+    ASSIGN_OR_RETURN(auto segments, ImportVmmSegments(gpu_, std::move(handles)));
+    return std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
   }
 
  private:
-  Result<std::shared_ptr<DeviceSegment>> AllocateVmm(uint64_t size) const {
-    ASSIGN_OR_RETURN(Gpu::Segment created, gpu_.Create(size, /*exportable=*/true));
-    int descriptor = -1;
-    RETURN_IF_ERROR(CALL_DRIVER(gpu_.driver, cuMemExportToShareableHandle, &descriptor,
-                                created.allocation.get(), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
-                                0));
-    auto segment = std::make_shared<VmmSegment>();
-    segment->handle = {.size = size, .descriptor = Fd(descriptor)};
-    segment->allocation = std::move(created.allocation);
-    return segment;
-  }
-
   Result<std::shared_ptr<DeviceSegment>> AllocateIpc(uint64_t size) {
     // The driver packs smaller allocations together, and a handle would expose the neighbours.
     size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
@@ -201,16 +204,21 @@ class GpuDevice final : public Device {
 
 }  // namespace
 
-Result<std::vector<std::unique_ptr<Device>>> OpenGpus(const GpuOptions& options) {
+Result<Devices> OpenGpusAndHost(const GpuOptions& options) {
   ASSIGN_OR_RETURN(std::vector<Gpu> gpus, Driver::Open().and_then(Gpu::List));
   const Nvml nvml = Nvml::Open();
+  const Quota suspended_readers(UINT64_MAX);
+  std::unique_ptr<Device> host = OpenHost(options.max_segment_size);
   std::vector<std::unique_ptr<Device>> devices;
-  devices.reserve(gpus.size());
+  std::unique_ptr<Device> host_cache;
   for (Gpu& gpu : gpus) {
     ASSIGN_OR_RETURN(const uint64_t granularity, gpu.Granularity());
-    devices.push_back(std::make_unique<GpuDevice>(std::move(gpu), granularity, nvml, options));
+    auto device =
+        std::make_unique<GpuDevice>(std::move(gpu), granularity, nvml, options, suspended_readers);
+    if (!host_cache) host_cache = device->NewHostCache(*host, suspended_readers);
+    devices.push_back(std::move(device));
   }
-  return devices;
+  return Devices(std::move(devices), std::move(host), std::move(host_cache));
 }
 
 }  // namespace resident::server

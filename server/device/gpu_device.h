@@ -1,19 +1,18 @@
 #pragma once
 
 #include <chrono>
-#include <memory>
-#include <vector>
 
-#include "server/device/device.h"
+#include "server/device/devices.h"
 
 namespace resident::server {
 
 struct GpuOptions {
-  uint64_t max_segment_size;                 // Of CUDA_VMM replicas.
+  uint64_t max_segment_size;                 // Of all but CUDA_IPC replicas.
   std::chrono::nanoseconds context_timeout;  // See GpuContext.
 };
 
-// Every GPU that the driver shows. Fails with DEVICE_NOT_VISIBLE if there is none.
-Result<std::vector<std::unique_ptr<Device>>> OpenGpus(const GpuOptions& options);
+// Every GPU that the driver shows, with the host and the host cache. Fails with DEVICE_NOT_VISIBLE
+// if there is no GPU.
+Result<Devices> OpenGpusAndHost(const GpuOptions& options);
 
 }  // namespace resident::server

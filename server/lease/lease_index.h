@@ -28,6 +28,7 @@ struct Lease {
   // These are released from the last to the first, so the next loader starts once memory is free.
   std::shared_ptr<Draft> draft;
   std::shared_ptr<void> promise;
+  Quota::Charge counted;  // From Device::CountLease.
   ReplicaRef replica;
   std::shared_ptr<const Segment> board;  // Its ticket is the last one. See streaming.proto.
 

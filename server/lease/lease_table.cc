@@ -90,6 +90,7 @@ Result<Grant> LeaseTable::Add(const Tenant& tenant, const LeaseTerms& terms, Ver
                          .request_id = terms.request_id,
                          .ttl = terms.ttl,
                          .draft = std::move(draft),
+                         .counted = replica.View().spec.placement.device->CountLease(),
                          .replica = std::move(replica)});
   }
   KeepAlive(*lease, terms);
@@ -103,6 +104,7 @@ void LeaseTable::Restore(const Receipt& receipt, VersionPtr version, ReplicaRef 
                        .version = std::move(version),
                        .reader = receipt.reader,
                        .request_id = receipt.request_id,
+                       .counted = replica.View().spec.placement.device->CountLease(),
                        .replica = std::move(replica)}),
            lifeline);
 }
@@ -245,7 +247,7 @@ Result<Lease*> LeaseTable::FindByRequest(const Tenant& tenant, const std::string
     }
   }
   Lease* lease = index_.FindByRequest({terms.request_id, tenant.name});
-  if (lease && lease->version->name != name) {
+  if (lease && !name.empty() && lease->version->name != name) {
     return Fail(kInvalidArgument, "the request_id ", Quote(terms.request_id),
                 " is in use for another dataset. Give each request its own.");
   }

@@ -26,7 +26,8 @@ class LeaseTable {
   Status CheckBelowLimit(const Tenant& tenant) const;
 
   // The lease that an earlier try of the same request took, if it still lasts, with fresh tickets.
-  // Fails if the request's lifeline is closed, or has abandoned the request.
+  // Fails if the request's lifeline is closed, or has abandoned the request. An empty `name`
+  // matches any.
   Result<std::optional<Grant>> FindRetried(const Tenant& tenant, const std::string& name,
                                            const LeaseTerms& terms);
 

@@ -1,5 +1,7 @@
 #include "server/model/content.h"
 
+#include <algorithm>
+
 namespace resident::server {
 
 const Digest* Content::digest() const {
@@ -10,7 +12,9 @@ const Digest* Content::digest() const {
 bool Content::ConfirmDigest(const Digest& digest) {
   const MutexLock lock(mutex_);
   if (!digest_) digest_ = std::make_unique<const Digest>(digest);
-  return *digest_ == digest;
+  return std::ranges::equal(*digest_, digest, [](const Hash& known, const Hash& found) {
+    return known == found || known == Hash();
+  });
 }
 
 }  // namespace resident::server

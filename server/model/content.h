@@ -25,7 +25,8 @@ class Content {
   // Null until the bytes have been read once. From then on the digest never changes.
   const Digest* digest() const;
 
-  // Returns whether `digest` is this content's. A content that has no digest yet takes this one.
+  // Returns whether `digest` is this content's, in each block whose hash is known. A content that
+  // has no digest yet takes this one.
   bool ConfirmDigest(const Digest& digest);
 
   // Keeps `resource` until the content is destroyed. Call it before other threads see the content.

@@ -11,6 +11,11 @@ bool Replica::IsUnattendedLoad() const {
          });
 }
 
+bool Replica::HasHolder() const {
+  return std::ranges::any_of(references,
+                             [](const Reference& each) { return each.holder.has_value(); });
+}
+
 Status CheckEvictable(const Replica& replica, const std::string& name, bool force) {
   const auto refuse = [&](const auto&... why) {
     return Fail(kReplicaInUse, "cannot evict ", Quote(name), " from ",
@@ -52,6 +57,7 @@ bool ReplicaSet::IsPreloaded(const Placement& placement) const {
 }
 
 bool ReplicaSet::IsPinnedOrPreloaded(const Placement& placement) const {
+  if (placement.device->is_host_cache()) return false;
   return IsPreloaded(placement) ||
          std::ranges::any_of(policies, [&](const RetentionPolicy& policy) {
            return policy.pinned && policy.cache_bytes == placement.cache_bytes;

@@ -79,6 +79,8 @@ struct Replica : ReplicaView {
   // Whether it is loading for callers who have all left.
   bool IsUnattendedLoad() const;
 
+  bool HasHolder() const;
+
   std::list<Reference> references;
   CancellationSource load_cancellation;
   std::optional<Error> shortage;  // Why its load cannot begin, while that waits for memory.

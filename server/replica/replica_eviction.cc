@@ -22,6 +22,9 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
     const Placement& placement = replica->spec.placement;
     if (device && placement.device != device) continue;
     if (kind != HandleKind::kUnspecified && placement.kind != kind) continue;
+
+    // A suspended reader's copy stays, and does not keep the data on a GPU.
+    if (!device && placement.device->is_host_cache() && replica->HasHolder()) continue;
     if (set.IsPreloaded(placement)) {
       return Fail(kDatasetDeclared, "cannot evict ", Quote(version.name), ": the server's ",
                   "configuration file preloads its data. Make that lazy there, or remove it.");

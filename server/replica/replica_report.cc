@@ -19,9 +19,8 @@ void AppendReport(const Replica& replica, const ReplicaSet& set, const std::stri
     report.damaged |= replica.cache_filler->has_failed();
   }
 
-  bool has_holder = false;
+  const bool has_holder = replica.HasHolder();
   for (const auto& [holder, waiter] : replica.references) {
-    has_holder |= holder.has_value();
     if (!holder || (!viewer.empty() && holder->lease.tenant != viewer)) continue;
     if (report.lease_count++ < kMaxListedHolders) report.holders.push_back(*holder);
   }
@@ -34,7 +33,8 @@ void AppendReport(const Replica& replica, const ReplicaSet& set, const std::stri
 ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device* device) {
   ReplicaTotals totals;
   for (const ReplicaReport& replica : replicas) {
-    if (device && replica.placement.device != device) continue;
+    const Device* own = replica.placement.device;
+    if (device ? own != device : own->is_host_cache()) continue;
     totals.resident += replica.allocated;
     totals.idle += replica.is_idle() ? replica.allocated : 0;
     totals.saved += (std::max<size_t>(replica.lease_count, 1) - 1) * replica.size;

@@ -73,6 +73,22 @@ ReplicaRef ReplicaTable::FindResident(const Content& content, const Placement& p
   return replica && replica->state == ReplicaState::kResident ? NewRef(replica) : ReplicaRef();
 }
 
+ReplicaRef ReplicaTable::FindTransferSource(const Content& content, const Placement& target) {
+  const auto is_whole_and_not_on_host = [](const Placement& placement) {
+    return !placement.is_cache() && !placement.device->is_host();
+  };
+  if (!is_whole_and_not_on_host(target)) return {};
+  const MutexLock lock(mutex_);
+  for (const ReplicaPtr& replica : SetOf(content).replicas) {
+    const Placement& source = replica->spec.placement;
+    if (replica->state == ReplicaState::kResident && is_whole_and_not_on_host(source) &&
+        source.device->is_host_cache() != target.device->is_host_cache()) {
+      return NewRef(replica);
+    }
+  }
+  return {};
+}
+
 ReplicaRef ReplicaTable::FindById(const std::string& id) {
   const MutexLock lock(mutex_);
   const auto found = by_id_.find(id);

@@ -69,6 +69,10 @@ class ReplicaTable {
   // The resident replica in that place.
   ReplicaRef FindResident(const Content& content, const Placement& placement);
 
+  // A whole resident replica that a load into that place can copy: the host cache's for a GPU, and
+  // any GPU's for the host cache.
+  ReplicaRef FindTransferSource(const Content& content, const Placement& target);
+
   // The resident or damaged replica with that id.
   ReplicaRef FindById(const std::string& id);
 

@@ -67,7 +67,9 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
 void AddReplicas(const Version& version, const TenantService& service, v1::Dataset& dataset) {
   for (const ReplicaReport& report :
        service.node.replicas.Report(*version.content, service.tenant.name)) {
-    *dataset.add_replicas() = ToMessage(report, version.number);
+    const bool is_cached = report.placement.device->is_host_cache();
+    *(is_cached ? dataset.add_cached_replicas() : dataset.add_replicas()) =
+        ToMessage(report, version.number);
   }
 }
 
@@ -96,8 +98,13 @@ Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
 }
 
 Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
-  if (request.name().empty() != request.has_source()) {
-    return Fail(kInvalidArgument, "the request needs either a name or a source.");
+  const bool has_lease = !request.lease_id().empty();
+  if (!request.name().empty() + request.has_source() + has_lease != 1) {
+    return Fail(kInvalidArgument,
+                "the request needs either a name or a source, or else a lease_id.");
+  }
+  if (has_lease && (request.version() || request.publish() || !request.key().empty())) {
+    return Fail(kInvalidArgument, "lease_id cannot be combined with a version, key or publish.");
   }
   if (std::max(request.request_id().size(), request.reader().program().size()) > kMaxLabelSize) {
     return Fail(kInvalidArgument, "request_id and reader.program may have at most ", kMaxLabelSize,
@@ -117,6 +124,7 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
     return Fail(kInvalidArgument, "durable requires a key or publish.");
   }
   AcquireCommand command{.query = {.name = request.name(),
+                                   .lease = request.lease_id(),
                                    .version = request.version(),
                                    .device = {request.device()},
                                    .may_wait = !request.no_wait(),

@@ -118,8 +118,8 @@ Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
 }
 
 v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& signer,
-                                      const std::string& handle_socket, bool with_digest,
-                                      size_t limit) {
+                                      const std::string& handle_socket,
+                                      const v1::AcquireRequest& request, size_t limit) {
   v1::AcquireResponse response;
   response.set_handle_socket(handle_socket);
   *response.mutable_lease() = ToMessage(grant, signer);
@@ -130,12 +130,14 @@ v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& s
     segment.set_size(size);
   }
   response.set_size(grant.version->content->layout().size);
-  if (const Digest* digest = grant.version->content->digest(); digest && with_digest) {
+  if (const Digest* digest = grant.version->content->digest(); digest && request.with_digest()) {
     response.mutable_digest()->set_algorithm(kDigestAlgorithm);
     response.mutable_digest()->set_hashes(BytesOf(*digest));
   }
-  v1::ListTensorsResponse page = TensorPage(*grant.version, {}, 0);
-  if (response.ByteSizeLong() + page.ByteSizeLong() > limit) {
+  const bool wants_page = request.lease_id().empty();
+  v1::ListTensorsResponse page;
+  if (wants_page) page = TensorPage(*grant.version, {}, 0);
+  if (!wants_page || response.ByteSizeLong() + page.ByteSizeLong() > limit) {
     page.Clear();
     page.set_next_page_token(TensorToken{grant.version->number}.text());
   }

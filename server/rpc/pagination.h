@@ -14,9 +14,10 @@ Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
                                             const v1::ListTensorsRequest& request);
 
 // Returns the lease, its segments, and the first page of its tensors. That page is left empty if
-// the response would otherwise be larger than `limit` bytes.
+// the request has a lease_id, or if the response would otherwise be larger than `limit` bytes.
 v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& signer,
-                                      const std::string& handle_socket, bool with_digest,
+                                      const std::string& handle_socket,
+                                      const v1::AcquireRequest& request = {},
                                       size_t limit = SIZE_MAX);
 
 }  // namespace resident::server

@@ -68,6 +68,9 @@ v1::TenantUsage UsageOf(const TenantService& service) {
   message.set_promised_bytes(promised);
   message.set_lease_count(node.replicas.lease_count(service.tenant.name));
   message.set_metadata_bytes(service.metadata.used());
+  if (const Device* cache = node.devices.host_cache()) {
+    message.set_host_cache_bytes(node.BudgetOf(*cache).UsageOf(service.tenant).charged);
+  }
   message.set_durable_bytes(service.blobs.stored_bytes());
   return message;
 }
@@ -102,9 +105,12 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManage
   status.set_load_count(service.node.replicas.load_count(tenant.name));
   status.set_ready(state.ready);
   if (!state.path.empty()) *status.mutable_configuration() = ToMessage(state);
-  for (const auto& device : service.node.devices.all()) {
-    *status.add_devices() =
-        ToMessage(*device, service.node.BudgetOf(*device).UsageOf(tenant), replicas);
+  const auto describe = [&](const Device& device) {
+    return ToMessage(device, service.node.BudgetOf(device).UsageOf(tenant), replicas);
+  };
+  for (const auto& device : service.node.devices.all()) *status.add_devices() = describe(*device);
+  if (const Device* cache = service.node.devices.host_cache()) {
+    *status.mutable_host_cache() = describe(*cache);
   }
   for (const ReplicaReport& replica : replicas) AddIfLoading(replica, replica.name, status);
   for (const auto& shared : service.SharedDatasets()) {

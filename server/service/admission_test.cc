@@ -276,12 +276,12 @@ TEST_F(AdmissionTest, UnderChurnEveryWaiterGetsRightBytesWithinTheBudget) {
 
 TEST_F(AdmissionTest, BudgetsAreReadAsPeopleTypeThem) {
   const BudgetLimits parsed =
-      Must(ParseBudgetLimits({"cuda:1 = 50 %", " 2GiB", "cpu=1.5 MB"}, devices));
+      Must(ParseBudgetLimits({"cuda:1 = 50 %", " 2GiB", "cpu=1.5 MB"}, "50%", devices));
   EXPECT_EQ(parsed.at(gpu), 2ULL << 30);
   EXPECT_NEAR(parsed.at(other_gpu), other_gpu->total / 2.0, 10'000);
   EXPECT_EQ(parsed.at(devices.all().back().get()), 1'500'000);
   for (const char* bad : {"", "0", "101%", "lots", "cuda:2=1G", "cuda:0=", "=1G", "1G,2G"}) {
-    EXPECT_THAT(Outcome(ParseBudgetLimits({bad}, devices)), testing::HasSubstr("--budget: "))
+    EXPECT_THAT(Outcome(ParseBudgetLimits({bad}, "50%", devices)), testing::HasSubstr("--budget: "))
         << bad;
   }
 }

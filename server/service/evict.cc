@@ -35,8 +35,8 @@ Result<uint64_t> EvictIdleOfTenant(TenantService& caller, const TenantManager& t
   ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : node.devices.Find(device));
   node.replicas.CancelUnattendedLoads(tenant, std::nullopt, only);
   uint64_t freed = 0;
-  for (const auto& each : node.devices.all()) {
-    if (!only || each.get() == only) freed += node.replicas.EvictIdle(tenant, *each);
+  for (const auto& [each, budget] : node.budgets) {
+    if (!only || each == only) freed += node.replicas.EvictIdle(tenant, *each);
   }
   return freed;
 }

@@ -23,8 +23,8 @@ Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placeme
   const Device& device = *placement.device;
   const Overhead overhead = device.overhead();
   for (bool was_refused = false;; was_refused = true) {
-    const bool makes_context =
-        (loading || placement.kind == HandleKind::kCudaIpc) && !device.has_context();
+    const bool makes_context = (loading || placement.kind == HandleKind::kCudaIpc) &&
+                               !device.is_host_cache() && !device.has_context();
     const MemoryRequest wanted{.footprint = device.Footprint(size),
                                .promised = request.unpromised_bytes(),
                                .margin = overhead.slack + (makes_context ? overhead.context : 0),

@@ -7,7 +7,8 @@ namespace {
 Result<ReplicaRef> AdoptReplica(TenantService& owner, const Receipt& receipt,
                                 std::vector<Segment> segments) {
   NodeState& node = owner.node;
-  ASSIGN_OR_RETURN(const Placement placement, node.devices.Place(receipt.device, receipt.kind));
+  ASSIGN_OR_RETURN(const Placement placement,
+                   node.devices.PlaceForLease(receipt.device, receipt.kind));
   auto memory = placement.device->Adopt(receipt.size, std::move(segments));
   if (memory && (*memory)->identity() != receipt.identity) {
     memory = Fail(kInvalidArgument, "it is other memory");

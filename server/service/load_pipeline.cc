@@ -11,9 +11,15 @@ uint64_t ReplicaSizeOf(const LoadRequest& load) {
   return CacheShape::Of(whole, load.placement.cache_bytes).size();
 }
 
-// The server keeps the source of a name's current version only.
-Status CheckIsCurrent(const LoadRequest& load) {
-  if (!load.dataset || load.dataset->version->content == load.content) return {};
+// The server keeps the origin of a name's current version only.
+Status CheckHasOrigin(const LoadRequest& load) {
+  if (load.opened || load.built) return {};
+  if (!load.dataset) {
+    return Fail(kReplicaAbsent, "that version of ", Quote(load.name),
+                " has no intact replica that can be copied to ", load.placement.device->id().text,
+                ".");
+  }
+  if (load.dataset->version->content == load.content) return {};
   return Fail(kVersionNotFound, "that version of ", Quote(load.name),
               " is not resident there, and only the current one, ", load.dataset->version->number,
               ", can be loaded.");
@@ -43,32 +49,66 @@ Result<ReplicaRef> LoadPipeline::Run() {
     if (found.state == ReplicaState::kResident || found.state == ReplicaState::kLoading) {
       return std::move(replica_);
     }
-    if (found.failure && (is_new || WouldFailAlike(load_, found.spec, *found.failure))) {
+    const bool has_other_source = std::exchange(source_was_damaged_, false) && load_.dataset;
+    if (found.failure && !has_other_source &&
+        (is_new || WouldFailAlike(load_, found.spec, *found.failure))) {
       return Failure(explain(*found.failure));
     }
-    replica_ = {};  // The load that it joined has failed, so this request tries its own.
+    replica_ = {};  // Another load may do better than the one that has failed.
     RETURN_IF_ERROR(CheckNotCancelled(request_.cancellation));
   }
 }
 
 // The steps of a cold load. A source is chosen first, so that a missing file takes nobody's memory.
 Status LoadPipeline::Load() {
-  RETURN_IF_ERROR(CheckIsCurrent(load_));
+  if (const ReplicaRef source =
+          service_.node.replicas.FindTransferSource(*load_.content, load_.placement)) {
+    return Transfer(source);
+  }
+  RETURN_IF_ERROR(CheckHasOrigin(load_));
   if (load_.placement.is_cache()) return StartPagedCache(service_, load_, replica_, request_);
 
   SourceSelector sources(service_, load_, request_);
   ASSIGN_OR_RETURN(source_, sources.OpenNext());
-
-  ASSIGN_OR_RETURN(Evictor::Allocation allocation,
-                   service_.evictor.ReserveAndAllocate(load_.placement, ReplicaSizeOf(load_),
-                                                       &replica_, request_));
-  service_.node.replicas.SetMemory(replica_, allocation.memory);
+  ASSIGN_OR_RETURN(Evictor::Allocation allocation, Allocate());
 
   ASSIGN_OR_RETURN(const Digest digest, Copy(sources, *allocation.upload));
   allocation.upload.reset();
 
   RETURN_IF_ERROR(Verify(digest));
   return allocation.memory->Seal();
+}
+
+// A load between a GPU and the host cache. The GPU copies the bytes, and then digests its own copy.
+Status LoadPipeline::Transfer(const ReplicaRef& source) {
+  using enum DeviceBuffer::Direction;
+  ASSIGN_OR_RETURN(const Evictor::Allocation allocation, Allocate());
+  const ReplicaView from = source.View();
+  const bool is_to_cache = load_.placement.device->is_host_cache();
+  const DeviceBuffer& on_gpu = is_to_cache ? *from.memory : *allocation.memory;
+  const DeviceBuffer& cached = is_to_cache ? *allocation.memory : *from.memory;
+  RETURN_IF_ERROR(on_gpu.Transfer(is_to_cache ? kToHostCache : kFromHostCache, cached));
+
+  // A full disk must not keep a reader from resuming, so the store's failures are ignored.
+  ASSIGN_OR_RETURN(const Digest digest,
+                   on_gpu.ComputeDigest(ReplicaSizeOf(load_), load_.cancellation.token()));
+  if (load_.content->ConfirmDigest(digest)) {
+    std::ignore = service_.store->PutDigest(*load_.content);
+    return {};
+  }
+  service_.node.replicas.MarkDamaged(source);
+  std::ignore = service_.store->MarkDamaged(from.id);
+  source_was_damaged_ = true;
+  return Fail(kSourceUnreadable, "the replica of ", Quote(load_.name), " on ",
+              from.spec.placement.device->id().text, " is damaged. Open the dataset again.");
+}
+
+Result<Evictor::Allocation> LoadPipeline::Allocate() {
+  ASSIGN_OR_RETURN(Evictor::Allocation allocation,
+                   service_.evictor.ReserveAndAllocate(load_.placement, ReplicaSizeOf(load_),
+                                                       &replica_, request_));
+  service_.node.replicas.SetMemory(replica_, allocation.memory);
+  return allocation;
 }
 
 // Returns true if no replica is loading or resident in that place, so that this request must load.

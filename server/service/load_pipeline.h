@@ -19,6 +19,8 @@ class LoadPipeline {
 
  private:
   Status Load();
+  Status Transfer(const ReplicaRef& source);
+  Result<Evictor::Allocation> Allocate();
   Result<bool> JoinOrBegin();
   void LoadAndCommit();
   void LoadInBackground(const std::vector<std::string>& first_tensors) const;
@@ -32,6 +34,7 @@ class LoadPipeline {
   RequestState& request_;
   ReplicaRef replica_;
   OpenedSourcePtr source_;  // The source that is being read, once one has been chosen.
+  bool source_was_damaged_ = false;
 };
 
 }  // namespace resident::server

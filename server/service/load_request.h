@@ -21,7 +21,7 @@ struct LoadRequest {
   // copied, so a load that is under way goes on when its callers leave.
   CancellationSource cancellation;
 
-  // Exactly one of the next three says where the bytes come from.
+  // At most one of the next three says where the bytes come from, if not from another replica.
   DatasetPtr dataset;      // The stored registration of the name.
   OpenedSourcePtr opened;  // Files that the caller has just opened, under `cancellation`.
   struct Built {

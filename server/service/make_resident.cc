@@ -9,6 +9,26 @@
 namespace resident::server {
 namespace {
 
+// Without a `dataset`, only another replica can supply the bytes.
+Result<ResidentVersion> FindOrLoad(TenantService& service, const DatasetPtr& dataset,
+                                   const VersionPtr& version, const Placement& placement,
+                                   const ReplicaQuery& query, RequestState& request) {
+  NodeState& node = service.node;
+  ReplicaRef replica = node.replicas.FindResident(*version->content, placement);
+  if (replica) return ResidentVersion{version, placement, std::move(replica)};
+  if (!query.may_wait) {
+    return Fail(kReplicaAbsent, Quote(version->name), " is not resident there. Acquire loads it.");
+  }
+  const LoadRequest load{.name = version->name,
+                         .content = version->content,
+                         .placement = placement,
+                         .cancellation = node.NewCancellation(),
+                         .dataset = dataset,
+                         .early = query.early};
+  ASSIGN_OR_RETURN(replica, LoadPipeline(service, load, request).Run());
+  return ResidentVersion{version, placement, std::move(replica)};
+}
+
 Result<DatasetPtr> LookUp(TenantService& service, const ReplicaQuery& query) {
   const std::string name = NameOf(query);
   if (query.source || query.local || !IsClusterName(service, name)) {
@@ -71,8 +91,20 @@ Result<ResidentVersion> MakeSourceResident(TenantService& service, const Replica
   return FindOrLoadWithRetries(service, registered.dataset, query, request);
 }
 
-// The load is the operator's, so the tenant's priority does not count and it is not told who holds
-// what.
+// A shared dataset's load is the operator's, so the tenant's priority does not count and it is not
+// told who holds what.
+Result<ResidentVersion> LoadForTenant(
+    const std::string& name, const RequestState& tenants_request,
+    const std::function<Result<ResidentVersion>(RequestState&)>& load) {
+  RequestState request = tenants_request.ForSubtask(tenants_request.cancellation);
+  request.urgency.priority = 0;
+  request.is_for_a_tenant = true;
+  Result<ResidentVersion> resident = load(request);
+  if (resident || !resident.error().Is(kOutOfMemory)) return resident;
+  return Reword(resident.error(), "there is not enough memory to load the shared dataset ",
+                Quote(name), ". Give a deadline to wait, or ask the server's operator.");
+}
+
 Result<ResidentVersion> MakeSharedResident(TenantService& owner, const ReplicaQuery& query,
                                            const RequestState& tenants_request) {
   ASSIGN_OR_RETURN(const DatasetPtr dataset, owner.registry.Find(query.name));
@@ -84,13 +116,39 @@ Result<ResidentVersion> MakeSharedResident(TenantService& owner, const ReplicaQu
     return Fail(kNotPermitted, Quote(query.name),
                 " is shared, and not as a paged dataset. Ask the server's operator for a cache.");
   }
-  RequestState request = tenants_request.ForSubtask(tenants_request.cancellation);
-  request.urgency.priority = 0;
-  request.is_for_a_tenant = true;
-  Result<ResidentVersion> resident = FindOrLoadWithRetries(owner, dataset, query, request);
-  if (resident || !resident.error().Is(kOutOfMemory)) return resident;
-  return Reword(resident.error(), "there is not enough memory to load the shared dataset ",
-                Quote(query.name), ". Give a deadline to wait, or ask the server's operator.");
+  return LoadForTenant(query.name, tenants_request, [&](RequestState& request) {
+    return FindOrLoadWithRetries(owner, dataset, query, request);
+  });
+}
+
+// Finds or loads the version that a lease holds, whatever has become of its name.
+Result<ResidentVersion> MakeLeasedResident(TenantService& service, const ReplicaQuery& query,
+                                           RequestState& request) {
+  NodeState& node = service.node;
+  ASSIGN_OR_RETURN(const LeaseTable::Found lease,
+                   node.leases.Find(service.OwnId<LeaseId>(query.lease)));
+  const ReplicaView held = lease.replica.View();
+  if (held.state == ReplicaState::kLoading || held.spec.placement.is_cache()) {
+    return Fail(kInvalidArgument, "lease_id must be a reader's, and of a whole, loaded replica.");
+  }
+  if (query.kind == HandleKind::kCudaIpc) {
+    return Fail(kInvalidArgument, "lease_id cannot be combined with cuda-ipc handles.");
+  }
+  ASSIGN_OR_RETURN(const Placement placement, node.devices.PlaceForLease(query.device, query.kind));
+
+  // The name's origin serves if the replica is damaged. The host cache is never filled from it.
+  const VersionPtr& version = lease.version;
+  TenantService& owner =
+      held.spec.owner == service.tenant.name ? service : *service.operator_service;
+  DatasetPtr dataset = owner.registry.FindOrNull(version->name);
+  if (dataset && request.urgency.priority == 0)
+    request.urgency.priority = dataset->options.priority;
+  if (placement.device->is_host_cache()) dataset = nullptr;
+
+  const auto load = [&](RequestState& state) {
+    return FindOrLoad(owner, dataset, version, placement, query, state);
+  };
+  return &owner == &service ? load(request) : LoadForTenant(version->name, request, load);
 }
 
 }  // namespace
@@ -101,6 +159,7 @@ std::string NameOf(const ReplicaQuery& query) {
 
 Result<ResidentVersion> MakeResident(TenantService& service, const ReplicaQuery& query,
                                      RequestState& request) {
+  if (!query.lease.empty()) return MakeLeasedResident(service, query, request);
   if (query.source) return MakeSourceResident(service, query, *query.source, request);
   TenantService& owner = service.OwnerOf(query.name);
   if (&owner != &service) return MakeSharedResident(owner, query, request);
@@ -119,20 +178,7 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
     RetireStaleCache(service, *dataset, *version, placement);
   }
   if (request.urgency.priority == 0) request.urgency.priority = dataset->options.priority;
-
-  ReplicaRef replica = node.replicas.FindResident(*version->content, placement);
-  if (replica) return ResidentVersion{version, placement, std::move(replica)};
-  if (!query.may_wait) {
-    return Fail(kReplicaAbsent, Quote(version->name), " is not resident there. Acquire loads it.");
-  }
-  const LoadRequest load{.name = version->name,
-                         .content = version->content,
-                         .placement = placement,
-                         .cancellation = node.NewCancellation(),
-                         .dataset = dataset,
-                         .early = query.early};
-  ASSIGN_OR_RETURN(replica, LoadPipeline(service, load, request).Run());
-  return ResidentVersion{version, placement, std::move(replica)};
+  return FindOrLoad(service, dataset, version, placement, query, request);
 }
 
 }  // namespace resident::server

@@ -9,10 +9,12 @@
 
 namespace resident::server {
 
-// The part of an AcquireRequest that says which replica is wanted. It has a name or a source.
+// The part of an AcquireRequest that says which replica is wanted. It has a name, a source or
+// a lease.
 struct ReplicaQuery {
   std::string name;
   std::optional<Source> source;
+  std::string lease;
   uint64_t version = 0;
   DeviceId device;
   HandleKind kind = HandleKind::kUnspecified;
@@ -30,7 +32,7 @@ struct ResidentVersion {
   ReplicaRef replica;
 };
 
-// The name under which the query's dataset is registered.
+// The name under which the query's dataset is registered. It is empty for a query by lease.
 std::string NameOf(const ReplicaQuery& query);
 
 // For an early reader the replica may still be loading.

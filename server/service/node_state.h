@@ -25,11 +25,9 @@ struct NodeState {
         replicas(clock, idle_timeout, alarm, std::move(listener)),
         leases(clock, alarm),
         recovery(clock, replicas) {
+    for (const auto& [device, limit] : limits) budgets.try_emplace(device, *device, limit, clock);
     for (const auto& device : devices.all()) {
-      const auto limit = limits.find(device.get());
-      budgets.try_emplace(device.get(), *device,
-                          limit == limits.end() ? std::nullopt : std::optional(limit->second),
-                          clock);
+      budgets.try_emplace(device.get(), *device, std::nullopt, clock);
     }
   }
 

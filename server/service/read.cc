@@ -36,7 +36,7 @@ Status ReadBytes(TenantService& service, const ReadCommand& command, const Devic
       .name = command.name, .version = command.version, .device = command.device, .local = true};
   for (const ReplicaReport& replica : service.node.replicas.Report(*version->content)) {
     const Placement& placement = replica.placement;
-    if (placement.is_cache()) continue;
+    if (placement.is_cache() || placement.device->is_host_cache()) continue;
     if (!command.device.text.empty() && command.device != placement.device->id()) continue;
     query.device = placement.device->id();
     query.kind = placement.kind;

@@ -6,15 +6,6 @@
 namespace resident::server {
 namespace {
 
-Result<Digest> DigestOf(const DeviceBuffer& memory, uint64_t size, const CancellationToken& token) {
-  Digest digest;
-  RETURN_IF_ERROR(memory.Read(0, size, [&](std::span<const std::byte> block) {
-    digest.push_back(HashOf(block));
-    return CheckNotCancelled(token);
-  }));
-  return digest;
-}
-
 void CompareDigests(const Digest& found, const Content& content, Verdict& verdict) {
   const Digest* expected = content.digest();
   for (size_t block = 0; block < found.size(); ++block) {
@@ -38,7 +29,7 @@ Result<bool> Examine(TenantService& service, const Version& version, Verdict& ve
   ShowServerAsReader(replica, service.tenant);
   Content& content = *version.content;
   ASSIGN_OR_RETURN(const Digest found,
-                   DigestOf(*replica.View().memory, content.layout().size, token));
+                   replica.View().memory->ComputeDigest(content.layout().size, token));
   CompareDigests(found, content, verdict);
 
   MetadataStore& store = *service.OwnerOf(version.name).store;
@@ -70,7 +61,7 @@ Result<std::vector<Verdict>> Verify(TenantService& service, const VerifyCommand&
     Verdict verdict{replica, version->number};
     ASSIGN_OR_RETURN(const bool was_examined, Examine(service, *version, verdict, token));
     if (!was_examined) continue;
-    if (verdict.replica.damaged) {
+    if (verdict.replica.damaged && !placement.device->is_host_cache()) {
       const ReplicaQuery again{.name = command.name,
                                .version = version->number,
                                .device = placement.device->id(),

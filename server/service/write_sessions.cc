@@ -64,12 +64,16 @@ class WriteSession {
     const bool may_wait = command_.query.may_wait;
     RETURN_IF_ERROR(node_.recovery.AwaitReaders(*dataset->version->content, placement_, may_wait,
                                                 request_.cancellation));
+    const bool can_load = command_.durable ||
+                          node_.replicas.FindTransferSource(*dataset->version->content, placement_);
     const ReplicaQuery query{.device = placement_.device->id(),
                              .kind = placement_.kind,
-                             .may_wait = may_wait && command_.durable};
+                             .may_wait = may_wait && can_load};
     Result<ResidentVersion> resident = FindOrLoadReplica(service_, dataset, query, request_);
     if (resident) return GrantLease(service_, command_.terms, *std::move(resident), request_);
-    if (resident.error().Is(command_.durable ? kSourceUnreadable : kReplicaAbsent)) {
+    const bool would_load = can_load && !may_wait;
+    if (resident.error().Is(kSourceUnreadable) ||
+        (resident.error().Is(kReplicaAbsent) && !would_load)) {
       return std::nullopt;
     }
     return Failure(resident.error());

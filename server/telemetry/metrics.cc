@@ -81,6 +81,16 @@ class Gauges final : public prometheus::Collectable {
       add("resident_device_size_bytes", "The device's memory.", labels, capacity->total);
       add("resident_device_free_bytes", "What no process uses of it.", labels, capacity->free);
     }
+    if (const Device* cache = node.devices.host_cache()) {
+      const MemoryBudget::Usage usage = node.BudgetOf(*cache).UsageOf({});
+      add("resident_host_cache_bytes", "What the host cache holds.", {}, usage.charged);
+      add("resident_host_cache_limit_bytes", "The most that it may hold.", {},
+          usage.limit.value_or(0));
+      add("resident_host_cache_leases", "Suspended readers whose data it holds.", {},
+          TotalsOf(replicas, cache).leases);
+      add("resident_host_cache_waiting_requests", "Copies that wait for space in it.", {},
+          usage.waiting);
+    }
   }
 
   static void AddTenant(const Add& add, const TenantService& service) {
@@ -91,6 +101,10 @@ class Gauges final : public prometheus::Collectable {
         {{"tenant", tenant.name}}, service.metadata.used());
     add("resident_tenant_durable_bytes", "What a tenant's durable files take.",
         {{"tenant", tenant.name}}, service.blobs.stored_bytes());
+    if (const Device* cache = service.node.devices.host_cache()) {
+      add("resident_tenant_host_cache_bytes", "What a tenant's data takes of the host cache.",
+          {{"tenant", tenant.name}}, service.node.BudgetOf(*cache).UsageOf(tenant).charged);
+    }
     for (const auto& device : service.node.devices.all()) {
       const prometheus::Labels labels = {{"tenant", tenant.name}, {"device", device->id().text}};
       add("resident_tenant_memory_bytes", "What a tenant's replicas take.", labels,
@@ -105,6 +119,7 @@ class Gauges final : public prometheus::Collectable {
       if (dataset->options.automatic) continue;  // Such names would make labels without limit.
       for (const ReplicaReport& replica :
            service.node.replicas.Report(*dataset->version->content)) {
+        if (replica.placement.device->is_host_cache()) continue;
         prometheus::Labels labels = {{"dataset", dataset->version->name},
                                      {"device", replica.placement.device->id().text}};
         if (!service.tenant.is_operator()) labels["tenant"] = service.tenant.name;

@@ -80,7 +80,7 @@ Status Compare(const Setup& setup, uint64_t size,
 }
 
 Status Sweep(const std::string& path, bool cold) {
-  ASSIGN_OR_RETURN(const auto gpus, OpenGpus({UINT64_MAX, std::chrono::hours(1)}));
+  ASSIGN_OR_RETURN(const Devices devices, OpenGpusAndHost({UINT64_MAX, std::chrono::hours(1)}));
   const int threads = Loader::DefaultThreads();
   std::vector<std::unique_ptr<Strategy>> strategies;
   strategies.push_back(std::make_unique<Strategy>("chosen", threads, std::nullopt));
@@ -90,7 +90,7 @@ Status Sweep(const std::string& path, bool cold) {
   strategies.push_back(std::make_unique<Strategy>("pipelined-direct", threads, Reading::kDirect));
   const uint64_t largest = std::filesystem::file_size(path);
   for (uint64_t size = 4 << 10; size <= largest; size *= size < (1 << 20) ? 16 : 4) {
-    RETURN_IF_ERROR(Compare({path, cold, *gpus.front()}, size, strategies));
+    RETURN_IF_ERROR(Compare({path, cold, *devices.all().front()}, size, strategies));
   }
   return {};
 }

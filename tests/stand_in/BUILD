@@ -6,6 +6,7 @@ cc_directory(
     deps = [
         "//client/streaming:kernels",
         "//common",
+        "//server/device:digest_kernel",
     ],
     alwayslink = True,
 )

@@ -74,6 +74,12 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return EnterDevice(__func__, ordinal, [&](Process&) { return Set(device, ordinal); });
 }
 
+// The machine has no NUMA nodes, and no other attribute is asked for.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (attribute != CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID) return CUDA_ERROR_NOT_SUPPORTED;
+  return EnterDevice(__func__, device, [&](Process&) { return Set(value, -1); });
+}
+
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return EnterDevice(__func__, device, [&](Process&) {
     std::snprintf(name, size, "Stand-in GPU");

@@ -58,7 +58,7 @@ uint64_t CountUsed(int device) {
 }
 
 std::optional<Storage> Describe(Fd file, const std::string& name) {
-  for (int device = 0; file && device < kDeviceCount; ++device) {
+  for (int device = 0; file && device <= kPinnedHost; ++device) {
     if (!name.starts_with(PrefixOf(device))) continue;
     const uint64_t size = fs::file_size(PathOf(name));
     return Storage{std::move(file), name, device, size};

@@ -17,6 +17,7 @@
 namespace stand_in {
 
 inline constexpr int kDeviceCount = 2;
+inline constexpr int kPinnedHost = kDeviceCount;  // Host memory from cuMemCreate has this number.
 inline constexpr uint64_t kDeviceSize = 4ULL << 30;
 inline constexpr uint64_t kContextSize = 526 << 20;
 inline constexpr uint64_t kGranularity = 2 << 20;

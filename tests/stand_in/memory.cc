@@ -12,6 +12,7 @@
 using stand_in::Enter;
 using stand_in::EnterContext;
 using stand_in::kGranularity;
+using stand_in::kPinnedHost;
 using stand_in::Process;
 using stand_in::Region;
 using stand_in::Storage;
@@ -89,8 +90,10 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
                      const CUmemAllocationProp* prop, unsigned long long /*flags*/) {
   return Enter(__func__, [&](Process& process) {
     if (size == 0 || size % kGranularity != 0) return CUDA_ERROR_INVALID_VALUE;
-    if (!process.IsOrdinal(prop->location.id)) return CUDA_ERROR_INVALID_DEVICE;
-    auto storage = stand_in::CreateStorage(process.visible[prop->location.id], size);
+    const bool on_host = prop->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    const int id = prop->location.id;
+    if (on_host ? id != 0 : !process.IsOrdinal(id)) return CUDA_ERROR_INVALID_DEVICE;
+    auto storage = stand_in::CreateStorage(on_host ? kPinnedHost : process.visible[id], size);
     if (!storage) return CUDA_ERROR_OUT_OF_MEMORY;
     const bool exportable = prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     return AddHandle(process, *std::move(storage), exportable, handle);
@@ -122,7 +125,10 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, vo
     auto storage =
         stand_in::StorageOfDescriptor(static_cast<int>(reinterpret_cast<intptr_t>(descriptor)));
     if (!storage) return CUDA_ERROR_INVALID_VALUE;
-    if (!std::ranges::contains(process.visible, storage->device)) return CUDA_ERROR_INVALID_DEVICE;
+    if (storage->device != kPinnedHost &&
+        !std::ranges::contains(process.visible, storage->device)) {
+      return CUDA_ERROR_INVALID_DEVICE;
+    }
     return AddHandle(process, *std::move(storage), /*exportable=*/false, handle);
   });
 }
@@ -186,7 +192,8 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc* a
       Region* region = FindRegion(process, next, Kind::kMapped);
       if (!region) return CUDA_ERROR_INVALID_VALUE;
       if (!process.IsOrdinal(ordinal)) return CUDA_ERROR_INVALID_DEVICE;
-      const bool is_own = process.visible[ordinal] == region->storage->device;
+      const int owner = region->storage->device;
+      const bool is_own = owner == process.visible[ordinal] || owner == kPinnedHost;
       // Stricter than the real one, so that mapping on the wrong GPU shows.
       if (!is_own && !process.contexts[ordinal].has_peer) return CUDA_ERROR_INVALID_DEVICE;
       (is_own ? region->access : region->peer_access) = access->flags;

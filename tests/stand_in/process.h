@@ -125,4 +125,7 @@ CUresult Move(Process& process, CUdeviceptr to, CUdeviceptr from, uint64_t size,
 // A launch of one of libresident's kernels.
 Work FeedKernel(const Process& process, std::string_view name, const void* argument);
 
+// A launch of the server's kernel.
+Work DigestKernel(Process& process, const CUctx_st& context, unsigned blocks, const void* argument);
+
 }  // namespace stand_in

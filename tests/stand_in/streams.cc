@@ -128,13 +128,14 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   });
 }
 
-// Every module has the kernels of tests/support/cuda_program.py and libresident's, and no others.
+// Every module has the kernels of tests/support/cuda_program.py and Resident's, and no others.
 CUresult cuModuleLoadData(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
 
 CUresult cuModuleUnload(CUmodule /*module*/) { return CUDA_SUCCESS; }
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const char* name) {
-  static std::array<CUfunc_st, 5> kernels = {{{"copy"},
+  static std::array<CUfunc_st, 6> kernels = {{{"copy"},
+                                              {"resident_digest_kernel"},
                                               {"spin"},
                                               {"resident_wait_kernel"},
                                               {"resident_prefetch_kernel"},
@@ -143,11 +144,13 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule /*module*/, const ch
   return *function == kernels.end() ? CUDA_ERROR_NOT_FOUND : CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction kernel, unsigned, unsigned, unsigned, unsigned, unsigned,
+CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned, unsigned, unsigned, unsigned,
                         unsigned, unsigned, CUstream stream, void** parameters, void** /*extra*/) {
   const auto word = [&](int index) { return *static_cast<uint64_t*>(parameters[index]); };
   return EnterContext(__func__, [&](Process& process, CUctx_st& context) {
-    if (kernel->name.starts_with("resident_")) {
+    if (kernel->name == "resident_digest_kernel") {
+      context.Stream(stream).Add(DigestKernel(process, context, blocks, parameters[0]));
+    } else if (kernel->name.starts_with("resident_")) {
       context.Stream(stream).Add(FeedKernel(process, kernel->name, parameters[0]));
     } else if (kernel->name == "spin") {
       context.Stream(stream).Add([flag = std::bit_cast<const std::atomic<char>*>(word(0))] {

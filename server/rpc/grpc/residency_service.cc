@@ -57,8 +57,7 @@ class ResidencyService final
         service_.node.leases.Release(grant.id);
         return Cancelled();
       }
-      *response =
-          ToAcquireResponse(grant, server_.tenants.signer(), handle_socket, request->with_digest());
+      *response = ToAcquireResponse(grant, server_.tenants.signer(), handle_socket, *request);
       return {};
     });
   }
@@ -81,7 +80,7 @@ class ResidencyService final
       ASSIGN_OR_RETURN(const Grant grant,
                        server::Allocate(service_, LeaseOf(*request), FromMessage(*request), token));
       *response->mutable_acquired() =
-          ToAcquireResponse(grant, server_.tenants.signer(), handle_socket, /*with_digest=*/false);
+          ToAcquireResponse(grant, server_.tenants.signer(), handle_socket);
       return {};
     });
   }

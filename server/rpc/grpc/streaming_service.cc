@@ -13,11 +13,12 @@ Result<AcquireCommand> StreamingCommand(const v1::AcquireRequest& request) {
     return Fail(kInvalidArgument, "an early or paged acquire needs a lifeline.");
   }
   if (command.key.empty() && !command.publish && command.query.may_wait && !request.with_digest() &&
-      command.query.kind != HandleKind::kCudaIpc) {
+      command.query.kind != HandleKind::kCudaIpc && command.query.lease.empty()) {
     return command;
   }
-  return Fail(kInvalidArgument,
-              "an early or paged acquire takes no key, publish, no_wait, digest or cuda-ipc.");
+  return Fail(
+      kInvalidArgument,
+      "an early or paged acquire takes no key, publish, no_wait, digest, lease_id or cuda-ipc.");
 }
 
 class StreamingService final : public v1::Streaming::Service {
@@ -56,8 +57,8 @@ class StreamingService final : public v1::Streaming::Service {
     ASSIGN_OR_RETURN(StreamingGrant granted,
                      AcquireStreaming(server_.service, server_.tenants.signer(), command, token));
     response.set_board(granted.board.text);
-    *response.mutable_acquired() = ToAcquireResponse(granted.grant, server_.tenants.signer(),
-                                                     handle_socket_, /*with_digest=*/false);
+    *response.mutable_acquired() =
+        ToAcquireResponse(granted.grant, server_.tenants.signer(), handle_socket_);
     return granted;
   }
 

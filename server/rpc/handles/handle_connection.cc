@@ -93,7 +93,7 @@ class HandleConnection {
     if (!request.ParseFromString(serialized) || request.has_source() ||
         request.hints().private_bytes() > 0) {
       return Fail(kInvalidArgument,
-                  "the handle socket takes an AcquireRequest with a name and no private_bytes.");
+                  "the handle socket takes an AcquireRequest with no source and no private_bytes.");
     }
     ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(request));
     command.terms.lifeline = lifeline_.get().text;
@@ -103,7 +103,7 @@ class HandleConnection {
     constexpr size_t kMaxSize =
         kMaxPacketSize - 32;  // Leaves space for the HandleResponse's fields.
     std::string acquired =
-        ToAcquireResponse(grant, server_.tenants.signer(), path_, request.with_digest(), kMaxSize)
+        ToAcquireResponse(grant, server_.tenants.signer(), path_, request, kMaxSize)
             .SerializeAsString();
     if (acquired.size() > kMaxSize) {
       service_.node.leases.Release(grant.id);

@@ -1,0 +1,67 @@
+#include "server/device/vmm.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace resident::server {
+namespace {
+
+struct VmmSegment final : DeviceSegment {
+  Gpu::Allocation allocation;
+};
+
+}  // namespace
+
+Result<DeviceBuffer::Segments> CreateVmmSegments(const Gpu& gpu, Gpu::Location location,
+                                                 const std::vector<uint64_t>& sizes) {
+  DeviceBuffer::Segments segments;
+  for (const uint64_t size : sizes) {
+    ASSIGN_OR_RETURN(Gpu::Segment created, gpu.Create(size, /*exportable=*/true, location));
+    int descriptor = -1;
+    RETURN_IF_ERROR(CALL_DRIVER(gpu.driver, cuMemExportToShareableHandle, &descriptor,
+                                created.allocation.get(), CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                0));
+    const auto segment = std::make_shared<VmmSegment>();
+    segment->handle = {.size = size, .descriptor = Fd(descriptor)};
+    segment->allocation = std::move(created.allocation);
+    segments.push_back(segment);
+  }
+  return segments;
+}
+
+Result<DeviceBuffer::Segments> ImportVmmSegments(const Gpu& gpu, std::vector<Segment> handles) {
+  DeviceBuffer::Segments segments;
+  for (Segment& handle : handles) {
+    const auto segment = std::make_shared<VmmSegment>();
+    segment->handle = std::move(handle);
+    ASSIGN_OR_RETURN(auto imported, gpu.Import(DescriptorsOf({segment})));
+    segment->allocation = std::move(imported.front().allocation);
+    segments.push_back(segment);
+  }
+  RETURN_IF_ERROR(MapVmmSegments(gpu, segments, /*writable=*/false));  // That checks the sizes.
+  return segments;
+}
+
+Result<Owned<CUdeviceptr>> MapVmmSegments(const Gpu& gpu, const DeviceBuffer::Segments& segments,
+                                          bool writable) {
+  std::vector<Gpu::Segment> borrowed;
+  for (const auto& segment : segments) {
+    borrowed.push_back({{static_cast<const VmmSegment&>(*segment).allocation.get(), nullptr},
+                        segment->handle.size});
+  }
+  return gpu.Map(borrowed, writable);
+}
+
+Status ReadThroughGpu(const Gpu& gpu, CUdeviceptr start, uint64_t size,
+                      const DeviceBuffer::Sink& sink) {
+  std::vector<std::byte> block;
+  for (uint64_t done = 0; done < size; done += kBlockSize) {
+    block.resize(std::min(kBlockSize, size - done));
+    RETURN_IF_ERROR(CALL_DRIVER(gpu.driver, cuMemcpy, std::bit_cast<CUdeviceptr>(block.data()),
+                                start + done, block.size()));
+    RETURN_IF_ERROR(sink(block));
+  }
+  return {};
+}
+
+}  // namespace resident::server
