@@ -166,6 +166,20 @@ void resident_release(resident_dataset** dataset) {
   }
 }
 
+resident_error* resident_suspend(resident_dataset* dataset) {
+  return CatchErrors(
+      [&] { return CheckNotNull(dataset).and_then([&] { return dataset->dataset->Suspend(); }); });
+}
+
+resident_error* resident_resume(resident_dataset* dataset, const resident_resume_options* options) {
+  return CatchErrors([&]() -> Status {
+    RETURN_IF_ERROR(CheckNotNull(dataset));
+    ASSIGN_OR_RETURN(const resident_resume_options known, Read(options));
+    const Ticker ticker(TickFor(known.on_wait, known.context));
+    return dataset->dataset->Resume(known);
+  });
+}
+
 const resident_dataset_info* resident_get_info(const resident_dataset* dataset) {
   return dataset ? &dataset->dataset->info() : nullptr;
 }

@@ -54,10 +54,11 @@ Dataset::Dataset(const Client& client, const resident_acquire_options& options,
 
 Dataset::~Dataset() {
   mapping_ = {};
+  addresses_ = {};
   // A forked child must not call the driver.
   if (generation_ != ProcessGeneration()) std::ignore = imported_.release();
   imported_.reset();
-  descriptors_.clear();
+  suspension_.reset();
   lease_.reset();
 }
 
@@ -108,7 +109,7 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
   resident_v1_SealRequest_set_lease_id(request, lease_id_);
   if (is_loader() && !unmapped_ && generation_ == ProcessGeneration()) {
     protected_ = true;
-    RETURN_IF_ERROR(Protect(target_, mapping_, redeemed_));
+    RETURN_IF_ERROR(Protect(target_, mapping_, lease_->segments()));
   }
   ASSIGN_OR_RETURN(
       const std::string reply,
@@ -121,6 +122,39 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
   Describe(resident_v1_SealResponse_lease(response));
   info_.dropped_durable_copy = resident_v1_SealResponse_dropped_durable_copy(response);
   return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));
+}
+
+// There is no level below the host's memory, so a dataset there stays as it is.
+Status Dataset::Suspend() {
+  RETURN_IF_ERROR(CheckSuspendable());
+  if (!target_.gpu) return {};
+  if (!suspension_ && lease_->segments().empty()) return TooManyDescriptors();
+
+  // The GPU's lease must last until the mapping has gone, and stay if this call fails.
+  if (!suspension_) {
+    ASSIGN_OR_RETURN(suspension_, Suspension::Begin(lease_, server_program_));
+  }
+  mapping_ = {};
+  lease_ = nullptr;
+  return {};
+}
+
+Status Dataset::Resume(const resident_resume_options& options) {
+  if (!suspension_ || mapping_.get()) return {};
+  RETURN_IF_ERROR(CheckSuspendable());
+  Result<std::shared_ptr<Lease>> lease = suspension_->LeaseOn(target_.id(), options);
+  if (!lease && lease.error().Is(kLeaseNotFound)) {
+    // The server has lost its state. The suspension keeps the copy that this process has.
+    ASSIGN_OR_RETURN(mapping_, MapPrivateCopyAt(*target_.gpu, addresses_,
+                                                suspension_->held().lease->segments()));
+    return {};
+  }
+  if (!lease) return Failure(lease.error());
+  ASSIGN_OR_RETURN(mapping_,
+                   MapAt(*target_.gpu, addresses_, (*lease)->segments(), /*writable=*/false));
+  lease_ = *std::move(lease);
+  suspension_ = nullptr;
+  return {};
 }
 
 Result<std::unique_ptr<Dataset>> Dataset::TryAcquire(Client& client, std::string_view source,
@@ -173,7 +207,7 @@ Status Dataset::UseResponse(const resident_v1_AcquireResponse* response,
   if (segments.empty()) return {};  // A loader has no segments until it allocates.
 
   const uint64_t size = resident_v1_AcquireResponse_size(response);
-  RETURN_IF_ERROR(Redeem(segments, std::move(first), deadline));
+  RETURN_IF_ERROR(lease_->Redeem(response, std::move(first), deadline));
   RETURN_IF_ERROR(Map(segments));
   if (is_loader() && target_.gpu && !unmapped_) {
     ASSIGN_OR_RETURN(context_, LoaderContext(*target_.gpu));
@@ -197,47 +231,28 @@ Status Dataset::UseResponse(const resident_v1_AcquireResponse* response,
   return is_loader() ? Status() : KeepAcrossRestarts(lease);
 }
 
-Status Dataset::Redeem(std::span<const resident_v1_Segment* const> segments,
-                       std::optional<ProcessFd> first, Deadline deadline) {
-  descriptors_.clear();
-  redeemed_.clear();
-  for (const resident_v1_Segment* segment : segments) {
-    if (resident_v1_Segment_handle_kind(segment) == RESIDENT_HANDLE_CUDA_IPC) break;
-    Session::Reply reply{.descriptor = std::exchange(first, std::nullopt)};
-    if (!reply.descriptor) {
-      ASSIGN_OR_RETURN(
-          reply, lease_->session()->Redeem(View(resident_v1_Segment_handle(segment)), deadline));
-    }
-    if (!reply.descriptor || reply.descriptor->get() < 0) {
-      return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
-    }
-    redeemed_.push_back({reply.descriptor->get(), resident_v1_Segment_size(segment)});
-    descriptors_.push_back(*std::move(reply.descriptor));
-  }
-  return {};
-}
-
 Status Dataset::Map(std::span<const resident_v1_Segment* const> segments) {
+  const std::vector<SegmentFd>& redeemed = lease_->segments();
   if (unmapped_) {
-    ASSIGN_OR_RETURN(std::vector<Gpu::Segment> imported, Import(*target_.gpu, redeemed_));
+    ASSIGN_OR_RETURN(std::vector<Gpu::Segment> imported, Import(*target_.gpu, redeemed));
     segments_.clear();
     for (const auto& [allocation, size] : imported) segments_.push_back({allocation.get(), size});
     imported_ = std::make_unique<std::vector<Gpu::Segment>>(std::move(imported));
-  } else if (target_.gpu && redeemed_.empty()) {
+  } else if (!target_.gpu) {
+    ASSIGN_OR_RETURN(mapping_, MapOnHost(redeemed, /*writable=*/is_loader()));
+  } else if (redeemed.empty()) {
     ASSIGN_OR_RETURN(mapping_,
                      OpenIpc(*target_.gpu, View(resident_v1_Segment_handle(segments[0]))));
   } else {
-    ASSIGN_OR_RETURN(mapping_, client::Map(target_, redeemed_, /*writable=*/is_loader()));
+    mapping_ = {};  // An earlier try may have left one.
+    ASSIGN_OR_RETURN(addresses_, ReserveAddresses(*target_.gpu, TotalSize(redeemed)));
+    ASSIGN_OR_RETURN(mapping_, MapAt(*target_.gpu, addresses_, redeemed, /*writable=*/is_loader()));
   }
   return {};
 }
 
 Status Dataset::KeepAcrossRestarts(const resident_v1_Lease* lease) {
-  Lease::Receipt receipt = hooks_ ? hooks_->receipt() : nullptr;
-  if (std::string given(View(resident_v1_Lease_receipt(lease))); !given.empty()) {
-    receipt = [given = std::move(given)] { return given; };
-  }
-  if (!lease_->Hold(std::move(receipt), std::exchange(descriptors_, {}))) return {};
+  if (!lease_->Hold(lease, hooks_ ? hooks_->receipt() : nullptr)) return {};
   return HandBackAfterRestarts(lease_, server_program_);
 }
 
@@ -250,6 +265,19 @@ void Dataset::Describe(const resident_v1_Lease* lease) {
   info_.role = resident_v1_Lease_role(lease);
   info_.tensor_count = contents_.tensor_count();
   info_.metadata_count = contents_.metadata_count();
+}
+
+Status Dataset::CheckSuspendable() const {
+  const auto refuse = [&](std::string_view why) {
+    return Fail(kInvalidArgument, "cannot suspend or resume ", Quote(info_.name), ": ", why);
+  };
+  if (is_loader()) return refuse("it is not sealed yet.");
+  if (hooks_) return refuse("it is early or paged. Open it in the ordinary way.");
+  if (!target_.gpu) return {};
+  if (generation_ != ProcessGeneration()) return refuse("a forked child cannot use the GPU.");
+  if (!addresses_.get())
+    return refuse("it is unmapped or has cuda-ipc handles. Use cuda-vmm ones.");
+  return {};
 }
 
 Result<std::string> Dataset::CallAsLoader(std::string_view method, std::string_view request) {

@@ -10,6 +10,7 @@
 #include "client/contents.h"
 #include "client/lease.h"
 #include "client/mapping.h"
+#include "client/suspension.h"
 #include "resident.h"
 
 namespace resident::client {
@@ -29,8 +30,9 @@ class StreamingHooks {
   virtual Lease::Receipt receipt() const = 0;
 };
 
-// A lease, its mapped memory, and the description of its contents. Only a loader's calls modify it,
-// so it is thread-safe for a reader. The destructor unmaps the memory and then releases the lease.
+// A lease, its mapped memory, and the description of its contents. Only a loader's calls, Suspend
+// and Resume modify it, so it is otherwise thread-safe. The destructor unmaps the memory and then
+// releases the lease.
 class Dataset {
  public:
   static Result<std::unique_ptr<Dataset>> Acquire(Client& client, std::string_view source,
@@ -50,6 +52,9 @@ class Dataset {
   Status ReportProgress(uint64_t bytes);
   Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
 
+  Status Suspend();
+  Status Resume(const resident_resume_options& options);
+
  private:
   Dataset(const Client& client, const resident_acquire_options& options, StreamingHooks* hooks);
 
@@ -63,11 +68,10 @@ class Dataset {
   // came with the response, so that its ticket need not be redeemed.
   Status UseResponse(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
                      Deadline deadline);
-  Status Redeem(std::span<const resident_v1_Segment* const> segments,
-                std::optional<ProcessFd> first, Deadline deadline);
   Status Map(std::span<const resident_v1_Segment* const> segments);
   Status KeepAcrossRestarts(const resident_v1_Lease* lease);
   void Describe(const resident_v1_Lease* lease);
+  Status CheckSuspendable() const;
   Result<std::string> CallAsLoader(std::string_view method, std::string_view request);
   Error ToLoaderError(const Error& error);
 
@@ -78,14 +82,14 @@ class Dataset {
   const bool unmapped_;
   const uint64_t call_timeout_ms_;
   const uint64_t generation_ = ProcessGeneration();
-  std::shared_ptr<Lease> lease_;
+  std::shared_ptr<Lease> lease_;  // Null while `suspension_` has it.
+  std::shared_ptr<Suspension> suspension_;
   upb_StringView lease_id_{};
   bool protected_ = false;
 
   Target target_;
-  std::vector<ProcessFd> descriptors_;  // A loader keeps these open until it seals.
-  std::vector<SegmentFd> redeemed_;     // Each of `descriptors_` with its segment's size.
-  Owned<CUcontext> context_;            // The context in which a loader writes.
+  Owned<CUcontext> context_;  // The context in which a loader writes.
+  Mapping addresses_;         // Those of `mapping_`, if that is of VMM memory.
   Mapping mapping_;
   std::unique_ptr<std::vector<Gpu::Segment>> imported_;  // Replaces `mapping_` if `unmapped_`.
   std::vector<resident_segment> segments_;               // `imported_` in the C API's form.

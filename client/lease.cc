@@ -2,6 +2,8 @@
 
 #include <sys/resource.h>
 
+#include "resident.h"
+
 namespace resident::client {
 namespace {
 
@@ -17,7 +19,7 @@ size_t& HeldDescriptors() {
 }  // namespace
 
 Lease::~Lease() {
-  if (const auto lock = LockProcess(); generation_ == ProcessGeneration()) {
+  if (const auto lock = LockProcess(); receipt_ && generation_ == ProcessGeneration()) {
     HeldDescriptors() -= descriptors_.size();
   }
   descriptors_.clear();  // Closed first, so that the server holds the last references.
@@ -29,19 +31,50 @@ std::shared_ptr<Session> Lease::session() const {
   return session_;
 }
 
-bool Lease::Hold(Receipt receipt, std::vector<ProcessFd> descriptors) {
+Status Lease::Redeem(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
+                     Deadline deadline) {
+  descriptors_.clear();
+  segments_.clear();
+  for (const auto* segment : Repeated(resident_v1_AcquireResponse_segments, response)) {
+    if (resident_v1_Segment_handle_kind(segment) == RESIDENT_HANDLE_CUDA_IPC) break;
+    Session::Reply reply{.descriptor = std::exchange(first, std::nullopt)};
+    if (!reply.descriptor) {
+      ASSIGN_OR_RETURN(reply,
+                       session()->Redeem(View(resident_v1_Segment_handle(segment)), deadline));
+    }
+    if (!reply.descriptor || reply.descriptor->get() < 0) {
+      return Fail(kSystemFailed, "the dataset's descriptor did not arrive. Raise `ulimit -n`.");
+    }
+    segments_.push_back({reply.descriptor->get(), resident_v1_Segment_size(segment)});
+    descriptors_.push_back(*std::move(reply.descriptor));
+  }
+  return {};
+}
+
+bool Lease::Hold(const resident_v1_Lease* granted, Receipt later) {
+  id_ = View(resident_v1_Lease_id(granted));
+  if (std::string given(View(resident_v1_Lease_receipt(granted))); !given.empty()) {
+    later = [given = std::move(given)] { return given; };
+  }
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  const auto lock = LockProcess();
-  if (!receipt || HeldDescriptors() + descriptors.size() > limit.rlim_cur / 4) return false;
-  HeldDescriptors() += descriptors.size();
-  receipt_ = std::move(receipt);
-  descriptors_ = std::move(descriptors);
-  return true;
+  if (const auto lock = LockProcess();
+      later && HeldDescriptors() + descriptors_.size() <= limit.rlim_cur / 4) {
+    HeldDescriptors() += descriptors_.size();
+    receipt_ = std::move(later);
+    return true;
+  }
+  segments_.clear();
+  descriptors_.clear();
+  return false;
 }
 
 Status Lease::HandBack(const std::shared_ptr<Session>& session) {
-  tried_ = session;
+  {
+    const auto lock = LockProcess();
+    if (session_ == session) return {};
+    tried_ = session;
+  }
   const std::string receipt = receipt_();
   Status status = receipt.empty() ? Status() : session->HandBack(receipt, descriptors_);
   if (!status && !status.error().Is(kReceiptInvalid) && !status.error().Is(kDeviceNotFound)) {
@@ -50,6 +83,11 @@ Status Lease::HandBack(const std::shared_ptr<Session>& session) {
   const auto lock = LockProcess();
   session_ = session;
   return {};
+}
+
+Failure TooManyDescriptors() {
+  return Fail(kTooManyRequests,
+              "this process's datasets take a quarter of its file descriptors. Raise `ulimit -n`.");
 }
 
 }  // namespace resident::client

@@ -1,5 +1,6 @@
 #include "client/mapping.h"
 
+#include <bit>
 #include <vector>
 
 #include "client/process.h"
@@ -47,17 +48,29 @@ Failure CannotMap(const Gpu& gpu, const Error& error) {
                 "earlier kernel of its own has failed.");
 }
 
-Mapping SynchronizeBeforeUnmap(const Gpu& gpu, Owned<CUdeviceptr> mapped) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device pointer is an integer.
-  const auto* start = reinterpret_cast<const std::byte*>(mapped.get());
-  return {start, [&gpu, owner = std::make_unique<Owned<CUdeviceptr>>(std::move(mapped)),
+// `before_release` runs unless this is a forked child, which must not call the driver.
+Mapping ToMapping(Owned<CUdeviceptr> owned, std::function<void()> before_release) {
+  const auto* start = std::bit_cast<const std::byte*>(owned.get());
+  return {start, [owner = std::make_unique<Owned<CUdeviceptr>>(std::move(owned)),
+                  before_release = std::move(before_release),
                   generation = ProcessGeneration()](const std::byte*) mutable {
             if (generation == ProcessGeneration()) {
-              std::ignore = AwaitDevice(gpu);
+              before_release();
             } else {
-              std::ignore = owner.release();  // A forked child must not call the driver.
+              std::ignore = owner.release();
             }
           }};
+}
+
+Mapping SynchronizeBeforeUnmap(const Gpu& gpu, Owned<CUdeviceptr> mapped) {
+  return ToMapping(std::move(mapped), [&gpu] { std::ignore = AwaitDevice(gpu); });
+}
+
+Result<Mapping> MapImportedAt(const Gpu& gpu, const Mapping& addresses,
+                              std::span<const Gpu::Segment> segments, bool writable) {
+  auto mapped = gpu.MapAt(std::bit_cast<CUdeviceptr>(addresses.get()), segments, writable);
+  if (!mapped) return CannotMap(gpu, mapped.error());
+  return SynchronizeBeforeUnmap(gpu, *std::move(mapped));
 }
 
 Result<Mapping> OpenInContext(const Gpu& gpu, std::string_view bytes) {
@@ -84,16 +97,35 @@ Result<std::vector<Gpu::Segment>> Import(const Gpu& gpu, std::span<const Segment
   return imported;
 }
 
-Result<Mapping> Map(const Target& target, std::span<const SegmentFd> segments, bool writable) {
-  if (!target.gpu) {
-    ASSIGN_OR_RETURN(Owned<std::byte*> mapped, MapHostSegments(segments, writable));
-    const std::byte* start = mapped.get();
-    return Mapping(start, [mapped = std::move(mapped)](const std::byte*) {});
-  }
-  ASSIGN_OR_RETURN(const std::vector<Gpu::Segment> imported, Import(*target.gpu, segments));
-  Result<Owned<CUdeviceptr>> mapped = target.gpu->Map(imported, writable);
-  if (!mapped) return CannotMap(*target.gpu, mapped.error());
-  return SynchronizeBeforeUnmap(*target.gpu, *std::move(mapped));
+Result<Mapping> MapOnHost(std::span<const SegmentFd> segments, bool writable) {
+  ASSIGN_OR_RETURN(Owned<std::byte*> mapped, MapHostSegments(segments, writable));
+  const std::byte* start = mapped.get();
+  return Mapping(start, [mapped = std::move(mapped)](const std::byte*) {});
+}
+
+Result<Mapping> ReserveAddresses(const Gpu& gpu, uint64_t size) {
+  Result<Owned<CUdeviceptr>> reserved = gpu.Reserve(size);
+  if (!reserved) return CannotMap(gpu, reserved.error());
+  return ToMapping(*std::move(reserved), [] {});
+}
+
+Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses, std::span<const SegmentFd> segments,
+                      bool writable) {
+  ASSIGN_OR_RETURN(const std::vector<Gpu::Segment> imported, Import(gpu, segments));
+  return MapImportedAt(gpu, addresses, imported, writable);
+}
+
+Result<Mapping> MapPrivateCopyAt(const Gpu& gpu, const Mapping& addresses,
+                                 std::span<const SegmentFd> segments) {
+  const uint64_t size = TotalSize(segments);
+  ASSIGN_OR_RETURN(const Owned<CUcontext> context, ContextOn(gpu));
+  ASSIGN_OR_RETURN(const Mapping scratch, ReserveAddresses(gpu, size));
+  ASSIGN_OR_RETURN(const Mapping source, MapAt(gpu, scratch, segments, /*writable=*/false));
+  ASSIGN_OR_RETURN(const Gpu::Segment own, gpu.Create(size, /*exportable=*/false));
+  ASSIGN_OR_RETURN(Mapping copy, MapImportedAt(gpu, addresses, {&own, 1}, /*writable=*/true));
+  RETURN_IF_ERROR(Copy(gpu, context.get(), const_cast<std::byte*>(copy.get()), source.get(), size));
+  RETURN_IF_ERROR(gpu.SetAccess(std::bit_cast<CUdeviceptr>(copy.get()), size, /*writable=*/false));
+  return copy;
 }
 
 Result<Owned<CUcontext>> LoaderContext(const Gpu& gpu) {

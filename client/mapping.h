@@ -17,9 +17,20 @@ using Mapping = Owned<const std::byte*>;
 // Imports VMM segments. Their memory stays alive after the descriptors are closed.
 Result<std::vector<Gpu::Segment>> Import(const Gpu& gpu, std::span<const SegmentFd> segments);
 
-// Maps VMM or host segments. The memory stays valid while the result lives, even if the descriptors
-// are closed or the server stops.
-Result<Mapping> Map(const Target& target, std::span<const SegmentFd> segments, bool writable);
+// Maps host segments. This and the other mappings stay valid while the result lives, even if the
+// descriptors are closed or the server stops.
+Result<Mapping> MapOnHost(std::span<const SegmentFd> segments, bool writable);
+
+// Reserves addresses on a GPU, without memory. They must outlive what is mapped there.
+Result<Mapping> ReserveAddresses(const Gpu& gpu, uint64_t size);
+
+// Maps VMM segments at reserved addresses.
+Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses, std::span<const SegmentFd> segments,
+                      bool writable);
+
+// Copies VMM segments into GPU memory of this process's own, and maps that read-only instead.
+Result<Mapping> MapPrivateCopyAt(const Gpu& gpu, const Mapping& addresses,
+                                 std::span<const SegmentFd> segments);
 
 // Returns the caller's context if it is on `gpu`, and otherwise retains the primary context.
 // Without that, a program that has no context would create one for every write.

@@ -4,6 +4,8 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <cerrno>
+#include <csignal>
 #include <set>
 
 namespace resident::client {
@@ -43,6 +45,32 @@ std::unique_lock<std::recursive_mutex> LockProcess() {
 }
 
 uint64_t ProcessGeneration() { return TheProcess().generation; }
+
+Status StartThread(std::function<void()> body) {
+  using Body = std::function<void()>;
+  auto owned = std::make_unique<Body>(std::move(body));
+  const auto run = [](void* given) -> void* {
+    try {
+      (*std::unique_ptr<Body>(static_cast<Body*>(given)))();
+    } catch (const std::exception&) {
+      return nullptr;
+    }
+    return nullptr;
+  };
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread{};
+  const int error = pthread_create(&thread, nullptr, run, owned.get());
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  errno = error;
+  if (error) return SystemFailure("starting a thread");
+  std::ignore = owned.release();
+  pthread_setname_np(thread, "resident");
+  pthread_detach(thread);
+  return {};
+}
 
 Fd ClosedFirstAtDeath(Fd fd) {
   constexpr int kHigh = 1000;  // Just under the usual descriptor limit.

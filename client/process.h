@@ -24,6 +24,10 @@ uint64_t ProcessGeneration();
 // the highest down, and closing the GPU driver's takes tens of milliseconds.
 Fd ClosedFirstAtDeath(Fd fd);
 
+// Runs `body` on a detached thread with all signals blocked, so that it receives none of the
+// program's. Running out of memory ends only that thread.
+Status StartThread(std::function<void()> body);
+
 // A descriptor that is closed in a forked child, where get() returns -1.
 class ProcessFd {
  public:

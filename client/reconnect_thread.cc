@@ -1,12 +1,10 @@
 #include "client/reconnect_thread.h"
 
-#include <pthread.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <csignal>
 #include <map>
 
 #include "client/self_start.h"
@@ -33,7 +31,7 @@ class ReconnectThread {
     auto instance = std::make_unique<ReconnectThread>();
     instance->epoll_ = ProcessFd(Fd(epoll_create1(EPOLL_CLOEXEC)));
     if (instance->epoll_.get() < 0) return SystemFailure("epoll_create1");
-    RETURN_IF_ERROR(instance->Start());
+    RETURN_IF_ERROR(StartThread([started = instance.get()] { started->Run(); }));
     return current = instance.release();
   }
 
@@ -57,26 +55,6 @@ class ReconnectThread {
     std::string program;
     std::vector<std::weak_ptr<Lease>> leases;
   };
-
-  // Starts the thread with all signals blocked, so that it receives none of the program's.
-  Status Start() {
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_t thread{};
-    const auto run = [](void* instance) -> void* {
-      static_cast<ReconnectThread*>(instance)->Run();
-      return nullptr;
-    };
-    const int error = pthread_create(&thread, nullptr, run, this);
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    errno = error;
-    if (error) return SystemFailure("starting a thread");
-    pthread_setname_np(thread, "resident");
-    pthread_detach(thread);
-    return {};
-  }
 
   // Watches for one hang-up, which may already have happened. Closing the session ends the watch.
   Status Watch(const Session& session) const {

@@ -249,18 +249,25 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
                 "a format, dtype, shape or offset is for a file, and there is none called ",
                 Quote(source), ". A name has those that it was registered with.");
   }
-  auto* reader = arena.New(resident_v1_Reader_new);
-  resident_v1_Reader_set_pid(reader, getpid());
-  resident_v1_Reader_set_program(reader, arena.Copy(Printable(program_invocation_short_name, 64)));
-
-  auto* request = arena.New(resident_v1_AcquireRequest_new);
+  auto* request = NewAcquireRequest(arena, session, target.id(), options);
   if (files) {
     resident_v1_AcquireRequest_set_source(request, files);
   } else {
     resident_v1_AcquireRequest_set_name(request, arena.Copy(source));
   }
+  return request;
+}
+
+resident_v1_AcquireRequest* NewAcquireRequest(Arena& arena, const Session& session,
+                                              const DeviceId& device,
+                                              const resident_acquire_options& options) {
+  auto* reader = arena.New(resident_v1_Reader_new);
+  resident_v1_Reader_set_pid(reader, getpid());
+  resident_v1_Reader_set_program(reader, arena.Copy(Printable(program_invocation_short_name, 64)));
+
+  auto* request = arena.New(resident_v1_AcquireRequest_new);
   resident_v1_AcquireRequest_set_version(request, options.version);
-  resident_v1_AcquireRequest_set_device(request, arena.Copy(target.id().text));
+  resident_v1_AcquireRequest_set_device(request, arena.Copy(device.text));
   resident_v1_AcquireRequest_set_handle_kind(request, options.handle_kind);
   resident_v1_AcquireRequest_set_lifeline(request, arena.Copy(session.lifeline()));
   if (options.key) resident_v1_AcquireRequest_set_key(request, arena.Copy(options.key));

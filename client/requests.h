@@ -62,6 +62,11 @@ Result<resident_v1_AcquireRequest*> NewAcquireRequest(Arena& arena, Session& ses
                                                       const resident_acquire_options& options,
                                                       Deadline deadline);
 
+// The same without a name or a path.
+resident_v1_AcquireRequest* NewAcquireRequest(Arena& arena, const Session& session,
+                                              const DeviceId& device,
+                                              const resident_acquire_options& options);
+
 // Builds an Allocate request. The caller sets the lease id.
 Result<resident_v1_AllocateRequest*> NewAllocateRequest(Arena& arena,
                                                         std::span<const resident_tensor> tensors);

@@ -148,6 +148,7 @@ Result<Session::Reply> Session::Redeem(std::string_view ticket, Deadline deadlin
 }
 
 Status Session::HandBack(std::string_view receipt, std::span<const ProcessFd> segments) {
+  const std::scoped_lock one_at_a_time(hand_back_mutex_);
   Arena arena;
   auto* request = arena.New(resident_v1_HandleRequest_new);
   auto* hand_back = arena.Add(resident_v1_HandleRequest_mutable_hand_back, request);

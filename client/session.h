@@ -83,6 +83,7 @@ class Session {
   const SocketPath socket_;
   const ProcessFd handles_;
   const Greeting greeting_;
+  std::mutex hand_back_mutex_;  // The server takes one lease's segments at a time.
   std::timed_mutex exchange_mutex_;
   uint64_t exchanges_ = 0;
   std::vector<std::unique_ptr<Channel>> idle_;  // Guarded by LockProcess.

@@ -299,6 +299,39 @@ const resident_tensor* resident_find_tensor(const resident_dataset* dataset, con
 /* Returns the metadata entry at `index`, or NULL if there is none. */
 const resident_metadata* resident_get_metadata(const resident_dataset* dataset, size_t index);
 
+/* ---- Suspending ----
+ *
+ * A suspended dataset keeps its addresses and its version, but has no memory behind them. The
+ * server copies the data to its host cache, and may then evict it from the GPU. Resuming puts the
+ * same bytes back at the same addresses, so pointers and captured CUDA graphs stay valid. A kernel
+ * or a copy that reads a suspended dataset faults.
+ *
+ * This process holds on to the GPU's copy until it has the host cache's. So it can resume after the
+ * source or the name has gone, and after the server was killed. If the host cache cannot take the
+ * data, it stays on the GPU. A dataset in host memory stays as it is.
+ *
+ * Repeating either call changes nothing. No other thread may use the dataset during them. They fail
+ * with INVALID_ARGUMENT for a loader, and for an early, paged, unmapped or CUDA_IPC dataset. */
+
+/* Waits for the work that this process has queued on the GPU, and unmaps the memory. It does not
+ * wait for the copy to the host cache: a thread with all signals blocked does. Like
+ * resident_release, it must not be called during a stream capture or from a CUDA callback. */
+resident_error* resident_suspend(resident_dataset* dataset);
+
+typedef struct resident_resume_options {
+  size_t struct_size;
+  int32_t priority; /* This field and the next two are as in resident_acquire_options. */
+  uint32_t deadline_ms;
+  uint64_t private_bytes;
+  uint64_t timeout_ms; /* Zero: no limit. */
+  resident_wait_callback on_wait;
+  void* context; /* Passed to `on_wait`. */
+} resident_resume_options;
+
+/* Maps the data again, which the server first brings back to the GPU if necessary. After a failure,
+ * such as OUT_OF_MEMORY, the dataset is still suspended. */
+resident_error* resident_resume(resident_dataset* dataset, const resident_resume_options* options);
+
 /* ---- The loader role ----
  *
  * With a `key`, resident_acquire's `source` is any name, and the callers supply the data. The key

@@ -73,6 +73,13 @@ class Dataset {
     return entries;
   }
 
+  void Suspend() { internal::Check(resident_suspend(dataset_.get())); }
+
+  void Resume(resident_resume_options options = {}) {
+    options.struct_size = sizeof options;
+    internal::Check(resident_resume(dataset_.get(), &options));
+  }
+
  private:
   friend class Client;
   friend class Draft;

@@ -116,6 +116,22 @@ PyObject* Abandon(PyObject* /*module*/, PyObject* handle) {
   Py_RETURN_NONE;
 }
 
+PyObject* Suspend(PyObject* /*module*/, PyObject* handle) {
+  resident_dataset* dataset = DatasetOf(handle);
+  return NoneIf(dataset && Call([&] { return resident_suspend(dataset); }));
+}
+
+PyObject* Resume(Arguments& arguments) {
+  resident_resume_options options{.struct_size = sizeof options};
+  arguments.Read("priority", options.priority);
+  arguments.Read("deadline_ms", options.deadline_ms);
+  arguments.Read("private_bytes", options.private_bytes);
+  arguments.Read("timeout_ms", options.timeout_ms);
+  ReadOnWait(arguments, options);
+  resident_dataset* dataset = FinishWithDataset(arguments);
+  return NoneIf(dataset && Call([&] { return resident_resume(dataset, &options); }));
+}
+
 PyObject* Describe(PyObject* /*module*/, PyObject* handle) {
   const resident_dataset* dataset = DatasetOf(handle);
   if (!dataset) return nullptr;
@@ -239,8 +255,10 @@ auto methods = std::to_array<PyMethodDef>({
     {"printable", MakePrintable, METH_O},
     WithKeywords<Reclaim>("reclaim"),
     WithKeywords<ReportProgress>("report_progress"),
+    WithKeywords<Resume>("resume"),
     WithKeywords<Rows>("rows"),
     WithKeywords<Seal>("seal"),
+    {"suspend", Suspend, METH_O},
     WithKeywords<ToDlpack>("to_dlpack"),
     WithKeywords<Unregister>("unregister"),
     WithKeywords<Await>("wait"),

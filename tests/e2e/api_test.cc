@@ -46,6 +46,18 @@ TEST(Api, HintsReachTheServer) {
   client.Unregister("h");
 }
 
+TEST(Api, ADatasetResumesAtItsAddress) {
+  resident::Dataset dataset = resident::Client().Acquire(Write("./s", "bytes"));
+  const void* address = dataset["data"].data;
+  dataset.Suspend();
+  if (dataset.info().ordinal >= 0) {
+    EXPECT_THAT([&] { dataset.Resume({.private_bytes = UINT64_MAX}); }, Throws("OUT_OF_MEMORY"));
+  }
+  dataset.Resume({.deadline_ms = 1000});
+  EXPECT_EQ(dataset["data"].data, address);
+  EXPECT_EQ(ReasonOf(resident_suspend(nullptr)), "INVALID_ARGUMENT");
+}
+
 TEST(Api, ADatasetDescribesItselfAndOutlivesItsClientAndName) {
   const std::string header =
       R"({"__metadata__":{"k":"a\u0000b"},"w":{"dtype":"I8","shape":[2,3],"data_offsets":[0,6]}})";

@@ -97,6 +97,7 @@ def test_a_random_history_fits_the_model_and_leaks_nothing(
         server.call("Unregister", name=name)
     wait_until(lambda: server.used_memory() <= memory)
     wait_until(lambda: server.descriptors() <= descriptors)
+    wait_until(lambda: server.status().host_cache.resident_bytes == 0)
     assert not list(state.glob("data/*"))
     server.stop()
 

@@ -21,6 +21,7 @@ NAMES = [f"name{number}" for number in range(6)]
 WEIGHTS = {
     "open": 10,
     "release": 6,
+    "suspend": 3,
     "register": 3,
     "publish": 2,
     "build": 2,
@@ -72,8 +73,13 @@ class Worker:
     def release(self, *_):
         if self.held:
             dataset, seed = self.held.pop(self.random.randrange(len(self.held)))
+            dataset.resume(timeout=60)
             assert seed_of(dataset) == seed, "a reader's bytes changed"
             dataset.close()
+
+    def suspend(self, *_):
+        if self.held:
+            self.random.choice(self.held)[0].suspend()
 
     def register(self, name, seed):
         with open(f"{seed}.bin", "wb") as file:

@@ -13,6 +13,7 @@ import os
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 # Held during a release, so that no capture begins meanwhile.
@@ -26,10 +27,17 @@ dropped: list[object] = []
 
 def release_dropped() -> None:
     """Releases the dropped leases, unless a capture is under way."""
+    with no_new_capture() as is_capturing:
+        if not is_capturing:
+            dropped.clear()
+
+
+@contextlib.contextmanager
+def no_new_capture() -> Iterator[bool]:
+    """Keeps torch from beginning a capture, and yields whether one is under way."""
     watch_torch()
     with _lock:
-        if not _capturing and not _is_current_stream_capturing():
-            dropped.clear()
+        yield bool(_capturing) or _is_current_stream_capturing()
 
 
 def watch_torch() -> None:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from resident import _native
+from resident import _native, _suspension
+from resident._hints import Hints
 from resident._lease import Lease, acquire, milliseconds
 from resident._progress import Progress
 from resident._tensor import Tensor, device_name
@@ -85,6 +87,36 @@ class Dataset(Mapping[str, Tensor]):
             )
         return Dataset(acquire(socket, name, device, kind))
 
+    def suspend(self) -> None:
+        """Unmaps the data, so that the server may evict it from the GPU.
+
+        The dataset keeps its addresses and its version, and can always be resumed. Until then,
+        making a view raises RuntimeError, and reading an earlier view faults. This call waits for
+        the process's work on the GPU. While a `resumed` block runs, it takes effect when that ends.
+        """
+        _suspension.suspend([self._held()])
+
+    def resume(self, *, hints: Hints | None = None, timeout: float | None = None) -> None:
+        """Maps the same bytes at the same addresses, so that views and CUDA graphs work again.
+
+        Raises:
+            MemoryError: The GPU is full, and the dataset is still suspended. Give `hints` a
+                deadline to wait for memory.
+        """
+        _suspension.resume([self._held()], hints, timeout)
+
+    @contextlib.contextmanager
+    def resumed(
+        self, *, hints: Hints | None = None, timeout: float | None = None
+    ) -> Iterator[Dataset]:
+        """Resumes a suspended dataset for a `with` block.
+
+        Any number of threads may be in such blocks. The last to leave suspends the dataset again.
+        A dataset that was not suspended stays as it is.
+        """
+        with _suspension.resumed([self._held()], hints, timeout):
+            yield self
+
     def close(self) -> None:
         """Drops this object's reference to the lease. Tensors and views in use stay valid."""
         self._lease = None
@@ -108,6 +140,7 @@ class Dataset(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         count = len(self._tensors)
         contents = f"{count} tensor{'s' * (count != 1)}, {self.nbytes:,} bytes on {self.device}"
+        contents += ", suspended" * bool(self._lease and self._lease.suspension.is_suspended)
         state = "closed" if self._lease is None else contents
         return f"<resident.Dataset {self.name!r} version {self.version}: {state}>"
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import threading
 import weakref
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from resident import _captures, _native
@@ -51,6 +54,36 @@ _NO_INTERPRETATION = Interpretation()
 _NO_STREAMING = Streaming(paged=False, first=(), cache_bytes=0, wait_timeout_ms=0)
 
 
+class SuspensionState:
+    """What _suspension.py knows of one lease. It must not refer to the lease or its handle.
+
+    Attributes:
+        is_wanted: The program has suspended the lease, and has not resumed it.
+        users: The number of `resumed` blocks that are running.
+        guard: Called with each change of `is_suspended`, to make a framework's views unusable.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.is_suspended = False
+        self.is_wanted = False
+        self.users = 0
+        self.guard: Callable[[bool], None] = lambda _: None
+
+    def set_suspended(self, is_suspended: bool) -> None:
+        self.is_suspended = is_suspended
+        self.guard(is_suspended)
+
+    @contextlib.contextmanager
+    def changing_guard(self) -> Iterator[SuspensionState]:
+        with self.lock:
+            if self.is_suspended:
+                self.guard(False)
+            yield self
+            if self.is_suspended:
+                self.guard(True)
+
+
 class Lease:
     """A lease on a dataset, which lasts as long as this object. Unpickling acquires a new lease.
 
@@ -72,8 +105,13 @@ class Lease:
         self.metadata = info["metadata"]
         self.inputs = self.metadata.pop(INPUTS_ENTRY, None)
         self.dependencies: list[object] = []
+        self.suspension = SuspensionState()
         if self.ordinal >= 0:
             _captures.watch_torch()
+
+    def check_not_suspended(self) -> None:
+        if self.suspension.is_suspended:
+            raise RuntimeError(f"the dataset {self.identity.name!r} is suspended. Resume it first.")
 
     def __del__(self) -> None:
         if vars(self).get("ordinal", -1) >= 0:

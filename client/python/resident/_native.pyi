@@ -65,6 +65,16 @@ def acquire(
 def abandon(handle: Handle, /) -> None:
     """Releases the dataset now, even if the handle is still referenced. It must have no views."""
 
+def suspend(handle: Handle, /) -> None: ...
+def resume(
+    *,
+    handle: Handle,
+    priority: int,
+    deadline_ms: int,
+    private_bytes: int,
+    timeout_ms: int,
+    on_wait: _OnWait,
+) -> None: ...
 def describe(handle: Handle, /) -> DatasetInfo: ...
 def to_dlpack(
     *,

@@ -166,6 +166,7 @@ class Tensor:
         `layout` is a shape followed by strides, which replace the tensor's own.
         """
         lease, index = self._lease, self._index
+        lease.check_not_suspended()
         dtype = DTYPES.get(lease.tensors[index].dtype)
         code, bits, _, _ = dtype or BYTES
         layout = layout if dtype else [*self._byte_shape(), *self._byte_strides()]
@@ -194,6 +195,7 @@ class Tensor:
         return not DTYPES.get(self.dtype, BYTES).ml_dtypes_name
 
     def _interface(self) -> dict[str, Any]:
+        self._lease.check_not_suspended()
         _, bits, typestr, _ = DTYPES.get(self.dtype, BYTES)
         packed = self.dtype not in DTYPES
         return {

@@ -69,6 +69,7 @@ class Memory:
 
     def make_private(self, tensor: torch.Tensor, cause: str) -> None:
         """Moves `tensor`, which lies in this memory, and its other views to one private copy."""
+        self.block._lease.check_not_suspended()
         with _copying, torch.inference_mode(False), torch.no_grad(), plain_dispatch():
             if memory_of(tensor) is not self:
                 return
