@@ -18,6 +18,7 @@ import pretrained
 import resilience
 import scale
 import speed
+import swapping
 import urls
 from harness import Machine, Server
 from report import Report
@@ -47,6 +48,7 @@ OTHERS = {
     "llama": models.llama,
     "from-pretrained": pretrained.from_pretrained,
     "generate": generation.generate,
+    "swap": swapping.swap,
     "kang": interposer.kang,
     "overhead": interposer.overhead,
     "upload": interposer.upload,
