@@ -55,7 +55,6 @@
   X(cuMemcpy2DAsync)                 \
   X(cuMemcpyAsync)                   \
   X(cuMemcpyDtoDAsync)               \
-  X(cuMemcpyDtoH)                    \
   X(cuMemcpyDtoHAsync)               \
   X(cuMemcpyHtoDAsync)               \
   X(cuMemsetD32Async)                \

@@ -112,7 +112,7 @@ class DeviceBuffer {
   virtual Status Read(uint64_t offset, uint64_t size, const Sink& sink) const = 0;
 
   // The digest of the first `size` bytes, as they are now.
-  Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token = {}) const;
+  Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token) const;
 
  private:
   // The hashes of as many of the first `count` blocks as the device can compute by itself.
@@ -157,7 +157,7 @@ class Device {
   virtual Result<std::unique_ptr<DeviceBuffer>> Adopt(uint64_t size,
                                                       std::vector<Segment> segments) = 0;
 
-  // Each lease on the device's memory keeps a result of this. It does not block.
+  // Counts one lease on the device's memory, for as long as the result lives. It does not block.
   virtual Quota::Charge CountLease() { return {}; }
 
   // What an allocation of `size` takes.
