@@ -89,7 +89,7 @@ class Dataset {
 
   Target target_;
   Owned<CUcontext> context_;  // The context in which a loader writes.
-  Mapping addresses_;         // Those of `mapping_`, if that is of VMM memory.
+  Mapping addresses_;         // The range in which VMM memory is mapped. It outlasts a suspension.
   Mapping mapping_;
   std::unique_ptr<std::vector<Gpu::Segment>> imported_;  // Replaces `mapping_` if `unmapped_`.
   std::vector<resident_segment> segments_;               // `imported_` in the C API's form.

@@ -98,8 +98,8 @@ Status Suspension::MoveToHostCache(const std::weak_ptr<Suspension>& weak, bool m
   return {};
 }
 
-// The server logs each refusal. So the pause after one grows, and is the lease's, which lasts from
-// one suspension to the next.
+// The server logs each refusal, so the pause after a refusal grows. The lease stores that pause, so
+// that resuming and suspending again does not reset it.
 void Suspension::KeepTrying(const std::weak_ptr<Suspension>& weak) {
   const Ticker until_resumed([&] { return weak.expired() ? Status(Fail(kCancelled)) : Status(); });
   std::shared_ptr<Lease::Backoff> backoff;

@@ -140,8 +140,9 @@ Result<DatasetPtr> Reconciler::TakeStep(const std::string& name, const Entry& en
   const bool only_the_name = entry.next == Step::kRegisterName;
   if (only_the_name && (wanted.lazy || service_.registry.Find(name))) return nullptr;
 
-  // A declaration that has been edited away must not load on, since nobody else can remove it.
   ASSIGN_OR_RETURN(const DeviceId device, service_.node.devices.Resolve(wanted.device));
+
+  // The load ends when its declaration is edited away, since nobody else could remove it.
   return Register(service_,
                   {.name = name,
                    .source = wanted.source,

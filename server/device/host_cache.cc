@@ -7,7 +7,7 @@
 namespace resident::server {
 namespace {
 
-// Pinned memory cannot be swapped out, so the cache never takes this last part of the host's.
+// Pinned memory cannot be swapped out, so the cache leaves an eighth of the host's memory free.
 constexpr uint64_t kSparedFraction = 8;
 
 class HostCache final : public Device {

@@ -23,7 +23,7 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
     if (device && placement.device != device) continue;
     if (kind != HandleKind::kUnspecified && placement.kind != kind) continue;
 
-    // A suspended reader's copy stays, and does not keep the data on a GPU.
+    // The copy that a suspended reader holds is skipped, so that the GPU's can still be evicted.
     if (!device && placement.device->is_host_cache() && replica->HasHolder()) continue;
     if (set.IsPreloaded(placement)) {
       return Fail(kDatasetDeclared, "cannot evict ", Quote(version.name), ": the server's ",

@@ -43,7 +43,7 @@ struct ReplicaTotals {
   size_t damaged = 0;
 };
 
-// The totals of the replicas on `device`, or if it is null of all outside the host cache.
+// The totals of the replicas on `device`. Null means every device except the host cache.
 ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device* device = nullptr);
 
 }  // namespace resident::server

@@ -136,7 +136,7 @@ Result<ResidentVersion> MakeLeasedResident(TenantService& service, const Replica
   }
   ASSIGN_OR_RETURN(const Placement placement, node.devices.PlaceForLease(query.device, query.kind));
 
-  // The name's origin serves if the replica is damaged. The host cache is never filled from it.
+  // A GPU loads from the name's origin if no intact replica is left. The host cache never does.
   const VersionPtr& version = lease.version;
   TenantService& owner =
       held.spec.owner == service.tenant.name ? service : *service.operator_service;
