@@ -25,6 +25,7 @@ from report import Report
 
 # These are held against targets, and go into the JSON.
 TARGETED = {
+    "acquire": speed.acquire,
     "load": loading.load,
     "ways": loading.ways,
     "url": urls.url,
@@ -43,7 +44,6 @@ TARGETED = {
     "killed-readers": resilience.killed_readers,
 }
 OTHERS = {
-    "acquire": speed.acquire,
     "footprint": speed.footprint,
     "llama": models.llama,
     "from-pretrained": pretrained.from_pretrained,

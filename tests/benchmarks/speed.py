@@ -1,31 +1,34 @@
 """Acquiring, and what the server costs."""
 
+import os
 import time
 from collections import defaultdict
 from statistics import median
 
-from harness import HOME, MIB, Reader, pb, together, wait_until
+from harness import HOME, MIB, Lifeline, Reader, pb, together, wait_until
 from workload import GIB, alternating, checkpoint, cpu_seconds, random_file
 
 
-def acquire(machine, server):
-    print("Medians in ms. Each cut is that of the column before it, against copy.")
-    print(f"{'MiB':>6}{'copy':>9}{'paired':>9}{'cut':>9}{'repeated':>10}{'cut':>9}{'first':>8}")
+def acquire(machine, server, report):
+    rows = []
     for size in (256 * MIB, 512 * MIB, GIB):
         path = random_file(machine.directory, size)
         server.register("data", path)
+        with Lifeline(machine.socket) as lifeline:
+            (segment,) = server.call("Acquire", name="data", lifeline=lifeline.id).segments
+            descriptor = lifeline.redeem(segment.handle)
         times = defaultdict(list)
-        for trials in (31, 0, 0, 0, 0):
-            output = machine.run(HOME / "tests/bin/time_acquire", "data", path, trials).stdout
+        for trials in (31 if size == GIB else 11, 0, 0, 0, 0):
+            command = HOME / "tests/bin/time_acquire", "data", path, trials, descriptor
+            output = machine.run(*command, pass_fds=[descriptor]).stdout
             for label, seconds in map(str.split, output.splitlines()):
                 times[label].append(float(seconds) * 1000)
-        copy, paired, repeated, first = (
-            median(times[label]) for label in ("copy", "paired", "repeated", "first")
-        )
-        print(
-            f"{size // MIB:6}{copy:9.1f}{paired:9.3f}{1 - paired / copy:9.2%}"
-            f"{repeated:10.3f}{1 - repeated / copy:9.2%}{first:8.3f}"
-        )
+        os.close(descriptor)
+        labels = "copy", "driver", "paired", "repeated", "first"
+        rows.append({"MiB": str(size // MIB)} | {label: median(times[label]) for label in labels})
+    report.table("Attaching a resident dataset, in ms", rows)
+    ratio = rows[-1]["paired"] / rows[-1]["driver"]
+    report.target("A GiB after a pause, of the driver's own time", ratio, at_most=1.5)
 
 
 def views(machine, server, report):

@@ -1,10 +1,14 @@
-// time_acquire NAME FILE TRIALS: how long it takes to have FILE's bytes on the GPU.
+// time_acquire NAME FILE TRIALS DESCRIPTOR: how long it takes to have FILE's bytes on the GPU.
 //
 // It prints lines of a label and seconds. A kernel checks every pointer that was timed.
 //   first      this process's first Acquire of NAME, with the connection
 //   copy       cudaMalloc and cudaMemcpy from a pageable buffer that already holds the bytes
 //   paired     an Acquire after each such copy, during which the server has been asleep
+//   driver     after another such copy, the driver's own import and map of the replica's DESCRIPTOR
 //   repeated   Acquires in a row
+#include <cuda.h>
+#include <dlfcn.h>
+
 #include <chrono>
 #include <cstdio>
 #include <fstream>
@@ -26,6 +30,32 @@ void Check(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(cudaGetErrorString(result));
 }
 
+// Calls a function of the driver, which the runtime has loaded by then.
+#define DRIVER(function, ...)                                                                    \
+  do {                                                                                           \
+    static const auto call =                                                                     \
+        reinterpret_cast<decltype(&function)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #function)); \
+    if (call(__VA_ARGS__) != CUDA_SUCCESS) throw std::runtime_error(#function " failed");        \
+  } while (false)
+
+void* ImportAndMap(intptr_t descriptor, size_t size) {
+  const CUmemAccessDesc access{{CU_MEM_LOCATION_TYPE_DEVICE, 0}, CU_MEM_ACCESS_FLAGS_PROT_READ};
+  CUmemGenericAllocationHandle allocation = 0;
+  CUdeviceptr start = 0;
+  DRIVER(cuMemImportFromShareableHandle, &allocation, reinterpret_cast<void*>(descriptor),
+         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  DRIVER(cuMemAddressReserve, &start, size, 0, 0, 0);
+  DRIVER(cuMemMap, start, size, 0, allocation, 0);
+  DRIVER(cuMemSetAccess, start, size, &access, 1);
+  DRIVER(cuMemRelease, allocation);
+  return reinterpret_cast<void*>(start);
+}
+
+void Unmap(void* start, size_t size) {
+  DRIVER(cuMemUnmap, reinterpret_cast<CUdeviceptr>(start), size);
+  DRIVER(cuMemAddressFree, reinterpret_cast<CUdeviceptr>(start), size);
+}
+
 template <typename Step>
 void Time(const char* label, const Step& step) {
   const auto start = std::chrono::steady_clock::now();
@@ -37,7 +67,7 @@ void Time(const char* label, const Step& step) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 4) throw std::runtime_error("usage: time_acquire NAME FILE TRIALS");
+  if (argc != 5) throw std::runtime_error("usage: time_acquire NAME FILE TRIALS DESCRIPTOR");
   std::ifstream file(argv[2], std::ios::binary | std::ios::ate);
   const size_t size = file.tellg();
   std::vector<uint64_t> words(size / sizeof(uint64_t));
@@ -66,9 +96,7 @@ int main(int argc, char** argv) try {
     Check(cudaGetLastError());
   };
 
-  acquire("first");
-  const int trials = std::stoi(argv[3]);
-  for (int trial = 0; trial < trials; ++trial) {
+  const auto upload = [&] {
     void* copy = nullptr;
     Time("copy", [&] {
       Check(cudaMalloc(&copy, size));
@@ -77,7 +105,19 @@ int main(int argc, char** argv) try {
     });
     verify(copy);
     Check(cudaFree(copy));
+  };
+
+  acquire("first");
+  const int trials = std::stoi(argv[3]);
+  const int descriptor = std::stoi(argv[4]);
+  for (int trial = 0; trial < trials; ++trial) {
+    upload();
     acquire("paired");
+    upload();
+    void* mapped = nullptr;
+    Time("driver", [&] { mapped = ImportAndMap(descriptor, size); });
+    verify(mapped);
+    Unmap(mapped, size);
   }
   for (int trial = 0; trial < 10 * trials; ++trial) acquire("repeated");
 } catch (const std::exception& error) {
