@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/device/heap_buffer.h"
+
 namespace resident::server {
 
 uint64_t Device::Footprint(uint64_t size) const {
@@ -20,8 +22,20 @@ void DeviceBuffer::BeginFreeing() const {
   }
 }
 
-Result<Digest> DeviceBuffer::ComputeDigest(uint64_t size, const CancellationToken& token) const {
-  Digest digest = HashOnDevice(size / kBlockSize);
+Status DeviceBuffer::Read(uint64_t offset, uint64_t size, const Sink& sink) const {
+  if (size == 0) return {};
+  ASSIGN_OR_RETURN(const Reader read, OpenReader());
+  const auto buffer = NewHeapBuffer(std::min(kBlockSize, size));
+  for (uint64_t done = 0; done < size; done += kBlockSize) {
+    const std::span<std::byte> block(buffer.get(), std::min(kBlockSize, size - done));
+    RETURN_IF_ERROR(read(offset + done, block));
+    RETURN_IF_ERROR(sink(block));
+  }
+  return {};
+}
+
+Result<Digest> DeviceBuffer::CompleteDigest(Digest digest, uint64_t size,
+                                            const CancellationToken& token) const {
   const uint64_t done = digest.size() * kBlockSize;
   RETURN_IF_ERROR(Read(done, size - done, [&](std::span<const std::byte> block) {
     digest.push_back(HashOf(block));

@@ -46,6 +46,8 @@ struct DeviceSegment {
   Segment handle;
 };
 
+class DeviceBuffer;
+
 // The server's write access to a DeviceBuffer, which must outlive it. Thread-safe.
 class Upload {
  public:
@@ -63,6 +65,18 @@ class Upload {
   virtual Status Flush() { return {}; }
   virtual Status Drain() { return {}; }
 
+  // Whether the device can hash its own blocks, which spares the processor.
+  virtual bool CanHash() { return false; }
+
+  // Hashes `count` whole blocks that have arrived, from the block `first`. It requires CanHash.
+  virtual Result<Digest> HashBlocks(uint64_t /*first*/, uint64_t /*count*/) { return {}; }
+
+  // Has a GPU copy a buffer of the same size from the host cache, and waits for that. Returns the
+  // hashes of as many of the copy's first `blocks` blocks as the GPU can compute.
+  virtual Result<Digest> CopyFromHostCache(const DeviceBuffer& /*cached*/, uint64_t /*blocks*/) {
+    return Fail(kInvalidArgument, "only a GPU copies from the host cache");
+  }
+
   // The writer must not outlive the upload.
   virtual Result<std::unique_ptr<OrderedWriter>> OpenOrderedWriter(uint64_t /*staging_size*/) {
     return Fail(kInvalidArgument, "this memory cannot be changed in place");
@@ -75,6 +89,9 @@ class DeviceBuffer {
  public:
   using Segments = std::vector<std::shared_ptr<DeviceSegment>>;
   using Sink = std::function<Status(std::span<const std::byte>)>;
+
+  // Fills a span with the bytes at an offset. Thread-safe.
+  using Reader = std::move_only_function<Status(uint64_t, std::span<std::byte>) const>;
 
   explicit DeviceBuffer(Segments segments, std::string identity = "")
       : segments_(std::move(segments)), identity_(std::move(identity)) {}
@@ -94,11 +111,10 @@ class DeviceBuffer {
   // The result is null in the host cache.
   virtual Result<std::unique_ptr<Upload>> OpenUpload() const = 0;
 
-  enum class Direction { kToHostCache, kFromHostCache };
-
-  // Copies all of a GPU's buffer to or from one of the same size in the host cache.
-  virtual Status Transfer(Direction /*direction*/, const DeviceBuffer& /*cached*/) const {
-    return Fail(kInvalidArgument, "only memory on a GPU is copied to and from the host cache");
+  // Copies a range of a GPU's buffer to the same range of one in the host cache.
+  virtual Status CopyToHostCache(const DeviceBuffer& /*cached*/, uint64_t /*offset*/,
+                                 uint64_t /*size*/) const {
+    return Fail(kInvalidArgument, "only a GPU copies to the host cache");
   }
 
   // Forbids new writers, where the device can. An Upload that is open goes on.
@@ -107,12 +123,19 @@ class DeviceBuffer {
   // Forbids writing from now on, where the device can. Every writer must have unmapped it.
   virtual Status Seal() const = 0;
 
-  // Passes a range to `sink` a block at a time, until that fails. From offset zero, only the last
-  // piece is shorter.
-  virtual Status Read(uint64_t offset, uint64_t size, const Sink& sink) const = 0;
+  // The buffer must outlive the reader. A GPU's reader keeps the server's context in use.
+  virtual Result<Reader> OpenReader() const = 0;
+
+  // Passes a range to `sink` a block at a time, until that fails. Only the last piece is shorter.
+  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const;
 
   // The digest of the first `size` bytes, as they are now.
-  Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token) const;
+  Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token) const {
+    return CompleteDigest(HashOnDevice(size / kBlockSize), size, token);
+  }
+
+  // The same, given the hashes of the first blocks. The processor hashes the others.
+  Result<Digest> CompleteDigest(Digest digest, uint64_t size, const CancellationToken& token) const;
 
  private:
   // The hashes of as many of the first `count` blocks as the device can compute by itself.

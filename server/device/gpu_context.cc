@@ -37,6 +37,16 @@ Result<StagingPool*> GpuContext::staging_pool() {
   return staging_pool_.get();
 }
 
+Result<const GpuHasher*> GpuContext::hasher() {
+  ASSIGN_OR_RETURN(StagingPool* const pool, staging_pool());
+  const MutexLock lock(mutex_);
+  if (!hasher_) {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
+    ASSIGN_OR_RETURN(hasher_, GpuHasher::Open(gpu_.driver, *pool));
+  }
+  return hasher_.get();
+}
+
 void GpuContext::DestroyWhenIdle(const CancellationToken& stop) {
   const MutexLock lock(mutex_);
   while (!stop.stop_requested()) {
@@ -55,6 +65,7 @@ void GpuContext::DestroyWhenIdle(const CancellationToken& stop) {
 void GpuContext::Destroy() {
   {
     const Result<Owned<CUcontext>> entered = gpu_.Enter(context_.get());
+    hasher_.reset();
     staging_pool_.reset();
   }
   context_ = {};

@@ -7,7 +7,7 @@
 
 #include "common/gpu.h"
 #include "server/base/mutex.h"
-#include "server/device/staging_pool.h"
+#include "server/device/gpu_digest.h"
 
 namespace resident::server {
 
@@ -25,6 +25,9 @@ class GpuContext {
   // The caller must keep a result of Use for as long as it uses the pool.
   Result<StagingPool*> staging_pool();
 
+  // The same holds for the hasher. Fails if the driver cannot run its kernel.
+  Result<const GpuHasher*> hasher();
+
   bool exists() const { return exists_; }
 
  private:
@@ -40,6 +43,7 @@ class GpuContext {
   CondVar changed_;
   Owned<CUcontext> context_ GUARDED_BY(mutex_);
   std::unique_ptr<StagingPool> staging_pool_ GUARDED_BY(mutex_);
+  std::unique_ptr<GpuHasher> hasher_ GUARDED_BY(mutex_);
   int users_ GUARDED_BY(mutex_) = 0;
 
   std::jthread idle_timer_;

@@ -4,9 +4,8 @@
 
 #include "common/gpu.h"
 #include "server/device/gpu_context.h"
-#include "server/device/gpu_digest.h"
-#include "server/device/gpu_ordered_writer.h"
 #include "server/device/gpu_stream.h"
+#include "server/device/gpu_upload.h"
 #include "server/device/host_cache.h"
 #include "server/device/host_device.h"
 #include "server/device/nvml.h"
@@ -17,53 +16,6 @@ namespace {
 
 constexpr uint64_t kSlack = 16 << 20;
 constexpr uint64_t kContextSize = 528 << 20;  // On an H100. Smaller GPUs take less.
-
-class GpuUpload final : public Upload {
- public:
-  GpuUpload(const Gpu& gpu, StagingPool& staging_pool, Owned<CUcontext> use,
-            Owned<CUdeviceptr> mapping, uint64_t size)
-      : gpu_(gpu),
-        staging_pool_(staging_pool),
-        use_(std::move(use)),
-        mapping_(std::move(mapping)),
-        size_(size) {}
-
-  // After a failed load, copies may still be on their way to memory that is about to be freed.
-  ~GpuUpload() override {
-    if (drained_) return;
-    const Result<Owned<CUcontext>> entered = gpu_.Enter(use_.get());
-    gpu_.driver.cuCtxSynchronize();
-  }
-
-  uint64_t size() const override { return size_; }
-
-  Status Write(uint64_t offset, uint64_t size, const Fill& fill) override {
-    drained_ = false;
-    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
-    return staging_pool_.Write(mapping_.get() + offset, size, fill);
-  }
-
-  Status Flush() override {
-    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(use_.get()));
-    return staging_pool_.Drain();
-  }
-
-  Status Drain() override {
-    return Flush().transform([this] { drained_ = true; });
-  }
-
-  Result<std::unique_ptr<OrderedWriter>> OpenOrderedWriter(uint64_t staging_size) override {
-    return OpenGpuOrderedWriter(gpu_, use_.get(), mapping_.get(), staging_size);
-  }
-
- private:
-  const Gpu& gpu_;
-  StagingPool& staging_pool_;
-  std::atomic<bool> drained_ = true;
-  const Owned<CUcontext> use_;
-  const Owned<CUdeviceptr> mapping_;
-  const uint64_t size_;
-};
 
 // cuda-ipc memory belongs to the context, and so keeps that in use.
 struct IpcSegment final : DeviceSegment {
@@ -78,41 +30,37 @@ class GpuBuffer final : public DeviceBuffer {
       : DeviceBuffer(std::move(segments)), gpu_(gpu), context_(context) {}
 
   Result<std::unique_ptr<Upload>> OpenUpload() const override {
-    ASSIGN_OR_RETURN(Owned<CUcontext> use, context_.Use());
     ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/true));
-    ASSIGN_OR_RETURN(StagingPool* const staging_pool, context_.staging_pool());
-    return std::make_unique<GpuUpload>(gpu_, *staging_pool, std::move(use), std::move(mapping),
-                                       footprint());
+    return OpenGpuUpload(gpu_, context_, std::move(mapping), footprint());
   }
 
   // The driver has no seal: each process chooses its own access.
   Status Seal() const override { return {}; }
 
-  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
-    if (size == 0) return {};
-    return WithMapping(/*writable=*/false, [&](CUdeviceptr start) {
-      return ReadThroughGpu(gpu_, start + offset, size, sink);
-    });
+  Result<Reader> OpenReader() const override {
+    ASSIGN_OR_RETURN(Owned<CUcontext> context, context_.Use());
+    ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
+    return ReaderThroughGpu(gpu_, std::move(context), std::move(mapping));
   }
 
-  Status Transfer(Direction direction, const DeviceBuffer& cached) const override {
-    const bool is_target = direction == Direction::kFromHostCache;
-    ASSIGN_OR_RETURN(const CUdeviceptr other,
+  Status CopyToHostCache(const DeviceBuffer& cached, uint64_t offset,
+                         uint64_t size) const override {
+    ASSIGN_OR_RETURN(const CUdeviceptr to,
                      static_cast<const HostCacheBuffer&>(cached).AddressFor(gpu_));
-    return WithMapping(is_target, [&](CUdeviceptr own) {
-      return RunOnNewStream(gpu_.driver, [&](CUstream stream) {
-        return CALL_DRIVER(gpu_.driver, cuMemcpyAsync, is_target ? own : other,
-                           is_target ? other : own, std::min(footprint(), cached.footprint()),
-                           stream);
-      });
+    return WithMapping([&](CUdeviceptr from) -> Status {
+      ASSIGN_OR_RETURN(const Owned<CUstream> stream, NewStream(gpu_.driver));
+      RETURN_IF_ERROR(
+          CALL_DRIVER(gpu_.driver, cuMemcpyAsync, to + offset, from + offset, size, stream.get()));
+      return AwaitStream(gpu_.driver, stream.get());
     });
   }
 
  private:
   Digest HashOnDevice(uint64_t count) const override {
     Digest digest;
-    std::ignore = WithMapping(/*writable=*/false, [&](CUdeviceptr start) -> Status {
-      ASSIGN_OR_RETURN(digest, DigestOnGpu(gpu_.driver, start, count));
+    std::ignore = WithMapping([&](CUdeviceptr start) -> Status {
+      ASSIGN_OR_RETURN(const GpuHasher* hasher, context_.hasher());
+      ASSIGN_OR_RETURN(digest, hasher->HashBlocks(start, count));
       return {};
     });
     return digest;
@@ -125,11 +73,11 @@ class GpuBuffer final : public DeviceBuffer {
     return MapVmmSegments(gpu_, segments(), writable);
   }
 
-  // Calls `use` with the memory's address, while the server's context is current.
-  Status WithMapping(bool writable, const std::function<Status(CUdeviceptr)>& use) const {
+  // Calls `use` with the address of a read-only mapping, while the server's context is current.
+  Status WithMapping(const std::function<Status(CUdeviceptr)>& use) const {
     ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
     ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
-    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(writable));
+    ASSIGN_OR_RETURN(const Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
     return use(mapping.get());
   }
 

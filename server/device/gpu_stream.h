@@ -1,13 +1,15 @@
 #pragma once
 
-#include <functional>
-
-#include "common/gpu.h"
+#include "common/driver.h"
+#include "common/owned.h"
 
 namespace resident::server {
 
-// Has `queue` put work on a stream of its own in the current context, and sleeps until that work
-// has ended. The driver's own waits would keep a processor busy.
-Status RunOnNewStream(const Driver& driver, const std::function<Status(CUstream)>& queue);
+// Creates a stream in the current context. Destroying it waits for its work, which after a failure
+// may still be using memory that the caller is about to unmap.
+Result<Owned<CUstream>> NewStream(const Driver& driver);
+
+// Waits for a stream's work. It sleeps, whereas the driver's own wait spins.
+Status AwaitStream(const Driver& driver, CUstream stream);
 
 }  // namespace resident::server

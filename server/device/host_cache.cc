@@ -58,11 +58,10 @@ Result<CUdeviceptr> HostCacheBuffer::AddressFor(const Gpu& gpu) const {
   return mappings_.try_emplace(&gpu, std::move(mapping)).first->second.get();
 }
 
-Status HostCacheBuffer::Read(uint64_t offset, uint64_t size, const Sink& sink) const {
-  ASSIGN_OR_RETURN(const Owned<CUcontext> context, context_.Use());
-  ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context.get()));
+Result<DeviceBuffer::Reader> HostCacheBuffer::OpenReader() const {
+  ASSIGN_OR_RETURN(Owned<CUcontext> context, context_.Use());
   ASSIGN_OR_RETURN(const CUdeviceptr start, AddressFor(gpu_));
-  return ReadThroughGpu(gpu_, start + offset, size, sink);
+  return ReaderThroughGpu(gpu_, std::move(context), {start, nullptr});
 }
 
 std::unique_ptr<Device> OpenHostCache(const Gpu& gpu, GpuContext& context,

@@ -11,7 +11,7 @@
 
 namespace resident::server {
 
-// It is filled only by DeviceBuffer::Transfer.
+// It is filled only by DeviceBuffer::CopyToHostCache.
 class HostCacheBuffer final : public DeviceBuffer {
  public:
   // Reads go through `gpu`.
@@ -24,7 +24,7 @@ class HostCacheBuffer final : public DeviceBuffer {
 
   Result<std::unique_ptr<Upload>> OpenUpload() const override { return nullptr; }
   Status Seal() const override { return {}; }
-  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override;
+  Result<Reader> OpenReader() const override;
 
  private:
   const Gpu& gpu_;

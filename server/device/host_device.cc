@@ -137,12 +137,12 @@ class HostBuffer final : public DeviceBuffer {
     return {};
   }
 
-  Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
-    ASSIGN_OR_RETURN(const Owned<std::byte*> mapping, Map(/*writable=*/false));
-    for (uint64_t done = 0; done < size; done += kBlockSize) {
-      RETURN_IF_ERROR(sink({mapping.get() + offset + done, std::min(kBlockSize, size - done)}));
-    }
-    return {};
+  Result<Reader> OpenReader() const override {
+    ASSIGN_OR_RETURN(Owned<std::byte*> mapping, Map(/*writable=*/false));
+    return [mapping = std::move(mapping)](uint64_t offset, std::span<std::byte> bytes) {
+      std::copy_n(mapping.get() + offset, bytes.size(), bytes.data());
+      return Status();
+    };
   }
 
  private:

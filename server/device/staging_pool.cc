@@ -36,11 +36,24 @@ Status StagingPool::Write(CUdeviceptr address, uint64_t size, const Upload::Fill
 
 Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, stream_.get()); }
 
+Status StagingPool::WithBuffer(const Upload::Fill& use) {
+  ASSIGN_OR_RETURN(const Owned<Buffer> borrowed, BorrowBuffer());
+  return use({static_cast<std::byte*>(borrowed.get().memory.get()), kBlockSize});
+}
+
+// Returns a buffer whose last copy has finished.
+Result<Owned<StagingPool::Buffer>> StagingPool::BorrowBuffer() {
+  Result<Buffer> taken = TakeBuffer();
+  Owned<Buffer> borrowed(taken ? std::move(*taken) : Buffer(),
+                         std::bind_front(&StagingPool::ReturnBuffer, this));
+  if (!taken) return Failure(taken.error());
+  RETURN_IF_ERROR(AwaitEvent(borrowed.get().copied.get()));
+  return borrowed;
+}
+
 Status StagingPool::WritePinned(CUdeviceptr address, uint64_t size, const Upload::Fill& fill) {
-  Buffer buffer;
-  const Owned<Buffer*> taken(&buffer, [this](Buffer* used) { ReturnBuffer(std::move(*used)); });
-  ASSIGN_OR_RETURN(buffer, TakeBuffer());
-  RETURN_IF_ERROR(AwaitEvent(buffer.copied.get()));
+  ASSIGN_OR_RETURN(const Owned<Buffer> borrowed, BorrowBuffer());
+  const Buffer& buffer = borrowed.get();
   auto* bytes = static_cast<std::byte*>(buffer.memory.get());
   RETURN_IF_ERROR(fill({bytes, size}));
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, bytes, size, stream_.get()));

@@ -26,6 +26,9 @@ class StagingPool {
   // Has `fill` write at most a block, and queues the copy of those bytes to `address`.
   Status Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
 
+  // Lends `use` a pinned buffer of one block.
+  Status WithBuffer(const Upload::Fill& use);
+
   // Waits until all earlier writes have reached the GPU.
   Status Drain();
 
@@ -35,6 +38,7 @@ class StagingPool {
     Owned<CUevent> copied;
   };
 
+  Result<Owned<Buffer>> BorrowBuffer();
   Status WritePinned(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
   Result<Buffer> TakeBuffer();
   void ReturnBuffer(Buffer buffer);

@@ -1,6 +1,5 @@
 #include "server/device/vmm.h"
 
-#include <algorithm>
 #include <bit>
 
 namespace resident::server {
@@ -52,16 +51,14 @@ Result<Owned<CUdeviceptr>> MapVmmSegments(const Gpu& gpu, const DeviceBuffer::Se
   return gpu.Map(borrowed, writable);
 }
 
-Status ReadThroughGpu(const Gpu& gpu, CUdeviceptr start, uint64_t size,
-                      const DeviceBuffer::Sink& sink) {
-  std::vector<std::byte> block;
-  for (uint64_t done = 0; done < size; done += kBlockSize) {
-    block.resize(std::min(kBlockSize, size - done));
-    RETURN_IF_ERROR(CALL_DRIVER(gpu.driver, cuMemcpy, std::bit_cast<CUdeviceptr>(block.data()),
-                                start + done, block.size()));
-    RETURN_IF_ERROR(sink(block));
-  }
-  return {};
+DeviceBuffer::Reader ReaderThroughGpu(const Gpu& gpu, Owned<CUcontext> context,
+                                      Owned<CUdeviceptr> mapping) {
+  return [&gpu, context = std::move(context), mapping = std::move(mapping)](
+             uint64_t offset, std::span<std::byte> bytes) -> Status {
+    ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu.Enter(context.get()));
+    return CALL_DRIVER(gpu.driver, cuMemcpy, std::bit_cast<CUdeviceptr>(bytes.data()),
+                       mapping.get() + offset, bytes.size());
+  };
 }
 
 }  // namespace resident::server

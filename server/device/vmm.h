@@ -18,8 +18,8 @@ Result<DeviceBuffer::Segments> ImportVmmSegments(const Gpu& gpu, std::vector<Seg
 Result<Owned<CUdeviceptr>> MapVmmSegments(const Gpu& gpu, const DeviceBuffer::Segments& segments,
                                           bool writable);
 
-// As DeviceBuffer::Read, for any memory that the current context can reach.
-Status ReadThroughGpu(const Gpu& gpu, CUdeviceptr start, uint64_t size,
-                      const DeviceBuffer::Sink& sink);
+// Reads any memory that `gpu` can reach, through a context of it.
+DeviceBuffer::Reader ReaderThroughGpu(const Gpu& gpu, Owned<CUcontext> context,
+                                      Owned<CUdeviceptr> mapping);
 
 }  // namespace resident::server

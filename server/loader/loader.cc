@@ -7,10 +7,12 @@
 #include <cmath>
 #include <mutex>
 #include <random>
+#include <ranges>
 
 #include "common/owned.h"
 #include "server/base/control_group.h"
 #include "server/device/heap_buffer.h"
+#include "server/model/content.h"
 
 namespace resident::server {
 namespace {
@@ -33,6 +35,9 @@ constexpr uint64_t kMaxStagingBuffers = 20;
 // A piece is hashed right after its read, while it is in the core's cache and the copy engine is
 // busy with earlier blocks. That costs less than hashing any part of a block afterwards.
 constexpr uint64_t kPieceSize = 256 << 10;
+
+// A GPU needs about a millisecond to hash any number of blocks, which pays from this many.
+constexpr uint64_t kMinBlocksToHashOnDevice = 32;
 
 // Probing the page cache for a cold file costs a disk read, so one probe decides for a region.
 constexpr uint64_t kBlocksInARegion = 32;
@@ -77,11 +82,13 @@ class Loader::Job {
         seeking_(source.seeking()),
         resources_(seeking_ == Seeking::kFree ? loader.local_ : loader.downloads_),
         run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
+        hashes_on_device_(seeking_ == Seeking::kFree &&
+                          BlocksIn(upload.size()) >= kMinBlocksToHashOnDevice && upload.CanHash()),
         keep_cached_(options.will_be_read_again),
         regions_((BlocksIn(upload.size()) / kBlocksInARegion) + 1),
         digest_(options.arrived ? *options.arrived : own_digest_),
         publisher_(load.early, source.is_piecewise() ? BlocksIn(source.layout().size) : 0, [&] {
-          return source.CheckUnchanged().and_then([&] { return upload.Flush(); });
+          return source.CheckUnchanged().and_then([this] { return FlushAndHash(); });
         }) {
     const uint64_t size = source.layout().size;
     digest_.resize(BlocksIn(size));
@@ -105,6 +112,7 @@ class Loader::Job {
       if (!failed_.exchange(true)) status_ = std::move(status);
       return false;
     });
+    if (status_ && hashes_on_device_) status_ = FlushAndHash();
     if (!status_) RETURN_IF_ERROR(CheckNotCancelled(cancellation_));
     // A changed source explains any other error, but an unreachable server is not asked again.
     if (status_ || !status_.error().Is(kSourceUnavailable))
@@ -157,13 +165,15 @@ class Loader::Job {
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
+    const bool hashes_here = !IsHashedOnDevice(block);
+    const uint64_t piece_size = hashes_here ? kPieceSize : kBlockSize;
     Hasher hasher;
     const auto fill = [&](std::span<std::byte> buffer) -> Status {
-      for (uint64_t done = 0; done < data_size; done += kPieceSize) {
+      for (uint64_t done = 0; done < data_size; done += piece_size) {
         RETURN_IF_ERROR(CheckNotCancelled(cancellation_));
-        const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
+        const auto piece = buffer.subspan(done, std::min(piece_size, data_size - done));
         RETURN_IF_ERROR(cursor.Read(piece));
-        hasher.Add(piece);
+        if (hashes_here) hasher.Add(piece);
       }
       std::ranges::fill(buffer.subspan(data_size), std::byte{0});
       return {};
@@ -171,14 +181,43 @@ class Loader::Job {
     const auto write = std::bind_front(&Upload::Write, &upload_, start, size);
     const std::optional<Quota::Charge> staged = resources_.staging_buffers.TryCharge(1);
     RETURN_IF_ERROR(staged ? write(fill) : FillOnHeapThenWrite(size, fill, write));
-    if (block < digest_.size()) RETURN_IF_ERROR(RecordHash(block, hasher.Finish()));
+    if (!hashes_here) {
+      const MutexLock lock(unhashed_mutex_);
+      unhashed_.push_back(block);
+    } else if (block < digest_.size()) {
+      RETURN_IF_ERROR(RecordHash(block, hasher.Finish()));
+    }
     load_.loaded += data_size;
     return publisher_.MarkWritten(block);
   }
 
+  // The processor hashes the first block, so that a replaced file fails at once, and a last block
+  // that is short. It also hashes for early readers, whose kernels the server's would interrupt.
+  bool IsHashedOnDevice(uint64_t block) const {
+    return hashes_on_device_ && block > 0 && block < source_.layout().size / kBlockSize &&
+           !load_.early.is_watched();
+  }
+
+  // Waits for the blocks that have been written, and has the device hash those that are left to it.
+  Status FlushAndHash() {
+    std::vector<uint64_t> blocks;
+    if (const MutexLock lock(unhashed_mutex_); !unhashed_.empty()) blocks.swap(unhashed_);
+    std::ranges::sort(blocks);
+    RETURN_IF_ERROR(upload_.Flush());
+    const auto is_next = [](uint64_t before, uint64_t after) { return after == before + 1; };
+    for (const auto run : blocks | std::views::chunk_by(is_next)) {
+      ASSIGN_OR_RETURN(const Digest hashes, upload_.HashBlocks(run.front(), run.size()));
+      for (const auto [block, hash] : std::views::zip(run, hashes)) {
+        RETURN_IF_ERROR(RecordHash(block, hash));
+      }
+    }
+    return {};
+  }
+
   Status RecordHash(uint64_t block, const Hash& hash) {
     digest_[block] = hash;
-    if (!expected_ || (block < expected_->size() && hash == (*expected_)[block])) return {};
+    if (!expected_ || (block < expected_->size() && HashMatches((*expected_)[block], hash)))
+      return {};
     return NoLongerTheSame(source_.source());
   }
 
@@ -211,11 +250,14 @@ class Loader::Job {
   const Seeking seeking_;
   Resources& resources_;
   const uint64_t run_length_;
+  const bool hashes_on_device_;
 
   std::atomic<bool> keep_cached_;
   std::vector<Region> regions_;
   Digest own_digest_;
   Digest& digest_;
+  Mutex unhashed_mutex_;
+  std::vector<uint64_t> unhashed_ GUARDED_BY(unhashed_mutex_);
   ProgressPublisher publisher_;
   uint64_t resumed_bytes_ = 0;
   std::atomic<bool> failed_ = false;

@@ -12,10 +12,11 @@
 
 namespace resident::server {
 
-// Copies a source's bytes a block at a time, and digests them on the way. A load of one block runs
-// on the caller's thread alone, and a larger one also on a pool of workers. Downloads have a pool
-// of their own, whose threads mostly wait. Files that are not in the page cache are read with
-// direct I/O, unless another load wants them too. Thread-safe.
+// Copies a source's bytes a block at a time, and digests them on the way or, for a large local
+// source, on the GPU afterwards. A load of one block runs on the caller's thread alone, and a
+// larger one also on a pool of workers. Downloads have a pool of their own, whose threads mostly
+// wait. Files that are not in the page cache are read with direct I/O, unless another load wants
+// them too. Thread-safe.
 class Loader {
  public:
   // Only benchmarks and tests pass `reading`, which overrides the loader's choice.

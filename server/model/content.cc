@@ -12,9 +12,7 @@ const Digest* Content::digest() const {
 bool Content::ConfirmDigest(const Digest& digest) {
   const MutexLock lock(mutex_);
   if (!digest_) digest_ = std::make_unique<const Digest>(digest);
-  return std::ranges::equal(*digest_, digest, [](const Hash& known, const Hash& found) {
-    return known == found || known == Hash();
-  });
+  return std::ranges::equal(*digest_, digest, HashMatches);
 }
 
 }  // namespace resident::server

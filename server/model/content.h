@@ -10,6 +10,11 @@
 
 namespace resident::server {
 
+// A client may leave hashes out of the digest that it gives. Any block matches those.
+inline bool HashMatches(const Hash& known, const Hash& found) {
+  return known == found || known == Hash();
+}
+
 // The bytes behind a version, whatever they are called. Names for the same files share one Content,
 // and so share its replicas. Thread-safe.
 class Content {

@@ -73,20 +73,17 @@ ReplicaRef ReplicaTable::FindResident(const Content& content, const Placement& p
   return replica && replica->state == ReplicaState::kResident ? NewRef(replica) : ReplicaRef();
 }
 
-ReplicaRef ReplicaTable::FindTransferSource(const Content& content, const Placement& target) {
-  const auto is_whole_and_not_on_host = [](const Placement& placement) {
-    return !placement.is_cache() && !placement.device->is_host();
-  };
-  if (!is_whole_and_not_on_host(target)) return {};
+ReplicaRef ReplicaTable::FindSource(const Content& content, const Placement& target) {
   const MutexLock lock(mutex_);
+  ReplicaPtr best;
   for (const ReplicaPtr& replica : SetOf(content).replicas) {
     const Placement& source = replica->spec.placement;
-    if (replica->state == ReplicaState::kResident && is_whole_and_not_on_host(source) &&
-        source.device->is_host_cache() != target.device->is_host_cache()) {
-      return NewRef(replica);
-    }
+    if (replica->state != ReplicaState::kResident || source.is_cache()) continue;
+    if (source.device == target.device) continue;
+    if (target.device->is_host_cache() && source.device->is_host()) continue;
+    if (!best || source.device->is_host_cache()) best = replica;
   }
-  return {};
+  return best ? NewRef(best) : ReplicaRef();
 }
 
 ReplicaRef ReplicaTable::FindById(const std::string& id) {
@@ -106,6 +103,13 @@ std::shared_ptr<const DeviceBuffer> ReplicaTable::PeekMemory(const Content& cont
     }
   }
   return nullptr;
+}
+
+std::shared_ptr<const DeviceBuffer> ReplicaTable::PeekMemory(const std::string& id) const {
+  const MutexLock lock(mutex_);
+  const auto found = by_id_.find(id);
+  if (found == by_id_.end() || found->second->state != ReplicaState::kResident) return nullptr;
+  return found->second->memory;
 }
 
 bool ReplicaTable::Has(const Content& content, const Placement& placement) const {

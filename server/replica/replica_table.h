@@ -69,9 +69,9 @@ class ReplicaTable {
   // The resident replica in that place.
   ReplicaRef FindResident(const Content& content, const Placement& placement);
 
-  // A whole resident replica that a load into that place can copy: the host cache's for a GPU, and
-  // any GPU's for the host cache.
-  ReplicaRef FindTransferSource(const Content& content, const Placement& target);
+  // A whole resident replica on another device, which a load into that place can copy. For a GPU
+  // the host cache's is the best. The host cache itself can copy only a GPU's.
+  ReplicaRef FindSource(const Content& content, const Placement& target);
 
   // The resident or damaged replica with that id.
   ReplicaRef FindById(const std::string& id);
@@ -79,6 +79,9 @@ class ReplicaTable {
   // The memory of any whole resident replica. The result does not keep the replica from being
   // evicted, but whoever needs its memory waits until the result is destroyed.
   std::shared_ptr<const DeviceBuffer> PeekMemory(const Content& content) const;
+
+  // The same for the resident replica with that id.
+  std::shared_ptr<const DeviceBuffer> PeekMemory(const std::string& id) const;
 
   // Whether a replica is loading or resident in that place.
   bool Has(const Content& content, const Placement& placement) const;

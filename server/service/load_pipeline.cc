@@ -11,20 +11,6 @@ uint64_t ReplicaSizeOf(const LoadRequest& load) {
   return CacheShape::Of(whole, load.placement.cache_bytes).size();
 }
 
-// The server keeps the origin of a name's current version only.
-Status CheckHasOrigin(const LoadRequest& load) {
-  if (load.opened || load.built) return {};
-  if (!load.dataset) {
-    return Fail(kReplicaAbsent, "that version of ", Quote(load.name),
-                " has no intact replica that can be copied to ", load.placement.device->id().text,
-                ".");
-  }
-  if (load.dataset->version->content == load.content) return {};
-  return Fail(kVersionNotFound, "that version of ", Quote(load.name),
-              " is not resident there, and only the current one, ", load.dataset->version->number,
-              ", can be loaded.");
-}
-
 // Whether a request that joined a failed load would only fail in the same way. Another name may
 // have another path to the same bytes, and another caller has its own deadline and cancellation.
 bool WouldFailAlike(const LoadRequest& load, const ReplicaSpec& failed, const Error& failure) {
@@ -49,9 +35,7 @@ Result<ReplicaRef> LoadPipeline::Run() {
     if (found.state == ReplicaState::kResident || found.state == ReplicaState::kLoading) {
       return std::move(replica_);
     }
-    const bool has_other_source = std::exchange(source_was_damaged_, false) && load_.dataset;
-    if (found.failure && !has_other_source &&
-        (is_new || WouldFailAlike(load_, found.spec, *found.failure))) {
+    if (found.failure && (is_new || WouldFailAlike(load_, found.spec, *found.failure))) {
       return Failure(explain(*found.failure));
     }
     replica_ = {};  // Another load may do better than the one that has failed.
@@ -61,46 +45,17 @@ Result<ReplicaRef> LoadPipeline::Run() {
 
 // The steps of a cold load. A source is chosen first, so that a missing file takes nobody's memory.
 Status LoadPipeline::Load() {
-  if (const ReplicaRef source =
-          service_.node.replicas.FindTransferSource(*load_.content, load_.placement)) {
-    return Transfer(source);
-  }
-  RETURN_IF_ERROR(CheckHasOrigin(load_));
   if (load_.placement.is_cache()) return StartPagedCache(service_, load_, replica_, request_);
 
   SourceSelector sources(service_, load_, request_);
   ASSIGN_OR_RETURN(source_, sources.OpenNext());
   ASSIGN_OR_RETURN(Evictor::Allocation allocation, Allocate());
 
-  ASSIGN_OR_RETURN(const Digest digest, Copy(sources, *allocation.upload));
+  ASSIGN_OR_RETURN(const Digest digest, Copy(sources, allocation));
   allocation.upload.reset();
 
   RETURN_IF_ERROR(Verify(digest));
   return allocation.memory->Seal();
-}
-
-// A load between a GPU and the host cache. The GPU copies the bytes, and then digests its own copy.
-Status LoadPipeline::Transfer(const ReplicaRef& source) {
-  using enum DeviceBuffer::Direction;
-  ASSIGN_OR_RETURN(const Evictor::Allocation allocation, Allocate());
-  const ReplicaView from = source.View();
-  const bool is_to_cache = load_.placement.device->is_host_cache();
-  const DeviceBuffer& on_gpu = is_to_cache ? *from.memory : *allocation.memory;
-  const DeviceBuffer& cached = is_to_cache ? *allocation.memory : *from.memory;
-  RETURN_IF_ERROR(on_gpu.Transfer(is_to_cache ? kToHostCache : kFromHostCache, cached));
-
-  // A full disk must not keep a reader from resuming, so the store's failures are ignored.
-  ASSIGN_OR_RETURN(const Digest digest,
-                   on_gpu.ComputeDigest(ReplicaSizeOf(load_), load_.cancellation.token()));
-  if (load_.content->ConfirmDigest(digest)) {
-    std::ignore = service_.store->PutDigest(*load_.content);
-    return {};
-  }
-  service_.node.replicas.MarkDamaged(source);
-  std::ignore = service_.store->MarkDamaged(from.id);
-  source_was_damaged_ = true;
-  return Fail(kSourceUnreadable, "the replica of ", Quote(load_.name), " on ",
-              from.spec.placement.device->id().text, " is damaged. Open the dataset again.");
 }
 
 Result<Evictor::Allocation> LoadPipeline::Allocate() {
@@ -149,16 +104,24 @@ void LoadPipeline::LoadInBackground(const std::vector<std::string>& first_tensor
 }
 
 // If a source fails, the next one goes on from the blocks that have arrived.
-Result<Digest> LoadPipeline::Copy(SourceSelector& sources, Upload& upload) {
+Result<Digest> LoadPipeline::Copy(SourceSelector& sources, const Evictor::Allocation& allocation) {
   const std::shared_ptr<LoadState> state = replica_.View().load;
+  Upload* const upload = allocation.upload.get();
   for (Digest arrived;;) {
+    const auto copy = [&]() -> Result<Digest> {
+      ASSIGN_OR_RETURN(std::optional<Digest> direct,
+                       sources.current().CopyDirectly(*allocation.memory, upload));
+      if (direct) return *std::move(direct);
+      return service_.loader.Load(*source_, *upload, *state,
+                                  {.expected = sources.expected_digest(),
+                                   .arrived = &arrived,
+                                   .cancellation = load_.cancellation.token()});
+    };
     const uint64_t before = state->loaded;
-    const Result<Digest> digest =
-        service_.loader.Load(*source_, upload, *state,
-                             {sources.expected_digest(), load_.will_be_read_again, &arrived,
-                              load_.cancellation.token()});
-    RETURN_IF_ERROR(sources.Report(digest.transform([](const Digest&) {}),
-                                   state->loaded - std::min<uint64_t>(before, state->loaded)));
+    const Result<Digest> digest = copy();
+    RETURN_IF_ERROR(
+        sources.current().Report(digest.transform([](const Digest&) {}),
+                                 state->loaded - std::min<uint64_t>(before, state->loaded)));
     if (digest) return digest;
     ASSIGN_OR_RETURN(source_, sources.OpenNext());
   }
@@ -167,7 +130,11 @@ Result<Digest> LoadPipeline::Copy(SourceSelector& sources, Upload& upload) {
 // The first load gives a content its digest, and every later one must match it.
 Status LoadPipeline::Verify(const Digest& digest) const {
   if (!load_.content->ConfirmDigest(digest)) return NoLongerTheSame(source_->source());
-  return service_.store->PutDigest(*load_.content);
+
+  // Data that a client wrote may get its digest only now. A full disk must not keep its reader from
+  // resuming, and no origin could be mistaken for it after a restart.
+  const Status stored = service_.store->PutDigest(*load_.content);
+  return load_.opened || (load_.dataset && !load_.dataset->has_no_source()) ? stored : Status();
 }
 
 // Says which load failed, for every request that waits for it.

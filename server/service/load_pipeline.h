@@ -19,12 +19,11 @@ class LoadPipeline {
 
  private:
   Status Load();
-  Status Transfer(const ReplicaRef& source);
   Result<Evictor::Allocation> Allocate();
   Result<bool> JoinOrBegin();
   void LoadAndCommit();
   void LoadInBackground(const std::vector<std::string>& first_tensors) const;
-  Result<Digest> Copy(SourceSelector& sources, Upload& upload);
+  Result<Digest> Copy(SourceSelector& sources, const Evictor::Allocation& allocation);
   Status Verify(const Digest& digest) const;
   Failure ExplainToAll(const Error& cause) const;
   Error ExplainToCaller(const Error& cause) const;
@@ -34,7 +33,6 @@ class LoadPipeline {
   RequestState& request_;
   ReplicaRef replica_;
   OpenedSourcePtr source_;  // The source that is being read, once one has been chosen.
-  bool source_was_damaged_ = false;
 };
 
 }  // namespace resident::server

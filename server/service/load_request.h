@@ -30,8 +30,6 @@ struct LoadRequest {
   };
   std::optional<Built> built;  // What a client has built on another node.
 
-  bool will_be_read_again = false;  // The same files are loaded onto another device next.
-
   // The caller wants the replica as soon as it has memory, with these tensors loaded first.
   std::optional<std::vector<std::string>> early;
 };

@@ -9,11 +9,13 @@
 namespace resident::server {
 namespace {
 
-// Without a `dataset`, only another replica can supply the bytes.
+// Without a `dataset`, and for the host cache, only another replica can supply the bytes.
 Result<ResidentVersion> FindOrLoad(TenantService& service, const DatasetPtr& dataset,
                                    const VersionPtr& version, const Placement& placement,
                                    const ReplicaQuery& query, RequestState& request) {
   NodeState& node = service.node;
+  if (dataset && request.urgency.priority == 0)
+    request.urgency.priority = dataset->options.priority;
   ReplicaRef replica = node.replicas.FindResident(*version->content, placement);
   if (replica) return ResidentVersion{version, placement, std::move(replica)};
   if (!query.may_wait) {
@@ -23,7 +25,7 @@ Result<ResidentVersion> FindOrLoad(TenantService& service, const DatasetPtr& dat
                          .content = version->content,
                          .placement = placement,
                          .cancellation = node.NewCancellation(),
-                         .dataset = dataset,
+                         .dataset = placement.device->is_host_cache() ? nullptr : dataset,
                          .early = query.early};
   ASSIGN_OR_RETURN(replica, LoadPipeline(service, load, request).Run());
   return ResidentVersion{version, placement, std::move(replica)};
@@ -136,15 +138,10 @@ Result<ResidentVersion> MakeLeasedResident(TenantService& service, const Replica
   }
   ASSIGN_OR_RETURN(const Placement placement, node.devices.PlaceForLease(query.device, query.kind));
 
-  // A GPU loads from the name's origin if no intact replica is left. The host cache never does.
   const VersionPtr& version = lease.version;
   TenantService& owner =
       held.spec.owner == service.tenant.name ? service : *service.operator_service;
-  DatasetPtr dataset = owner.registry.FindOrNull(version->name);
-  if (dataset && request.urgency.priority == 0)
-    request.urgency.priority = dataset->options.priority;
-  if (placement.device->is_host_cache()) dataset = nullptr;
-
+  const DatasetPtr dataset = owner.registry.FindOrNull(version->name);
   const auto load = [&](RequestState& state) {
     return FindOrLoad(owner, dataset, version, placement, query, state);
   };
@@ -177,7 +174,6 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
     ASSIGN_OR_RETURN(placement.cache_bytes, CacheBytesFor(*dataset, *query.paged));
     RetireStaleCache(service, *dataset, *version, placement);
   }
-  if (request.urgency.priority == 0) request.urgency.priority = dataset->options.priority;
   return FindOrLoad(service, dataset, version, placement, query, request);
 }
 

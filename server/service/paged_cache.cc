@@ -1,6 +1,7 @@
 #include "server/service/paged_cache.h"
 
 #include "server/service/open_source.h"
+#include "server/service/source_selector.h"
 
 namespace resident::server {
 namespace {
@@ -71,6 +72,7 @@ void RetireStaleCache(TenantService& service, const Dataset& dataset, const Vers
 
 Status StartPagedCache(TenantService& service, const LoadRequest& load, const ReplicaRef& replica,
                        RequestState& request) {
+  RETURN_IF_ERROR(CheckHasOrigin(load));
   ASSIGN_OR_RETURN(OpenedSourcePtr origin, OpenForPaging(service, load, request));
   const CacheShape shape = CacheShape::Of(origin->layout().size, load.placement.cache_bytes);
   const int threads = origin->seeking() == Seeking::kFree

@@ -99,13 +99,16 @@ Status PeerExporter::Send(const Dataset& dataset, Range range, const Sink& sink)
     auto memory = service_.node.replicas.PeekMemory(*dataset.version->content);
     if (!memory) return SendFromOrigin(dataset, range, sink);
     const uint64_t size = std::min(range.size, blocks.size() * kBlockSize);
-    size_t count = 0;
-    RETURN_IF_ERROR(memory->Read(range.offset, size, [&](std::span<const std::byte> block) {
-      blocks.at(count++).assign(reinterpret_cast<const char*>(block.data()), block.size());
-      return Status();
-    }));
+    const auto filled = blocks | std::views::take(BlocksIn(size));
+    ASSIGN_OR_RETURN(DeviceBuffer::Reader read, memory->OpenReader());
+    for (uint64_t done = 0; std::string& block : filled) {
+      block.resize(std::min(kBlockSize, size - done));
+      RETURN_IF_ERROR(read(range.offset + done, std::as_writable_bytes(std::span(block))));
+      done += block.size();
+    }
+    read = nullptr;
     memory.reset();
-    for (std::string& block : blocks | std::views::take(count)) RETURN_IF_ERROR(sink(block));
+    for (std::string& block : filled) RETURN_IF_ERROR(sink(block));
     range.offset += size;
     range.size -= size;
   }

@@ -71,9 +71,7 @@ class FakeGpu final : public Device {
     ~Counted() override { used_ -= footprint(); }
     Result<std::unique_ptr<Upload>> OpenUpload() const override { return memory_->OpenUpload(); }
     Status Seal() const override { return memory_->Seal(); }
-    Status Read(uint64_t offset, uint64_t size, const Sink& sink) const override {
-      return memory_->Read(offset, size, sink);
-    }
+    Result<Reader> OpenReader() const override { return memory_->OpenReader(); }
 
    private:
     // The host's buffer keeps its own segments, so that this one is the only user of these.

@@ -1,6 +1,7 @@
 #include "server/service/source_selector.h"
 
 #include "server/service/open_source.h"
+#include "server/service/replica_source.h"
 
 namespace resident::server {
 namespace {
@@ -18,6 +19,10 @@ Failure OnlyAClientCanLoad(const Dataset& dataset, std::vector<ReplicaReport> re
       dataset.options.automatic ? "Acquire it with its key." : "Publish it again, or as durable.");
 }
 
+bool IsFromUrl(const LoadRequest& load) {
+  return (load.opened ? load.opened->source() : load.dataset->sighting.source).location.is_url();
+}
+
 PeerQuery QueryFor(const Tenant& tenant, const LoadRequest& load) {
   if (load.built) return {tenant.name, load.built->name, load.built->key};
   return {.tenant = tenant.name,
@@ -27,6 +32,19 @@ PeerQuery QueryFor(const Tenant& tenant, const LoadRequest& load) {
 }
 
 }  // namespace
+
+Status CheckHasOrigin(const LoadRequest& load) {
+  if (load.opened || load.built) return {};
+  if (!load.dataset) {
+    return Fail(kReplicaAbsent, "that version of ", Quote(load.name),
+                " has no intact replica that can be copied to ", load.placement.device->id().text,
+                ".");
+  }
+  if (load.dataset->version->content == load.content) return {};
+  return Fail(kVersionNotFound, "that version of ", Quote(load.name),
+              " is not resident there, and only the current one, ", load.dataset->version->number,
+              ", can be loaded.");
+}
 
 // The dataset's files or URL, or its durable copy, as this node reads them.
 class SourceSelector::Origin final : public ByteSource {
@@ -97,15 +115,23 @@ SourceSelector::SourceSelector(TenantService& service, const LoadRequest& load,
     : load_(load),
       is_own_(load.opened || (load.dataset && !load.dataset->options.copied)),
       expected_{*load.content} {
-  if (is_own_ || (load.dataset && !load.dataset->has_no_source())) {
+  if (CheckHasOrigin(load)) AddOriginAndPeers(service, request);
+
+  // Reading a GPU takes a CUDA context, which a load from local files to the host does not need.
+  const bool is_last = load.placement.device->is_host() && is_own_ && !IsFromUrl(load);
+  sources_.insert(is_last ? sources_.end() : sources_.begin(), NewReplicaSource(service, load));
+}
+
+void SourceSelector::AddOriginAndPeers(TenantService& service, RequestState& request) {
+  if (is_own_ || (load_.dataset && !load_.dataset->has_no_source())) {
     sources_.push_back(std::make_unique<Origin>(*this, service, request.cancellation));
   }
   NodeState& node = service.node;
   if (!node.peers) return;
 
-  const PeerQuery query = QueryFor(service.tenant, load);
+  const PeerQuery query = QueryFor(service.tenant, load_);
   PeerSearch& search = search_.emplace(*node.peers, node.load_intents, query, request.bid,
-                                       request.cancellation, load.cancellation.token());
+                                       request.cancellation, load_.cancellation.token());
   const auto peer = [&](Peer::Reads reads) {
     return std::make_unique<Peer>(search, expected_, reads);
   };
@@ -125,6 +151,7 @@ Result<OpenedSourcePtr> SourceSelector::OpenNext() {
     if (opened) return opened;
   }
   RETURN_IF_ERROR(CheckNotCancelled(load_.cancellation.token()));
+  RETURN_IF_ERROR(CheckHasOrigin(load_));
   if (is_own_ && origin_failure_) return Failure(*origin_failure_);
   return Fail(kSourceUnavailable, "no node can supply ", Quote(load_.name), ".",
               search_ ? search_->DescribeFailures() : "",

@@ -11,8 +11,11 @@
 
 namespace resident::server {
 
-// Chooses where one load's bytes come from, and where next if that fails. The sources are, in
-// order:
+// Fails unless the load has an origin. The server keeps that of a name's current version only.
+Status CheckHasOrigin(const LoadRequest& load);
+
+// Chooses where one load's bytes come from, and where next if that fails. A replica on another
+// device comes first, and then:
 //
 //   for this node's own files:  the files, and then a peer's memory;
 //   for this node's own URL:    a peer's memory, and then the URL;
@@ -28,8 +31,8 @@ class SourceSelector {
   // node's own origin did, or else with SOURCE_UNAVAILABLE.
   Result<OpenedSourcePtr> OpenNext();
 
-  // As ByteSource::Report, for the source that was opened last.
-  Status Report(const Status& outcome, uint64_t bytes) { return current_->Report(outcome, bytes); }
+  // The source that was opened last.
+  ByteSource& current() const { return *current_; }
 
   // The digest that the bytes must have. It is null for the first read of this node's own origin.
   const Digest* expected_digest() const { return expected_.digest(); }
@@ -37,6 +40,8 @@ class SourceSelector {
  private:
   class Origin;
   class Peer;
+
+  void AddOriginAndPeers(TenantService& service, RequestState& request);
 
   const LoadRequest& load_;
   const bool is_own_;  // The origin was named on this node, and so is trusted without a digest.

@@ -64,8 +64,8 @@ class WriteSession {
     const bool may_wait = command_.query.may_wait;
     RETURN_IF_ERROR(node_.recovery.AwaitReaders(*dataset->version->content, placement_, may_wait,
                                                 request_.cancellation));
-    const bool can_load = command_.durable ||
-                          node_.replicas.FindTransferSource(*dataset->version->content, placement_);
+    const bool can_load =
+        command_.durable || node_.replicas.FindSource(*dataset->version->content, placement_);
     const ReplicaQuery query{.device = placement_.device->id(),
                              .kind = placement_.kind,
                              .may_wait = may_wait && can_load};
