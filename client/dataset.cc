@@ -50,6 +50,7 @@ Dataset::Dataset(const Client& client, const resident_acquire_options& options,
     : server_program_(client.server_program()),
       hooks_(hooks),
       unmapped_(options.flags & RESIDENT_ACQUIRE_UNMAPPED),
+      gpu_bytes_(options.gpu_bytes),
       call_timeout_ms_(options.timeout_ms ? options.timeout_ms : options.stall_timeout_ms) {}
 
 Dataset::~Dataset() {
@@ -274,6 +275,7 @@ Status Dataset::CheckSuspendable() const {
   if (is_loader()) return refuse("it is not sealed yet.");
   if (hooks_) return refuse("it is early or paged. Open it in the ordinary way.");
   if (!target_.gpu) return {};
+  if (gpu_bytes_) return refuse("it was opened with gpu_bytes. Open it in the ordinary way.");
   if (generation_ != ProcessGeneration()) return refuse("a forked child cannot use the GPU.");
   if (!addresses_.get())
     return refuse("it is unmapped or has cuda-ipc handles. Use cuda-vmm ones.");

@@ -80,6 +80,7 @@ class Dataset {
   const std::string server_program_;
   StreamingHooks* const hooks_;
   const bool unmapped_;
+  const uint64_t gpu_bytes_;
   const uint64_t call_timeout_ms_;
   const uint64_t generation_ = ProcessGeneration();
   std::shared_ptr<Lease> lease_;  // Null while `suspension_` has it.

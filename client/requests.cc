@@ -276,6 +276,7 @@ resident_v1_AcquireRequest* NewAcquireRequest(Arena& arena, const Session& sessi
   resident_v1_AcquireRequest_set_publish(request, options.flags & RESIDENT_ACQUIRE_PUBLISH);
   resident_v1_AcquireRequest_set_durable(request, options.flags & RESIDENT_ACQUIRE_DURABLE);
   resident_v1_AcquireRequest_set_local(request, options.flags & RESIDENT_ACQUIRE_LOCAL);
+  resident_v1_AcquireRequest_set_gpu_bytes(request, options.gpu_bytes);
   resident_v1_AcquireRequest_set_reader(request, reader);
   resident_v1_AcquireRequest_set_hints(
       request, NewHints(arena, options.priority, options.deadline_ms, options.private_bytes));

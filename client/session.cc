@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@ namespace {
 
 constexpr std::chrono::seconds kGreetingTimeout{10};
 constexpr std::chrono::seconds kReleaseTimeout{10};
+constexpr std::chrono::microseconds kSpinTime{400};
 constexpr size_t kMaxIdleChannels = 4;
 
 // Requires LockProcess.
@@ -40,6 +42,12 @@ struct HandleReply {
 };
 
 Result<HandleReply> Receive(Arena& arena, int handles, Deadline deadline) {
+  // The reply usually comes within this time, and a thread that slept would take a third of it to
+  // wake up. Yielding lets a server on the same processor run.
+  const Deadline spin_until = DeadlineIn(kSpinTime);
+  for (pollfd reply{handles, POLLIN}; poll(&reply, 1, 0) == 0 && DeadlineIn({}) < spin_until;) {
+    sched_yield();
+  }
   RETURN_IF_ERROR(Await(handles, POLLIN, deadline));
   const auto no_fork = LockProcess();
   ASSIGN_OR_RETURN(Packet packet, ReceivePacket(handles));

@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "common/digest.h"
+#include "common/quantity.h"
 #include "common/release.h"
 #include "server/config/tenants.h"
 
@@ -92,12 +93,22 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
       ->type_name("[DEVICE=]SIZE")
       ->allow_extra_args(false)
       ->take_all();
-  app.add_option(
-         "--host-cache", flags.host_cache,
-         "The most host memory that is pinned for the data of suspended readers, such as "
-         "64GiB, or a share of the machine's or the container's memory. 0 turns the cache off")
+  app.add_option("--host-cache", flags.host_cache,
+                 "The most host memory that is pinned for suspended, spilled, built and downloaded "
+                 "data, such as 64GiB or 25%. auto is 50%, for suspended and spilled data only. 0 "
+                 "turns the cache off")
       ->type_name("SIZE")
       ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--disk-cache",
+         [&flags](const std::string& text) {
+           const Result<uint64_t> size = Trimmed(text) == "0" ? 0 : ParseSize(text);
+           if (!size) throw CLI::ValidationError("--disk-cache", size.error().message);
+           flags.disk_cache = *size;
+         },
+         "The most that built and downloaded data may take in the state directory, such as 500GiB")
+      ->type_name("SIZE")
+      ->default_str("0");
   AddDuration(app, "--idle-timeout", flags.idle_timeout,
               "Free a replica that has had no reader for this long, unless it is pinned");
   AddDuration(app, "--context-timeout", flags.context_timeout,

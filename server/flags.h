@@ -19,7 +19,8 @@ struct Flags {
   bool check = false;
   std::string backend = "auto";
   std::vector<std::string> budgets;
-  std::string host_cache = "50%";
+  std::string host_cache = "auto";
+  uint64_t disk_cache = 0;
   Duration idle_timeout = std::chrono::minutes(30);
   Duration context_timeout = std::chrono::seconds(30);
   Duration exit_timeout = kNever;

@@ -10,6 +10,7 @@
 #include <optional>
 #include <thread>
 
+#include "common/quantity.h"
 #include "common/release.h"
 #include "common/socket_path.h"
 #include "server/config/configuration.h"
@@ -81,11 +82,19 @@ void LogPrefetchFailure(const Tenant& tenant, const Error& error) {
   LogFailure("prefetch_failed", "a prefetch failed: ", error, {}, tenant.name);
 }
 
+void LogCachingFailure(const Tenant& tenant, const Error& error) {
+  LogFailure("caching_failed", "", error, {}, tenant.name);
+}
+
 TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
-  TenantManager::Options options{.service = {.state_is_chosen = !flags.state_directory.empty(),
-                                             .threads = Loader::DefaultThreads(),
-                                             .on_prefetch_failed = LogPrefetchFailure},
-                                 .idle_timeout = flags.idle_timeout};
+  TenantManager::Options options{
+      .service = {.state_is_chosen = !flags.state_directory.empty(),
+                  .threads = Loader::DefaultThreads(),
+                  .disk_cache = Quota(flags.disk_cache),
+                  .fills_host_cache = Trimmed(flags.host_cache) != "auto",
+                  .on_prefetch_failed = LogPrefetchFailure,
+                  .on_caching_failed = LogCachingFailure},
+      .idle_timeout = flags.idle_timeout};
   for (const TenantDeclaration& declared : config.tenants) {
     options.tenants.emplace_back(declared.tenant,
                                  SourceAllowlist{Roots(declared.roots), Prefixes(declared.urls)});

@@ -52,6 +52,7 @@ std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
   if (replica.version() != dataset.version()) return "outdated";
   if (replica.device() == HostCacheId().text) return "cached";
   if (replica.cache_bytes()) return "paged";
+  if (replica.gpu_bytes()) return "spilled";
   return dataset.pinned() ? "pinned" : "resident";
 }
 
@@ -66,13 +67,18 @@ Row ListHeading() { return {"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDL
 void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   const std::string size = ByteSize(dataset.size());
   const std::vector<v1::Replica> replicas = AllReplicasOf(dataset);
-  if (!std::ranges::contains(replicas, dataset.version(), &v1::Replica::version)) {
+  if (!dataset.in_disk_cache() &&
+      !std::ranges::contains(replicas, dataset.version(), &v1::Replica::version)) {
     rows.push_back({dataset.name(), Cat(dataset.version()), size, "absent", "-", "-", "0"});
   }
   for (const v1::Replica& replica : replicas) {
     rows.push_back({dataset.name(), Cat(replica.version()),
                     replica.version() == dataset.version() ? size : "-", StateOf(dataset, replica),
                     ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count())});
+  }
+  if (dataset.in_disk_cache()) {
+    rows.push_back(
+        {dataset.name(), Cat(dataset.version()), size, "cached", "disk-cache", "-", "0"});
   }
 }
 
@@ -89,13 +95,13 @@ void AddRowIfUnlisted(const v1::Load& load, const std::string& viewer, std::vect
 }
 
 void PrintTenants(const v1::GetStatusResponse& status) {
-  std::vector<Row> rows = {
-      {"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA", "DURABLE", "CACHED"}};
+  std::vector<Row> rows = {{"TENANT", "RESIDENT", "IDLE", "PROMISED", "LEASES", "METADATA",
+                            "DURABLE", "HOST-CACHE", "DISK-CACHE"}};
   for (const v1::TenantUsage& tenant : status.tenants()) {
     rows.push_back({tenant.name(), ByteSize(tenant.resident_bytes()), ByteSize(tenant.idle_bytes()),
                     ByteSize(tenant.promised_bytes()), Cat(tenant.lease_count()),
                     ByteSize(tenant.metadata_bytes()), ByteSize(tenant.durable_bytes()),
-                    ByteSize(tenant.host_cache_bytes())});
+                    ByteSize(tenant.host_cache_bytes()), ByteSize(tenant.disk_cache_bytes())});
   }
   std::cout << '\n';
   PrintTable(rows);
@@ -112,6 +118,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
   if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
   if (dataset.cache_bytes()) rows.push_back({"Cache", ByteSize(dataset.cache_bytes())});
   if (dataset.copied()) rows.push_back({"Copied", "from another node"});
+  if (dataset.in_disk_cache()) rows.push_back({"Cached", "on disk"});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
   for (const v1::Replica& replica : AllReplicasOf(dataset)) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
@@ -121,6 +128,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
       rows.push_back({"  Cache", Cat(ByteSize(replica.cache_bytes()), ", ",
                                      ByteSize(replica.paged_in_bytes()), " read so far")});
     }
+    if (replica.gpu_bytes()) rows.push_back({"  On the GPU", ByteSize(replica.gpu_bytes())});
     for (const v1::Holder& holder : replica.holders()) {
       const v1::Reader& reader = holder.reader();
       rows.push_back(
@@ -157,6 +165,11 @@ Status List(Server& server, bool json) {
     nlohmann::ordered_json listing = WithoutToken(all);
     listing["devices"] = ToJson(status)["devices"];
     if (status.has_host_cache()) listing["host_cache"] = ToJson(status.host_cache());
+    if (status.disk_cache_limit_bytes()) {
+      for (const char* key : {"disk_cache_bytes", "disk_cache_limit_bytes"}) {
+        listing[key] = ToJson(status)[key];
+      }
+    }
     if (!status.tenants().empty()) listing["tenants"] = ToJson(status)["tenants"];
     if (!status.loads().empty()) listing["loads"] = ToJson(status)["loads"];
     PrintJson(listing);
@@ -174,7 +187,11 @@ Status List(Server& server, bool json) {
   }
   if (const v1::Device& cache = status.host_cache();
       cache.resident_bytes() || cache.waiting_count()) {
-    std::cout << gap << cache.id() << ": " << Describe(cache) << '\n';
+    std::cout << std::exchange(gap, "") << cache.id() << ": " << Describe(cache) << '\n';
+  }
+  if (status.disk_cache_limit_bytes()) {
+    std::cout << gap << "disk-cache: " << ByteSize(status.disk_cache_bytes()) << " of "
+              << ByteSize(status.disk_cache_limit_bytes()) << '\n';
   }
   if (status.tenant().empty() && !status.tenants().empty()) PrintTenants(status);
   return {};

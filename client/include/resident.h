@@ -218,6 +218,10 @@ typedef struct resident_acquire_options {
   const int64_t* shape; /* One length may be -1, which is inferred from the file's size. */
   size_t rank;          /* Zero: one axis, to the end of the file. */
   uint64_t offset;
+  /* Keeps only this many of the first bytes on the GPU, in multiples of 2 MiB. The rest of the same
+   * address range is pinned host memory, which kernels read across the bus. Zero: all on the GPU.
+   */
+  uint64_t gpu_bytes;
 } resident_acquire_options;
 
 /* Maps a dataset, which the server loads first if necessary. A `source` that contains a "/" is a

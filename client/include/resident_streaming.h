@@ -28,6 +28,9 @@ typedef struct resident_streaming_options {
   uint64_t cache_bytes;
   /* How long a kernel waits while the server is alive but no data arrives. Zero: 30 seconds. */
   uint64_t wait_timeout_ms;
+  /* Paged, on a GPU. If it is not zero and the server's host cache has the space, the acquire loads
+   * the whole dataset, with the cache's size as its `gpu_bytes`. No read then misses. */
+  uint64_t may_spill;
 } resident_streaming_options;
 
 /* Like resident_acquire, but returns as soon as the memory is mapped. `options` must not have a

@@ -76,6 +76,7 @@ PyObject* Acquire(Arguments& arguments) {
   arguments.Read("priority", options.priority);
   arguments.Read("deadline_ms", options.deadline_ms);
   arguments.Read("private_bytes", options.private_bytes);
+  arguments.Read("gpu_bytes", options.gpu_bytes);
   arguments.Read("format", options.format);
   arguments.Read("dtype", options.dtype);
   arguments.Read("offset", options.offset);
@@ -89,6 +90,7 @@ PyObject* Acquire(Arguments& arguments) {
   resident_streaming_options streaming{.struct_size = sizeof streaming};
   arguments.Read("cache_bytes", streaming.cache_bytes);
   arguments.Read("wait_timeout_ms", streaming.wait_timeout_ms);
+  streaming.may_spill = arguments.Get<bool>("may_spill");
   const auto first = arguments.Get<std::vector<const char*>>("first");
   streaming.first = first.data();
   streaming.first_count = first.size();

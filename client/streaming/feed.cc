@@ -1,5 +1,7 @@
 #include "client/streaming/feed.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <thread>
 
@@ -46,13 +48,16 @@ Result<const resident_v1_AcquireResponse*> Feed::Acquire(const std::shared_ptr<S
     auto* paged = arena.New(resident_v1_AcquirePagedRequest_new);
     resident_v1_AcquirePagedRequest_set_acquire(paged, request);
     resident_v1_AcquirePagedRequest_set_cache_bytes(paged, options_.cache_bytes);
+    resident_v1_AcquirePagedRequest_set_may_spill(paged, options_.may_spill != 0);
     const auto bytes = arena.Serialize(resident_v1_AcquirePagedRequest_serialize, paged);
     ASSIGN_OR_RETURN(const std::string reply,
                      session->Call("Streaming/AcquirePaged", bytes, deadline));
     ASSIGN_OR_RETURN(const auto* response,
                      arena.Parse(resident_v1_AcquirePagedResponse_parse, reply));
     table_offset_ = resident_v1_AcquirePagedResponse_table_offset(response);
-    RETURN_IF_ERROR(MapBoard(View(resident_v1_AcquirePagedResponse_board(response)), deadline));
+    const std::string_view ticket = View(resident_v1_AcquirePagedResponse_board(response));
+    is_whole_ = ticket.empty();
+    RETURN_IF_ERROR(is_whole_ ? MapPrivateBoard() : MapBoard(ticket, deadline));
     return resident_v1_AcquirePagedResponse_acquired(response);
   }
   auto* early = arena.New(resident_v1_AcquireEarlyRequest_new);
@@ -90,18 +95,25 @@ Status Feed::Open(const Dataset& dataset) {
   feed_ = {.size = dataset.info().size,
            .timeout_ns = std::min(wait, kLongestWaitMilliseconds) * 1'000'000,
            .board = board_->get()};
-  uint64_t words = sizeof(device::internal::Ledger) / sizeof(uint64_t);
-  if (paged_) {
-    feed_.slots = dataset.mapping();
-    feed_.table = dataset.mapping() + table_offset_;
-    words += RoundUp(feed_.size, kPageSize) / kPageSize;
+  constexpr size_t kLedgerWords = sizeof(device::internal::Ledger) / sizeof(uint64_t);
+  const uint64_t pages = paged_ ? RoundUp(feed_.size, kPageSize) / kPageSize : 0;
+  std::vector<uint64_t> ledger(kLedgerWords + pages);
+
+  // A whole dataset has each page in the slot of the same number. Nothing is ever requested, so
+  // the ledger's words for requests can hold that page table.
+  for (uint64_t page = 0; is_whole_ && page < pages; ++page) {
+    ledger[kLedgerWords + page] = device::internal::EntryFor(page, 0);
   }
   if (const Gpu* gpu = dataset.target().gpu) {
-    ASSIGN_OR_RETURN(gpu_, GpuFeed::Open(*gpu, words * sizeof(uint64_t), feed_));
+    ASSIGN_OR_RETURN(gpu_, GpuFeed::Open(*gpu, ledger, feed_));
   } else {
-    host_ledger_.resize(words);
+    host_ledger_ = std::move(ledger);
     feed_.ledger = host_ledger_.data();
   }
+  if (!paged_) return {};
+  feed_.slots = dataset.mapping();
+  feed_.table = dataset.mapping() + table_offset_;
+  if (is_whole_) feed_.table = static_cast<const uint64_t*>(feed_.ledger) + kLedgerWords;
   return {};
 }
 
@@ -212,6 +224,16 @@ Status Feed::MapBoard(std::string_view ticket, Deadline deadline) {
   const SegmentFd segment{reply.descriptor->get(), sizeof(Board)};
   ASSIGN_OR_RETURN(Owned<std::byte*> mapping, MapHostSegments({&segment, 1}, /*writable=*/true));
   board_ = std::make_shared<Owned<std::byte*>>(std::move(mapping));
+  return {};
+}
+
+// No server takes part in the reads of a whole dataset, but kernels report their errors on a board.
+Status Feed::MapPrivateBoard() {
+  void* board =
+      mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (board == MAP_FAILED) return SystemFailure("mmap");
+  board_ = std::make_shared<Owned<std::byte*>>(static_cast<std::byte*>(board),
+                                               [](std::byte* at) { munmap(at, sizeof(Board)); });
   return {};
 }
 

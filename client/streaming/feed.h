@@ -45,6 +45,7 @@ class Feed final : public StreamingHooks {
  private:
   device::internal::Board& board() const;
   Status MapBoard(std::string_view ticket, Deadline deadline);
+  Status MapPrivateBoard();
   Status CheckServer() const;
   Status CheckMilestone(uint64_t milestone) const;
   Failure FaultToError(device::Status fault) const;
@@ -59,6 +60,7 @@ class Feed final : public StreamingHooks {
   // Each block's position in the load order. Empty if the blocks load in their natural order.
   std::vector<uint32_t> positions_;
   uint64_t table_offset_ = 0;
+  bool is_whole_ = false;  // It is paged, but the server has given it all of the dataset.
 
   std::shared_ptr<const Owned<std::byte*>> board_;
   std::array<std::atomic_flag, device::internal::kOutcomeCount> outcomes_in_use_{};

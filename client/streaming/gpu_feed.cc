@@ -7,10 +7,10 @@
 
 namespace resident::client {
 
-Result<std::unique_ptr<GpuFeed>> GpuFeed::Open(const Gpu& gpu, uint64_t ledger_size,
+Result<std::unique_ptr<GpuFeed>> GpuFeed::Open(const Gpu& gpu, std::span<const uint64_t> ledger,
                                                resident_feed& feed) {
   auto opened = std::make_unique<GpuFeed>(gpu);
-  const Status prepared = opened->Prepare(ledger_size, feed);
+  const Status prepared = opened->Prepare(ledger, feed);
   if (prepared) return opened;
   return Reword(prepared.error(), "cannot stream to ", gpu.id.text, ": ", prepared.error().message,
                 ". That needs a driver for CUDA 13, and a GPU of compute capability 7.5.");
@@ -23,7 +23,7 @@ GpuFeed::~GpuFeed() {
   if (registered_) gpu_.driver.cuMemHostUnregister(registered_);
 }
 
-Status GpuFeed::Prepare(uint64_t ledger_size, resident_feed& feed) {
+Status GpuFeed::Prepare(std::span<const uint64_t> ledger, resident_feed& feed) {
   const Driver& driver = gpu_.driver;
   ASSIGN_OR_RETURN(context_, LoaderContext(gpu_));
   ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu_.Enter(context_.get()));
@@ -32,8 +32,9 @@ Status GpuFeed::Prepare(uint64_t ledger_size, resident_feed& feed) {
   registered_ = feed.board;
   CUdeviceptr board = 0;
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemHostGetDevicePointer, &board, registered_, 0));
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemAlloc, &ledger_, ledger_size));
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemsetD8, ledger_, 0, ledger_size));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemAlloc, &ledger_, ledger.size_bytes()));
+  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemcpy, ledger_, std::bit_cast<CUdeviceptr>(ledger.data()),
+                              ledger.size_bytes()));
   RETURN_IF_ERROR(CALL_DRIVER(driver, cuStreamSynchronize, nullptr));
   feed.board = std::bit_cast<void*>(board);
   feed.ledger = std::bit_cast<void*>(ledger_);

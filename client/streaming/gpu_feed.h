@@ -14,8 +14,8 @@ class GpuFeed {
  public:
   enum Kernel : uint8_t { kWait, kPrefetch, kGather };
 
-  // Allocates the ledger of `feed`, and replaces its board address with the device address.
-  static Result<std::unique_ptr<GpuFeed>> Open(const Gpu& gpu, uint64_t ledger_size,
+  // Gives `feed` a copy of `ledger`, and replaces its board address with the device address.
+  static Result<std::unique_ptr<GpuFeed>> Open(const Gpu& gpu, std::span<const uint64_t> ledger,
                                                resident_feed& feed);
 
   explicit GpuFeed(const Gpu& gpu) : gpu_(gpu) {}
@@ -25,7 +25,7 @@ class GpuFeed {
   Status Synchronize(void* stream) const;
 
  private:
-  Status Prepare(uint64_t ledger_size, resident_feed& feed);
+  Status Prepare(std::span<const uint64_t> ledger, resident_feed& feed);
 
   const Gpu& gpu_;
   Owned<CUcontext> context_;

@@ -49,7 +49,7 @@ Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
   }
 
   // Without a GPU there is no host cache, but a mistake in the flag is still reported.
-  const std::string text(Trimmed(host_cache));
+  const std::string text(Trimmed(host_cache) == "auto" ? "50%" : Trimmed(host_cache));
   const Result<uint64_t> size = text == "0" ? 0 : ParseBudgetSize(text, *devices.all().back());
   if (!size) return Reword(size.error(), "--host-cache: ", size.error().message);
   if (devices.host_cache()) defaults[devices.host_cache()] = *size;

@@ -123,13 +123,13 @@ Status MemoryBudget::AwaitChange(const QueuedRequest& queued, const RequestConte
 
 void MemoryBudget::Charge(const DeviceBuffer& buffer, Footprint footprint) {
   const MutexLock lock(mutex_);
-  ChargeSegments(buffer, footprint.get()->tenant);
+  ChargeSegments(buffer.segments(), footprint.get()->tenant);
   EndReservation(*footprint.get());
 }
 
-void MemoryBudget::ChargeAdopted(const DeviceBuffer& buffer, const std::string& tenant) {
+void MemoryBudget::ChargeAdopted(SegmentSpan segments, const std::string& tenant) {
   const MutexLock lock(mutex_);
-  ChargeSegments(buffer, tenant);
+  ChargeSegments(segments, tenant);
   NoteMovement();
 }
 
@@ -211,8 +211,8 @@ MemoryBudget::Reservation MemoryBudget::Reserve(AdmissionQueue::Entry& entry) {
   return reservation;
 }
 
-void MemoryBudget::ChargeSegments(const DeviceBuffer& buffer, const std::string& tenant) {
-  for (const auto& segment : buffer.segments()) {
+void MemoryBudget::ChargeSegments(SegmentSpan segments, const std::string& tenant) {
+  for (const auto& segment : segments) {
     if (segment->charge) continue;
     segment->charge = std::make_unique<ChargeOfSegment>(*this, tenant, segment->handle.size);
     charged_ += segment->handle.size;

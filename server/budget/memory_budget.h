@@ -38,6 +38,8 @@ class MemoryBudget {
     std::shared_ptr<Promise> promise;  // Null unless the request had promised bytes.
   };
 
+  using SegmentSpan = std::span<const std::shared_ptr<DeviceSegment>>;
+
   struct Usage {
     std::optional<Capacity> capacity;
     std::optional<uint64_t> limit;
@@ -72,7 +74,7 @@ class MemoryBudget {
   void Charge(const DeviceBuffer& buffer, Footprint footprint);
 
   // Charges memory that exists already to `tenant`, whether or not it fits.
-  void ChargeAdopted(const DeviceBuffer& buffer, const std::string& tenant);
+  void ChargeAdopted(SegmentSpan segments, const std::string& tenant);
 
   // The operator gets the whole device's usage. A tenant gets its own, with its quota as the limit.
   Usage UsageOf(const Tenant& tenant);
@@ -93,7 +95,7 @@ class MemoryBudget {
   uint64_t PromisedTo(const std::string& tenant) const REQUIRES(mutex_);
   uint64_t PromisesThatBind(const std::string& tenant) const REQUIRES(mutex_);
   Reservation Reserve(AdmissionQueue::Entry& entry) REQUIRES(mutex_);
-  void ChargeSegments(const DeviceBuffer& buffer, const std::string& tenant) REQUIRES(mutex_);
+  void ChargeSegments(SegmentSpan segments, const std::string& tenant) REQUIRES(mutex_);
   void EndReservation(MemoryRequest& request) REQUIRES(mutex_);
   void Dequeue(AdmissionQueue::Position position);
   PromiseLedger::ForeignUse Measure() REQUIRES(mutex_);

@@ -117,6 +117,11 @@ class DeviceBuffer {
     return Fail(kInvalidArgument, "only a GPU copies to the host cache");
   }
 
+  // Returns a buffer with a GPU's VMM segments, and behind them those of one in the host cache.
+  virtual Result<std::unique_ptr<DeviceBuffer>> FollowedBy(const DeviceBuffer& /*tail*/) const {
+    return Fail(kInvalidArgument, "only memory on a GPU can spill");
+  }
+
   // Forbids new writers, where the device can. An Upload that is open goes on.
   virtual Status Restrict() const { return {}; }
 

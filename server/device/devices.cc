@@ -58,6 +58,17 @@ Result<Placement> Devices::PlaceForLease(const DeviceId& id, HandleKind kind) co
   return Place(id, kind);
 }
 
+Placement Devices::Spill(Placement placement, uint64_t gpu_bytes, uint64_t size) const {
+  const Device& device = *placement.device;
+  if (gpu_bytes == 0 || device.is_host()) return placement;
+  const uint64_t unit = device.overhead().granularity;
+  const uint64_t on_gpu = std::max(unit, gpu_bytes - (gpu_bytes % unit));
+  if (on_gpu >= size) return placement;
+  placement.gpu_bytes = on_gpu;
+  placement.spill_device = host_cache();
+  return placement;
+}
+
 Result<std::vector<Placement>> Devices::PlaceAll(const DeviceId& id, HandleKind kind) const {
   std::vector<DeviceId> ids;
   if (id.text != "all") {

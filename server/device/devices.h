@@ -36,6 +36,10 @@ class Devices {
   // The same for a request that a lease backs, which may also be for the host cache.
   Result<Placement> PlaceForLease(const DeviceId& id, HandleKind kind) const;
 
+  // Changes a placement so that at most `gpu_bytes` of `size` are on its GPU, but at least one unit
+  // of allocation. It stays as it is for zero, for data that fits, and on the host.
+  Placement Spill(Placement placement, uint64_t gpu_bytes, uint64_t size) const;
+
   // Returns the placements for a Register request, whose device may also be "all".
   Result<std::vector<Placement>> PlaceAll(const DeviceId& id, HandleKind kind) const;
 

@@ -55,6 +55,12 @@ class GpuBuffer final : public DeviceBuffer {
     });
   }
 
+  Result<std::unique_ptr<DeviceBuffer>> FollowedBy(const DeviceBuffer& tail) const override {
+    Segments both = segments();
+    both.insert(both.end(), tail.segments().begin(), tail.segments().end());
+    return std::make_unique<GpuBuffer>(std::move(both), gpu_, context_);
+  }
+
  private:
   Digest HashOnDevice(uint64_t count) const override {
     Digest digest;

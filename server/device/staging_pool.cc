@@ -1,5 +1,6 @@
 #include "server/device/staging_pool.h"
 
+#include <bit>
 #include <chrono>
 #include <thread>
 
@@ -56,7 +57,8 @@ Status StagingPool::WritePinned(CUdeviceptr address, uint64_t size, const Upload
   const Buffer& buffer = borrowed.get();
   auto* bytes = static_cast<std::byte*>(buffer.memory.get());
   RETURN_IF_ERROR(fill({bytes, size}));
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, bytes, size, stream_.get()));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyAsync, address, std::bit_cast<CUdeviceptr>(bytes),
+                              size, stream_.get()));
   return CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get());
 }
 

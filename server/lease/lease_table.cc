@@ -12,6 +12,10 @@ std::optional<Receipt> ReceiptOf(const Lease& lease, const ReplicaView& replica)
   if (lease.draft || placement.kind == HandleKind::kCudaIpc || placement.is_cache()) {
     return std::nullopt;
   }
+  uint64_t segment_size = 0;
+  for (const auto& segment : replica.memory->segments()) {
+    segment_size = std::max(segment_size, segment->handle.size);
+  }
   return Receipt{.lease = lease.id,
                  .request_id = lease.request_id,
                  .reader = lease.reader,
@@ -24,8 +28,9 @@ std::optional<Receipt> ReceiptOf(const Lease& lease, const ReplicaView& replica)
                  .device = placement.device->id(),
                  .kind = placement.kind,
                  .footprint = replica.memory->footprint(),
-                 .segment_size = replica.memory->segments().front()->handle.size,
-                 .identity = replica.memory->identity()};
+                 .segment_size = segment_size,
+                 .identity = replica.memory->identity(),
+                 .gpu_bytes = placement.gpu_bytes};
 }
 
 Grant GrantOf(const Lease& lease, const ReplicaView& replica) {

@@ -14,7 +14,8 @@ class LoadState : public SharedUrgency {
   LoadState() = default;
   explicit LoadState(const Urgency& urgency) : SharedUrgency(urgency) {}
 
-  std::atomic<uint64_t> loaded = 0;  // In bytes.
+  std::atomic<uint64_t> loaded = 0;    // In bytes.
+  std::atomic<bool> has_tail = false;  // A spilled replica has its part of the host cache.
   EarlyProgress early;
 };
 

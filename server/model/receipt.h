@@ -30,8 +30,9 @@ struct Receipt {
   DeviceId device;
   HandleKind kind = HandleKind::kUnspecified;
   uint64_t footprint = 0;     // The sum of the segments' sizes.
-  uint64_t segment_size = 0;  // Only the last segment may be smaller.
+  uint64_t segment_size = 0;  // Only the last segment on each device may be smaller.
   std::string identity;       // See DeviceBuffer::Identity.
+  uint64_t gpu_bytes = 0;     // As in Placement.
 };
 
 }  // namespace resident::server

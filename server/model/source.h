@@ -1,6 +1,7 @@
 // Where a dataset's bytes come from.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,9 @@ struct Source {
 
 // What can be known of a file's contents without reading them.
 struct FileIdentity {
+  // A local file's place is "DEVICE:INODE", and a remote file's is the fingerprint of its URL.
+  bool is_local() const { return place.contains(':'); }
+
   bool operator==(const FileIdentity&) const = default;
 
   std::string place;  // Equal for the same file, by any path and whatever it holds.
@@ -46,6 +50,9 @@ struct FileIdentity {
 
 // A source and the identities of its files, at the time when they were opened.
 struct Sighting {
+  // Whether the bytes come over the network. An hf:// address may lead to a local cache instead.
+  bool is_download() const { return !std::ranges::all_of(files, &FileIdentity::is_local); }
+
   bool operator==(const Sighting&) const = default;
 
   Source source;  // With the format and the commit that were found.

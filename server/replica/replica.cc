@@ -60,7 +60,8 @@ bool ReplicaSet::IsPinnedOrPreloaded(const Placement& placement) const {
   if (placement.device->is_host_cache()) return false;
   return IsPreloaded(placement) ||
          std::ranges::any_of(policies, [&](const RetentionPolicy& policy) {
-           return policy.pinned && policy.cache_bytes == placement.cache_bytes;
+           return policy.pinned &&
+                  (placement.is_spilled() || policy.cache_bytes == placement.cache_bytes);
          });
 }
 

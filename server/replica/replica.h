@@ -81,6 +81,11 @@ struct Replica : ReplicaView {
 
   bool HasHolder() const;
 
+  // How much of its memory, which it must have, is on a device.
+  uint64_t BytesOn(const Device* device) const {
+    return spec.placement.BytesOn(device, memory->footprint());
+  }
+
   std::list<Reference> references;
   CancellationSource load_cancellation;
   std::optional<Error> shortage;  // Why its load cannot begin, while that waits for memory.
@@ -99,9 +104,10 @@ struct RetentionPolicy {
   bool pinned = false;  // Only an Evict call frees them.
   int32_t priority = 0;
   std::vector<Placement> preloaded;  // Not even an Evict call frees the replicas in these places.
-  uint64_t cache_bytes = 0;          // The pin is on caches of this size, or else on whole copies.
-  bool is_automatic = false;         // It is an automatic name's, which goes with the replicas.
-  bool is_request = false;           // It is a request's, which is about to name or load them.
+  // The pin is on caches of this size, or else on whole copies. It is always on spilled replicas.
+  uint64_t cache_bytes = 0;
+  bool is_automatic = false;  // It is an automatic name's, which goes with the replicas.
+  bool is_request = false;    // It is a request's, which is about to name or load them.
 };
 
 // A content's replicas, and the policies that keep them, of which the strongest counts.

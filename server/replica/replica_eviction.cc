@@ -20,7 +20,7 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
   std::vector<ReplicaPtr> victims;
   for (const ReplicaPtr& replica : set.replicas) {
     const Placement& placement = replica->spec.placement;
-    if (device && placement.device != device) continue;
+    if (device && !std::ranges::contains(placement.devices(), device)) continue;
     if (kind != HandleKind::kUnspecified && placement.kind != kind) continue;
 
     // The copy that a suspended reader holds is skipped, so that the GPU's can still be evicted.
@@ -65,7 +65,7 @@ uint64_t ReplicaTable::EvictIdle(const std::string& owner, const Device& device)
   const MutexLock lock(mutex_);
   uint64_t bytes = 0;
   for (const EvictionCandidate& idle : std::set(candidates_[&device][owner])) {
-    bytes += idle.bytes;
+    bytes += by_id_.at(idle.replica_id)->memory->footprint();
     BeginEviction(by_id_.at(idle.replica_id), ReplicaEvent::Kind::kEvicted, cleanup);
   }
   return bytes;
@@ -107,7 +107,18 @@ void ReplicaTable::FreeIdle() {
   const MutexLock lock(mutex_);
   for (const OwnerIndex& index : std::views::values(owners_)) {
     while (!index.idle.empty() && index.idle.begin()->first + idle_timeout_ <= clock_()) {
-      BeginEviction(by_id_.at(index.idle.begin()->second), ReplicaEvent::Kind::kIdle, cleanup);
+      const ReplicaPtr replica = by_id_.at(index.idle.begin()->second);
+      const ReplicaSet& set = SetOf(*replica->spec.content);
+
+      // The host cache's copy is for the time after the GPU's, so that one's readers keep it.
+      if (replica->spec.placement.device->is_host_cache() && idle_timeout_ > Duration() &&
+          std::ranges::any_of(set.replicas, &Replica::HasHolder)) {
+        RemoveFromIdle(*replica);
+        replica->last_used = clock_();
+        AddToIdle(*replica, set.priority());
+      } else {
+        BeginEviction(replica, ReplicaEvent::Kind::kIdle, cleanup);
+      }
     }
     if (!index.idle.empty()) alarm_.WakeBy(index.idle.begin()->first + idle_timeout_);
   }
@@ -155,16 +166,20 @@ const EvictionCandidate* ReplicaTable::FirstCandidateOf(const std::string& owner
 }
 
 void ReplicaTable::AddToIdle(Replica& replica, int32_t priority) {
-  const EvictionCandidate& candidate = replica.candidate.emplace(
-      priority, replica.last_used, replica.id, replica.memory->footprint());
-  candidates_[replica.spec.placement.device][replica.spec.owner].insert(candidate);
+  for (const Device* device : replica.spec.placement.devices()) {
+    candidates_[device][replica.spec.owner].insert(replica.candidate.emplace(
+        priority, replica.last_used, replica.id, replica.BytesOn(device)));
+  }
   owners_.at(replica.spec.owner).idle.emplace(replica.last_used, replica.id);
   alarm_.WakeBy(replica.last_used + idle_timeout_);
 }
 
 void ReplicaTable::RemoveFromIdle(Replica& replica) {
   if (!replica.candidate) return;
-  candidates_[replica.spec.placement.device][replica.spec.owner].erase(*replica.candidate);
+  for (const Device* device : replica.spec.placement.devices()) {
+    replica.candidate->bytes = replica.BytesOn(device);
+    candidates_[device][replica.spec.owner].erase(*replica.candidate);
+  }
   owners_.at(replica.spec.owner).idle.erase({replica.candidate->last_used, replica.id});
   replica.candidate.reset();
 }
@@ -191,9 +206,8 @@ void ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, C
   if (replica->memory && !is_loading) {
     replica->memory->BeginFreeing();
     for (auto& [device, goal, victims] : pending_evictions_) {
-      if (device != replica->spec.placement.device) continue;
       if (goal.tenant != replica->spec.owner && !goal.may_evict_other_tenants) continue;
-      goal.bytes -= std::min(goal.bytes, replica->memory->footprint());
+      goal.bytes -= std::min(goal.bytes, replica->BytesOn(device));
     }
   }
   if (replica->references.empty()) cleanup.Free(replica);
@@ -203,7 +217,7 @@ void ReplicaTable::ChoosePendingVictims(Cleanup& cleanup) {
   for (auto& [device, goal, victims] : pending_evictions_) {
     for (const auto& [id, action] : ChooseVictims(candidates_[device], goal)) {
       const ReplicaPtr replica = by_id_.at(id);
-      victims.push_back({NewRef(replica), action, replica->memory->footprint()});
+      victims.push_back({NewRef(replica), action, replica->BytesOn(device)});
       BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
     }
   }

@@ -33,11 +33,15 @@ void AppendReport(const Replica& replica, const ReplicaSet& set, const std::stri
 ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device* device) {
   ReplicaTotals totals;
   for (const ReplicaReport& replica : replicas) {
-    const Device* own = replica.placement.device;
-    if (device ? own != device : own->is_host_cache()) continue;
-    totals.resident += replica.allocated;
-    totals.idle += replica.is_idle() ? replica.allocated : 0;
-    totals.saved += (std::max<size_t>(replica.lease_count, 1) - 1) * replica.size;
+    const Placement& placement = replica.placement;
+    const Device* counted = device ? device : placement.device;
+    if (!device && counted->is_host_cache()) continue;
+    const uint64_t bytes = placement.BytesOn(counted, replica.allocated);
+    totals.resident += bytes;
+    totals.idle += replica.is_idle() ? bytes : 0;
+    totals.saved +=
+        (std::max<size_t>(replica.lease_count, 1) - 1) * placement.BytesOn(counted, replica.size);
+    if (counted != placement.device) continue;
     totals.leases += replica.lease_count;
     totals.damaged += replica.damaged;
     totals.loads += replica.loaded.has_value();

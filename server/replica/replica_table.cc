@@ -80,7 +80,8 @@ ReplicaRef ReplicaTable::FindSource(const Content& content, const Placement& tar
     const Placement& source = replica->spec.placement;
     if (replica->state != ReplicaState::kResident || source.is_cache()) continue;
     if (source.device == target.device) continue;
-    if (target.device->is_host_cache() && source.device->is_host()) continue;
+    if (target.device->is_host_cache() && (source.device->is_host() || source.is_spilled()))
+      continue;
     if (!best || source.device->is_host_cache()) best = replica;
   }
   return best ? NewRef(best) : ReplicaRef();
@@ -283,6 +284,9 @@ void ReplicaTable::Release(const ReplicaRef::Entry& entry) {
   if (replica.state == ReplicaState::kEvicting) return cleanup.Free(entry.replica);
 
   replica.last_used = clock_();
+  for (const ReplicaPtr& other : SetOf(*replica.spec.content).replicas) {
+    if (other->spec.placement.device->is_host_cache()) other->last_used = replica.last_used;
+  }
   ApplyRetention(*replica.spec.content, cleanup);
 
   // The end of the promise wakes the waiting requests, and its bytes may be enough for them.

@@ -70,7 +70,7 @@ class ReplicaTable {
   ReplicaRef FindResident(const Content& content, const Placement& placement);
 
   // A whole resident replica on another device, which a load into that place can copy. For a GPU
-  // the host cache's is the best. The host cache itself can copy only a GPU's.
+  // the host cache's is the best. The host cache itself can copy only what is all on a GPU.
   ReplicaRef FindSource(const Content& content, const Placement& target);
 
   // The resident or damaged replica with that id.

@@ -1,5 +1,6 @@
 #include "server/rpc/messages.h"
 
+#include <array>
 #include <set>
 
 namespace resident::server {
@@ -54,6 +55,7 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
   if (report.damaged) replica.set_state(v1::REPLICA_STATE_DAMAGED);
   replica.set_lease_count(report.lease_count);
   replica.set_cache_bytes(report.placement.cache_bytes);
+  replica.set_gpu_bytes(report.placement.gpu_bytes);
   replica.set_paged_in_bytes(report.paged_in);
   for (const Holder& held : report.holders) {
     v1::Holder& holder = *replica.add_holders();
@@ -120,6 +122,11 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
   if (request.publish() && (request.has_source() || request.version() || !request.key().empty())) {
     return Fail(kInvalidArgument, "publish cannot be combined with a source, version or key.");
   }
+  if (request.gpu_bytes() && (has_lease || request.publish() || !request.key().empty() ||
+                              request.handle_kind() == v1::HANDLE_KIND_CUDA_IPC)) {
+    return Fail(kInvalidArgument,
+                "gpu_bytes cannot be combined with a key, publish, lease_id or cuda-ipc handles.");
+  }
   if (request.durable() && !request.publish() && request.key().empty()) {
     return Fail(kInvalidArgument, "durable requires a key or publish.");
   }
@@ -128,7 +135,8 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                                    .version = request.version(),
                                    .device = {request.device()},
                                    .may_wait = !request.no_wait(),
-                                   .local = request.local() || request.no_wait()},
+                                   .local = request.local() || request.no_wait(),
+                                   .gpu_bytes = request.gpu_bytes()},
                          .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
                                    .request_id = request.request_id(),
                                    .reader = {request.reader().pid(), request.reader().program()}},
@@ -245,6 +253,12 @@ v1::Dataset ToMessage(const Dataset& dataset, const TenantService& service) {
   message.set_priority(dataset.options.priority);
   message.set_cache_bytes(dataset.options.cache_bytes);
   message.set_declared(dataset.options.declared);
+
+  for (const TenantService* owner :
+       std::array<const TenantService*, 2>{&service, service.operator_service}) {
+    const bool owns_it = owner && owner->contents.Find(current.content->id()) == current.content;
+    if (owns_it) message.set_in_disk_cache(owner->blobs.cache().Contains(current.content->id()));
+  }
 
   AddReplicas(current, service, message);
   std::set<const Content*> listed = {current.content.get()};

@@ -71,6 +71,7 @@ v1::TenantUsage UsageOf(const TenantService& service) {
   if (const Device* cache = node.devices.host_cache()) {
     message.set_host_cache_bytes(node.BudgetOf(*cache).UsageOf(service.tenant).charged);
   }
+  message.set_disk_cache_bytes(service.blobs.cache().bytes());
   message.set_durable_bytes(service.blobs.stored_bytes());
   return message;
 }
@@ -112,6 +113,9 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManage
   if (const Device* cache = service.node.devices.host_cache()) {
     *status.mutable_host_cache() = describe(*cache);
   }
+  const DiskCache& disk = service.blobs.cache();
+  status.set_disk_cache_bytes(tenant.is_operator() ? disk.limit().used() : disk.bytes());
+  status.set_disk_cache_limit_bytes(disk.limit().limit());
   for (const ReplicaReport& replica : replicas) AddIfLoading(replica, replica.name, status);
   for (const auto& shared : service.SharedDatasets()) {
     for (const ReplicaReport& replica :

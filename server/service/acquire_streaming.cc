@@ -40,6 +40,8 @@ Result<StreamingGrant> AcquireStreaming(TenantService& service, const ReceiptSig
                                         const CancellationToken& token) {
   ASSIGN_OR_RETURN(ConcurrencyLimiter::Permit permit, service.board_limiter.Enter());
   ASSIGN_OR_RETURN(const Grant grant, Acquire(service, command, token));
+  const bool is_whole = !grant.placement.is_cache() && grant.receipt && grant.complete;
+  if (command.query.may_spill && is_whole) return StreamingGrant{grant};
   Result<StreamingGrant> result =
       AddBoard(service, signer, command.query.paged.has_value(), grant, std::move(permit));
   if (!result) service.node.leases.Release(grant.id);

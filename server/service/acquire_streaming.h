@@ -8,7 +8,7 @@ namespace resident::server {
 
 struct StreamingGrant {
   Grant grant;
-  Ticket board;
+  Ticket board;               // Its text is empty if a paged reader got a whole replica.
   BlockOrder order;           // For an early reader, the order in which the blocks arrive.
   uint64_t table_offset = 0;  // For a paged reader, where the page table is in the cache.
 };

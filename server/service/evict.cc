@@ -17,6 +17,8 @@ Result<uint64_t> Evict(TenantService& service, const std::string& name, const De
 
   ASSIGN_OR_RETURN(const auto evicted, node.replicas.Evict(version, only, kind, force));
   for (const LeaseId& lease : evicted.lapsed_leases) node.leases.Release(lease);
+  if (!only && kind == HandleKind::kUnspecified)
+    service.blobs.cache().Remove(version.content->id());
   service.names.NoteEvicted(*version.content, only, kind);
   service.names.RemoveUnusedNames(version.content->id());
   return evicted.bytes;
@@ -28,7 +30,8 @@ Result<uint64_t> EvictIdleOfTenant(TenantService& caller, const TenantManager& t
   if (!caller.tenant.is_operator()) {
     return Fail(kNotPermitted, "only the operator may name a tenant. Evict a dataset by its name.");
   }
-  if (!tenants.Find(tenant)) {
+  TenantService* const owner = tenants.Find(tenant);
+  if (!owner) {
     return Fail(kInvalidArgument, "there is no tenant ", Quote(tenant),
                 ". `resident ls` lists them.");
   }
@@ -37,6 +40,9 @@ Result<uint64_t> EvictIdleOfTenant(TenantService& caller, const TenantManager& t
   uint64_t freed = 0;
   for (const auto& [each, budget] : node.budgets) {
     if (!only || each == only) freed += node.replicas.EvictIdle(tenant, *each);
+  }
+  while (const auto evicted = only ? std::nullopt : owner->blobs.cache().EvictOldest()) {
+    owner->names.RemoveUnusedNames(*evicted);
   }
   return freed;
 }

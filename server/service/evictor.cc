@@ -19,7 +19,8 @@ Error MentionContext(Error error) {
 
 Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placement, uint64_t size,
                                                         const ReplicaRef* loading,
-                                                        RequestState& request) {
+                                                        RequestState& request,
+                                                        const DeviceBuffer* tail) {
   const Device& device = *placement.device;
   const Overhead overhead = device.overhead();
   for (bool was_refused = false;; was_refused = true) {
@@ -32,7 +33,7 @@ Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placeme
                                .tenant = tenant_.name,
                                .quota = tenant_.quota};
     ASSIGN_OR_RETURN(Reserved reserved, Reserve(device, wanted, loading, request));
-    Result<Allocation> allocation = Allocate(placement, size, loading != nullptr);
+    Result<Allocation> allocation = Allocate(placement, size, loading != nullptr, tail);
     if (allocation) {
       node_.BudgetOf(device).Charge(*allocation->memory, std::move(reserved.footprint));
       if (reserved.promise) request.promise = std::move(reserved.promise);
@@ -51,6 +52,18 @@ Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placeme
     const Error refusal = makes_context ? MentionContext(allocation.error()) : allocation.error();
     RETURN_IF_ERROR(AwaitDriver(refusal, loading, request));
   }
+}
+
+bool Evictor::HasSpaceInHostCache(uint64_t bytes) const {
+  const Device* cache = node_.devices.host_cache();
+  if (!cache) return false;
+  const uint64_t idle = TotalsOf(node_.replicas.ReportAll(tenant_.name), cache).idle;
+  const auto fits = [&](const MemoryBudget::Usage& usage) {
+    return (!usage.limit || usage.charged + bytes <= *usage.limit + idle) &&
+           (!usage.capacity || bytes <= usage.capacity->free + idle);
+  };
+  MemoryBudget& budget = node_.BudgetOf(*cache);
+  return fits(budget.UsageOf({})) && fits(budget.UsageOf(tenant_));
 }
 
 Status Evictor::PromisePrivateBytes(const Device& device, RequestState& request) {
@@ -116,9 +129,12 @@ Result<Evictor::Reserved> Evictor::Reserve(const Device& device, const MemoryReq
 }
 
 Result<Evictor::Allocation> Evictor::Allocate(const Placement& placement, uint64_t size,
-                                              bool with_upload) {
+                                              bool with_upload, const DeviceBuffer* tail) {
   Allocation allocation;
   ASSIGN_OR_RETURN(allocation.memory, placement.device->Allocate(size, placement.kind));
+  if (tail) {
+    ASSIGN_OR_RETURN(allocation.memory, allocation.memory->FollowedBy(*tail));
+  }
   if (with_upload) {
     ASSIGN_OR_RETURN(allocation.upload, allocation.memory->OpenUpload());
   }

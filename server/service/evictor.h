@@ -23,9 +23,14 @@ class Evictor {
 
   // Reserves and allocates `size` bytes, and sets the request's private bytes aside with them.
   // `loading` is the replica that the server is about to fill through the upload. It is null if a
-  // client will write the memory. An OUT_OF_MEMORY error has only its bare cause.
+  // client will write the memory. A `tail` in the host cache follows the new memory in the result.
+  // An OUT_OF_MEMORY error has only its bare cause.
   Result<Allocation> ReserveAndAllocate(const Placement& placement, uint64_t size,
-                                        const ReplicaRef* loading, RequestState& request);
+                                        const ReplicaRef* loading, RequestState& request,
+                                        const DeviceBuffer* tail = nullptr);
+
+  // Whether the host cache has that many bytes for this tenant now, if its idle replicas make way.
+  bool HasSpaceInHostCache(uint64_t bytes) const;
 
   // Sets the request's private bytes aside, unless that has been done.
   Status PromisePrivateBytes(const Device& device, RequestState& request);
@@ -45,7 +50,8 @@ class Evictor {
 
   Result<Reserved> Reserve(const Device& device, const MemoryRequest& wanted,
                            const ReplicaRef* loading, const RequestState& request);
-  Result<Allocation> Allocate(const Placement& placement, uint64_t size, bool with_upload);
+  Result<Allocation> Allocate(const Placement& placement, uint64_t size, bool with_upload,
+                              const DeviceBuffer* tail);
   Result<uint64_t> MakeFree(const Device& device, uint64_t spare, RequestState& request);
   Status AwaitDriver(const Error& refusal, const ReplicaRef* loading, const RequestState& request);
   ReplicaTable::EvictionRequest RequestEviction(const Device& device, uint64_t bytes,

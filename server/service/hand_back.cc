@@ -7,8 +7,8 @@ namespace {
 Result<ReplicaRef> AdoptReplica(TenantService& owner, const Receipt& receipt,
                                 std::vector<Segment> segments) {
   NodeState& node = owner.node;
-  ASSIGN_OR_RETURN(const Placement placement,
-                   node.devices.PlaceForLease(receipt.device, receipt.kind));
+  ASSIGN_OR_RETURN(Placement placement, node.devices.PlaceForLease(receipt.device, receipt.kind));
+  placement = node.devices.Spill(placement, receipt.gpu_bytes, receipt.size);
   auto memory = placement.device->Adopt(receipt.size, std::move(segments));
   if (memory && (*memory)->identity() != receipt.identity) {
     memory = Fail(kInvalidArgument, "it is other memory");
@@ -18,7 +18,12 @@ Result<ReplicaRef> AdoptReplica(TenantService& owner, const Receipt& receipt,
                   " back: ", memory.error().message,
                   ". Hand back the descriptors that its tickets gave, in their order.");
   }
-  node.BudgetOf(*placement.device).ChargeAdopted(**memory, owner.tenant.name);
+  for (uint64_t offset = 0; const auto& segment : (*memory)->segments()) {
+    const bool is_in_tail = placement.is_spilled() && offset >= placement.gpu_bytes;
+    node.BudgetOf(is_in_tail ? *placement.spill_device : *placement.device)
+        .ChargeAdopted({&segment, 1}, owner.tenant.name);
+    offset += segment->handle.size;
+  }
 
   ContentPtr content = owner.contents.Find(receipt.content);
   if (!content) {
@@ -56,9 +61,10 @@ Status HandBackReceiver::Receive(const std::string& signed_receipt, size_t segme
   if (!descriptor || segment != segments.size() || signed_receipt != current_receipt_) {
     return Fail(kInvalidArgument, "hand back each segment in turn, with its descriptor.");
   }
-  const uint64_t left = receipt.footprint - (segment * receipt.segment_size);
-  segments.push_back({std::min(left, receipt.segment_size), std::move(descriptor)});
-  if (left <= receipt.segment_size) return RestoreLease(receipt, std::move(segments));
+  const uint64_t offset = TotalSize(segments);
+  const uint64_t end = offset < receipt.gpu_bytes ? receipt.gpu_bytes : receipt.footprint;
+  segments.push_back({std::min(end - offset, receipt.segment_size), std::move(descriptor)});
+  if (TotalSize(segments) == receipt.footprint) return RestoreLease(receipt, std::move(segments));
   segments_ = std::move(segments);
   return {};
 }

@@ -58,10 +58,23 @@ Status LoadPipeline::Load() {
   return allocation.memory->Seal();
 }
 
+// A spilled replica gets its tail first, so that a full host cache evicts nothing from the GPU.
 Result<Evictor::Allocation> LoadPipeline::Allocate() {
-  ASSIGN_OR_RETURN(Evictor::Allocation allocation,
-                   service_.evictor.ReserveAndAllocate(load_.placement, ReplicaSizeOf(load_),
-                                                       &replica_, request_));
+  const Placement& placement = load_.placement;
+  const uint64_t size = ReplicaSizeOf(load_);
+  Evictor::Allocation tail;
+  if (placement.is_spilled()) {
+    RequestState request = request_.ForSubtask(request_.cancellation);
+    ASSIGN_OR_RETURN(
+        tail, service_.evictor.ReserveAndAllocate({placement.spill_device, placement.kind},
+                                                  placement.BytesOn(placement.spill_device, size),
+                                                  &replica_, request));
+    replica_.View().load->has_tail = true;
+  }
+  ASSIGN_OR_RETURN(
+      Evictor::Allocation allocation,
+      service_.evictor.ReserveAndAllocate(placement, placement.BytesOn(placement.device, size),
+                                          &replica_, request_, tail.memory.get()));
   service_.node.replicas.SetMemory(replica_, allocation.memory);
   return allocation;
 }
@@ -75,7 +88,7 @@ Result<bool> LoadPipeline::JoinOrBegin() {
                          load_.content,        load_.placement, ReplicaSizeOf(load_)};
   ASSIGN_OR_RETURN(ReplicaTable::Joined joined,
                    node.replicas.JoinOrBegin(spec, service_.tenant, request_, load_.cancellation));
-  replica_ = std::move(joined.replica);
+  replica_ = load_.is_unattended ? joined.replica.Share() : std::move(joined.replica);
   return joined.is_new;
 }
 
@@ -155,10 +168,12 @@ Failure LoadPipeline::ExplainToAll(const Error& cause) const {
 // A lack of memory is explained in the terms of this request's own hints.
 Error LoadPipeline::ExplainToCaller(const Error& cause) const {
   const Placement& placement = load_.placement;
-  const uint64_t size = placement.is_cache() ? placement.cache_bytes : ReplicaSizeOf(load_);
+  const bool lacks_tail = placement.is_spilled() && replica_ && !replica_.View().load->has_tail;
+  const Device* device = lacks_tail ? placement.spill_device : placement.device;
+  const uint64_t size = placement.is_cache() ? placement.cache_bytes
+                                             : placement.BytesOn(device, ReplicaSizeOf(load_));
   return service_.evictor
-      .ExplainLoadFailure(service_.node.ExplainStop(cause), load_.name, size, *placement.device,
-                          request_)
+      .ExplainLoadFailure(service_.node.ExplainStop(cause), load_.name, size, *device, request_)
       .error();
 }
 

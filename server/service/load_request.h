@@ -30,6 +30,8 @@ struct LoadRequest {
   };
   std::optional<Built> built;  // What a client has built on another node.
 
+  bool is_unattended = false;  // No client has asked for the load, so an Evict may end it.
+
   // The caller wants the replica as soon as it has memory, with these tensors loaded first.
   std::optional<std::vector<std::string>> early;
 };

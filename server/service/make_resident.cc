@@ -79,14 +79,14 @@ Result<ResidentVersion> FindOrLoadWithRetries(TenantService& service, DatasetPtr
 }
 
 // Registers the source under its automatic name. That loads it too, so the last step only finds the
-// replica, unless the reader is early or paged.
+// replica, unless the reader is early, paged or spilled.
 Result<ResidentVersion> MakeSourceResident(TenantService& service, const ReplicaQuery& query,
                                            const Source& source, RequestState& request) {
   RETURN_IF_ERROR(service.CheckMayWrite());
   ASSIGN_OR_RETURN(const Placement placement, service.node.devices.Place(query.device, query.kind));
   const RegisterCommand command{
       NameOf(query), source, {}, {.automatic = true, .priority = request.urgency.priority}};
-  const std::vector<Placement> placements(query.early || query.paged ? 0 : 1, placement);
+  const std::vector<Placement> placements(query.is_plain() ? 1 : 0, placement);
   ASSIGN_OR_RETURN(const Registered registered,
                    RegisterSource(service, service.registry.BeginChange(command.name), command,
                                   placements, request));
@@ -114,6 +114,10 @@ Result<ResidentVersion> MakeSharedResident(TenantService& owner, const ReplicaQu
     return Fail(kNotPermitted, Quote(query.name),
                 " is shared, and cuda-ipc handles are writable. Leave the kind out.");
   }
+  if (query.gpu_bytes && query.gpu_bytes != dataset->options.cache_bytes) {
+    return Fail(kNotPermitted, Quote(query.name), " is shared, so gpu_bytes must be the size of ",
+                "the cache that the server's operator has given it. Leave gpu_bytes out.");
+  }
   if (query.paged && !dataset->options.cache_bytes) {
     return Fail(kNotPermitted, Quote(query.name),
                 " is shared, and not as a paged dataset. Ask the server's operator for a cache.");
@@ -130,8 +134,10 @@ Result<ResidentVersion> MakeLeasedResident(TenantService& service, const Replica
   ASSIGN_OR_RETURN(const LeaseTable::Found lease,
                    node.leases.Find(service.OwnId<LeaseId>(query.lease)));
   const ReplicaView held = lease.replica.View();
-  if (held.state == ReplicaState::kLoading || held.spec.placement.is_cache()) {
-    return Fail(kInvalidArgument, "lease_id must be a reader's, and of a whole, loaded replica.");
+  if (held.state == ReplicaState::kLoading || held.spec.placement.is_cache() ||
+      held.spec.placement.is_spilled()) {
+    return Fail(kInvalidArgument,
+                "lease_id must be a reader's, and of a whole, loaded replica that is not spilled.");
   }
   if (query.kind == HandleKind::kCudaIpc) {
     return Fail(kInvalidArgument, "lease_id cannot be combined with cuda-ipc handles.");
@@ -168,12 +174,22 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
                                           const ReplicaQuery& query, RequestState& request) {
   NodeState& node = service.node;
   ASSIGN_OR_RETURN(const VersionPtr version, dataset->FindVersion(query.version));
-  const HandleKind usual = query.early || query.paged ? HandleKind() : dataset->options.handle_kind;
+  const HandleKind usual = query.is_plain() ? dataset->options.handle_kind : HandleKind();
   ASSIGN_OR_RETURN(Placement placement, node.devices.Place(query.device, query.kind, usual));
+  const uint64_t size = version->content->layout().size;
   if (query.paged) {
-    ASSIGN_OR_RETURN(placement.cache_bytes, CacheBytesFor(*dataset, *query.paged));
+    ASSIGN_OR_RETURN(const uint64_t cache_bytes, CacheBytesFor(*dataset, *query.paged));
+    const Placement spilled = node.devices.Spill(placement, cache_bytes, size);
+    if (query.may_spill && CanSpillInsteadOfPaging(service, *version->content, spilled)) {
+      auto resident = FindOrLoad(service, dataset, version, spilled, query, request);
+
+      // Another request may have taken the space in the host cache meanwhile.
+      if (resident || CanSpillInsteadOfPaging(service, *version->content, spilled)) return resident;
+    }
+    placement.cache_bytes = cache_bytes;
     RetireStaleCache(service, *dataset, *version, placement);
   }
+  placement = node.devices.Spill(placement, query.gpu_bytes, size);
   return FindOrLoad(service, dataset, version, placement, query, request);
 }
 

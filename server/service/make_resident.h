@@ -12,6 +12,8 @@ namespace resident::server {
 // The part of an AcquireRequest that says which replica is wanted. It has a name, a source or
 // a lease.
 struct ReplicaQuery {
+  bool is_plain() const { return !gpu_bytes && !early && !paged; }
+
   std::string name;
   std::optional<Source> source;
   std::string lease;
@@ -21,9 +23,11 @@ struct ReplicaQuery {
   bool may_wait = true;  // If it is false, only a resident replica or the loader role will do.
   bool local = false;    // No other node is asked what the name means.
 
-  // At most one of these is set. See streaming.proto.
+  // At most one of the next three is set. See streaming.proto for the last two.
+  uint64_t gpu_bytes = 0;
   std::optional<std::vector<std::string>> early;  // The tensors that are loaded first.
   std::optional<uint64_t> paged;                  // The size of the cache, or zero.
+  bool may_spill = false;                         // As in AcquirePagedRequest.
 };
 
 struct ResidentVersion {

@@ -59,7 +59,7 @@ Status NameUpdater::RemoveDeclared(const std::string& name) {
 }
 
 void NameUpdater::NoteLoaded(const Content& content, const Placement& placement) {
-  if (placement.is_cache()) return;
+  if (placement.is_cache() || placement.is_spilled()) return;
   EditPinnedOn(content, [&](auto& places) { places.insert(ToStored(placement)); });
 }
 
@@ -91,6 +91,7 @@ bool NameUpdater::RemoveUnusedNames(const std::string& content_id) {
     if (!dataset || !dataset->is_transient()) continue;
     const Content& content = *dataset->version->content;
     if (node_.recovery.IsExpected(content) || node_.replicas.IsInUse(content)) continue;
+    if (blobs_.cache().Contains(content_id)) continue;
     succeeded &= registry_.Remove(*dataset).has_value();
   }
   return succeeded;
@@ -107,8 +108,10 @@ void NameUpdater::RemoveUnusedNamesLater(const std::string& content_id) {
 
 void NameUpdater::MakeSpaceForMetadata(uint64_t bytes) {
   while (bytes <= metadata_.limit() && metadata_.used() + bytes > metadata_.limit()) {
-    const std::optional<std::string> content_id = node_.replicas.EvictOldestAutomatic(tenant_.name);
+    std::optional<std::string> content_id = node_.replicas.EvictOldestAutomatic(tenant_.name);
+    if (!content_id) content_id = blobs_.cache().EvictOldest();
     if (!content_id) return;
+    blobs_.cache().Remove(*content_id);
     RemoveUnusedNames(*content_id);
   }
 }
@@ -123,6 +126,9 @@ Owned<KeyedMutex::Guard> NameUpdater::BeginUpdate(const std::string& name) {
             held = {};
             watchers_.Notify(name);
             blobs_.RemoveUnnamed();
+            if (before && registry_.FindByContent(before->version->content->id()).empty()) {
+              blobs_.cache().Remove(before->version->content->id());
+            }
           }};
 }
 

@@ -14,7 +14,7 @@
 namespace resident::server {
 
 // Makes every change to one tenant's names, one at a time for each name, and sees to what follows
-// from it: each name retains its current version's replicas, watchers are told, and a durable file
+// from it: each name retains its current version's replicas, watchers are told, and a file
 // that has lost its name is removed. Thread-safe.
 class NameUpdater {
  public:
@@ -57,8 +57,8 @@ class NameUpdater {
   // Keeps a content's replicas and its automatic names while a request loads and names it.
   Owned<RetentionRef> RetainForRequest(ContentPtr content);
 
-  // Removes the content's automatic names if it has no replica and no request is about to load one.
-  // Returns false if the store failed.
+  // Removes the content's automatic names if it has no replica and no cached file, and no request
+  // is about to load one. Returns false if the store failed.
   bool RemoveUnusedNames(const std::string& content_id);
 
   // Does the same on a background thread, so that this tenant's disk delays nobody else.

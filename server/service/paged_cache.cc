@@ -59,6 +59,15 @@ Result<uint64_t> CacheBytesFor(const Dataset& dataset, uint64_t wanted) {
   return bytes;
 }
 
+bool CanSpillInsteadOfPaging(TenantService& service, const Content& content,
+                             const Placement& spilled) {
+  // The reader addresses the pages as if they were a cache's.
+  const uint64_t size = content.layout().size;
+  if (spilled.device->is_host() || size > kPageSize << device::internal::kSlotBits) return false;
+  if (!spilled.is_spilled() || service.node.replicas.Has(content, spilled)) return true;
+  return service.evictor.HasSpaceInHostCache(spilled.device->Footprint(size) - spilled.gpu_bytes);
+}
+
 void RetireStaleCache(TenantService& service, const Dataset& dataset, const Version& version,
                       const Placement& placement) {
   const ReplicaRef cache = service.node.replicas.FindResident(*version.content, placement);

@@ -23,4 +23,8 @@ Status StartPagedCache(TenantService& service, const LoadRequest& load, const Re
 // The pager of a replica that is a cache. The result keeps the cache's memory.
 std::shared_ptr<Pager> PagerOf(const ReplicaView& replica);
 
+// Whether a paged reader can have a whole replica in that place, without a wait for the host cache.
+bool CanSpillInsteadOfPaging(TenantService& service, const Content& content,
+                             const Placement& spilled);
+
 }  // namespace resident::server

@@ -37,9 +37,11 @@ Status ReadBytes(TenantService& service, const ReadCommand& command, const Devic
   for (const ReplicaReport& replica : service.node.replicas.Report(*version->content)) {
     const Placement& placement = replica.placement;
     if (placement.is_cache() || placement.device->is_host_cache()) continue;
+    if (placement.is_spilled() && replica.owner != service.tenant.name) continue;
     if (!command.device.text.empty() && command.device != placement.device->id()) continue;
     query.device = placement.device->id();
     query.kind = placement.kind;
+    query.gpu_bytes = placement.gpu_bytes;
     break;
   }
   RequestState request({}, token);

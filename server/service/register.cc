@@ -87,6 +87,7 @@ Result<Registered> RegisterSource(TenantService& service, const Registry::Change
   ASSIGN_OR_RETURN(registered.dataset,
                    service.names.Put(number, {command.name, load.content, found->sighting,
                                               command.options, placements}));
+  service.cache_writer.Consider(load.content->id());
   return registered;
 }
 

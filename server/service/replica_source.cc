@@ -54,9 +54,8 @@ class ReplicaSource final : public ByteSource {
   Result<std::optional<Digest>> CopyDirectly(const DeviceBuffer& memory, Upload* upload) override {
     if (!upload) return Check(CopyToHostCache(memory));
     const ReplicaView from = replica_.get().View();
-    if (!from.spec.placement.device->is_host_cache() || load_.placement.device->is_host()) {
-      return std::nullopt;
-    }
+    const bool is_all_on_gpu = !load_.placement.device->is_host() && !load_.placement.is_spilled();
+    if (!from.spec.placement.device->is_host_cache() || !is_all_on_gpu) return std::nullopt;
     ASSIGN_OR_RETURN(Digest digest, upload->CopyFromHostCache(*from.memory, size_ / kBlockSize));
     return Check(from.memory->CompleteDigest(std::move(digest), size_, token_));
   }

@@ -50,15 +50,15 @@ std::string DescribeHeld(std::vector<ReplicaReport>& held, const Tenant& viewer)
 std::string ShortageMessage(const std::string& goal, const std::string& cause, const Device& device,
                             const MemoryBudget::Usage& usage, std::vector<ReplicaReport> replicas,
                             const Tenant& viewer, const Urgency& urgency) {
-  std::erase_if(replicas, [&](const ReplicaReport& replica) {
-    return replica.placement.device != &device || replica.waiting || replica.size == 0;
-  });
+  for (ReplicaReport& each : replicas) each.size = each.placement.BytesOn(&device, each.size);
+  std::erase_if(replicas, [](const ReplicaReport& each) { return each.waiting || each.size == 0; });
   const bool could_wait = !urgency.deadline && !urgency.prefetch;
   return Cat("cannot ", goal, " on ", device.id().text,
              urgency.deadline ? " by the deadline: " : ": ", cause, ".", DescribeUsage(usage),
              replicas.empty() ? " Free some memory"
                               : DescribeHeld(replicas, viewer) + " Release or evict one",
-             could_wait ? ", give a deadline to wait" : "", ", or use another device.");
+             could_wait ? ", give a deadline to wait" : "",
+             device.is_host_cache() ? ", or raise --host-cache." : ", or use another device.");
 }
 
 }  // namespace resident::server

@@ -19,9 +19,32 @@ Failure OnlyAClientCanLoad(const Dataset& dataset, std::vector<ReplicaReport> re
       dataset.options.automatic ? "Acquire it with its key." : "Publish it again, or as durable.");
 }
 
-bool IsFromUrl(const LoadRequest& load) {
-  return (load.opened ? load.opened->source() : load.dataset->sighting.source).location.is_url();
+bool IsDownload(const LoadRequest& load) {
+  return load.opened ? load.opened->Sight().is_download() : load.dataset->sighting.is_download();
 }
+
+// A file of the disk cache that turns out to be damaged is removed.
+class DiskCacheSource final : public ByteSource {
+ public:
+  DiskCacheSource(DiskCache& cache, const Content& content) : cache_(cache), content_(content) {}
+
+  Result<OpenedSourcePtr> Open() override {
+    const FilePtr file = content_.digest() ? cache_.Open(content_) : nullptr;
+    if (!file) return nullptr;
+    return std::make_shared<const OpenedSource>(
+        OpenedSource::OfImage(file, content_.layout().size));
+  }
+
+  Status Report(const Status& outcome, uint64_t /*bytes*/) override {
+    if (outcome || !IsSourceError(outcome.error())) return outcome;
+    cache_.Remove(content_.id());
+    return {};
+  }
+
+ private:
+  DiskCache& cache_;
+  const Content& content_;
+};
 
 PeerQuery QueryFor(const Tenant& tenant, const LoadRequest& load) {
   if (load.built) return {tenant.name, load.built->name, load.built->key};
@@ -116,9 +139,13 @@ SourceSelector::SourceSelector(TenantService& service, const LoadRequest& load,
       is_own_(load.opened || (load.dataset && !load.dataset->options.copied)),
       expected_{*load.content} {
   if (CheckHasOrigin(load)) AddOriginAndPeers(service, request);
+  if (!load.placement.device->is_host_cache()) {
+    sources_.insert(sources_.begin(),
+                    std::make_unique<DiskCacheSource>(service.blobs.cache(), *load.content));
+  }
 
   // Reading a GPU takes a CUDA context, which a load from local files to the host does not need.
-  const bool is_last = load.placement.device->is_host() && is_own_ && !IsFromUrl(load);
+  const bool is_last = load.placement.device->is_host() && is_own_ && !IsDownload(load);
   sources_.insert(is_last ? sources_.end() : sources_.begin(), NewReplicaSource(service, load));
 }
 

@@ -15,7 +15,7 @@ namespace resident::server {
 Status CheckHasOrigin(const LoadRequest& load);
 
 // Chooses where one load's bytes come from, and where next if that fails. A replica on another
-// device comes first, and then:
+// device comes first, then the disk cache, and then:
 //
 //   for this node's own files:  the files, and then a peer's memory;
 //   for this node's own URL:    a peer's memory, and then the URL;

@@ -37,8 +37,8 @@ Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& device
     }
     RETURN_IF_ERROR(manager->AddTenant(options, tenant, allowlist));
   }
-  ASSIGN_OR_RETURN(std::string key, manager->operator_service().store->ReceiptKey());
-  manager->signer_ = std::make_unique<ReceiptSigner>(std::move(key));
+  ASSIGN_OR_RETURN(const std::string key, manager->operator_service().store->ReceiptKey());
+  manager->signer_ = std::make_unique<ReceiptSigner>(key);
 
   Fd& directory = manager->state_directory_;
   directory = Fd(open(options.service.state_directory.c_str(), O_PATH | O_CLOEXEC));
@@ -140,7 +140,9 @@ void TenantManager::ExpectReaders() {
 void TenantManager::OnReplicaEvent(const ReplicaEvent& event) const {
   if (is_closing_) return;
   listener_(event);
-  if (event.frees_the_replica()) Find(event.owner)->names.RemoveUnusedNamesLater(event.content_id);
+  TenantService& owner = *Find(event.owner);
+  if (event.frees_the_replica()) return owner.names.RemoveUnusedNamesLater(event.content_id);
+  owner.cache_writer.Consider(event.content_id);
 }
 
 }  // namespace resident::server

@@ -17,6 +17,11 @@ Result<std::unique_ptr<TenantService>> TenantService::Open(NodeState& node,
     service->contents.Remember(registration.sighting, content);
   }
   service->blobs.RemoveUnnamed();
+  if (options.disk_cache.limit() > 0 && !service->blobs.CheckDurable()) {
+    return Fail(kInvalidArgument, "--disk-cache needs a --state-dir that is on a disk.");
+  }
+  service->blobs.cache().Restore(
+      [&](const std::string& id) { return !service->registry.FindByContent(id).empty(); });
   return service;
 }
 

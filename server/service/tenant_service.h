@@ -9,6 +9,7 @@
 #include "server/paging/board_poller.h"
 #include "server/registry/content_index.h"
 #include "server/registry/registry.h"
+#include "server/service/cache_writer.h"
 #include "server/service/evictor.h"
 #include "server/service/name_updater.h"
 #include "server/service/node_state.h"
@@ -29,8 +30,12 @@ class TenantService {
     bool state_is_chosen = true;  // See BlobStore.
     int threads = 1;              // Each tenant has its own copy workers.
 
-    // Told of each background load that fails.
+    Quota disk_cache{0};            // All tenants share it.
+    bool fills_host_cache = false;  // Data is copied there even if no reader suspends it.
+
+    // These are told of each background load, and each copy to the disk cache, that fails.
     std::function<void(const Tenant&, const Error&)> on_prefetch_failed;
+    std::function<void(const Tenant&, const Error&)> on_caching_failed;
   };
 
   // Restores the stored names. `operator_service` is null for the operator's own service. It and
@@ -80,13 +85,19 @@ class TenantService {
   TenantService* const operator_service;
 
   const std::unique_ptr<MetadataStore> store;
-  BlobStore blobs{*store, tenant, options.state_directory, options.state_is_chosen};
+  BlobStore blobs{
+      *store,
+      tenant,
+      options.state_directory,
+      options.state_is_chosen,
+      {options.disk_cache, [this](const std::string& id) { names.RemoveUnusedNamesLater(id); }}};
   Quota metadata{tenant.max_metadata};
   Loader loader{options.threads};
   ContentIndex contents{loader, metadata};
   Registry registry{*store, metadata};
   NameUpdater names{node, tenant, registry, blobs, metadata, background};
   Evictor evictor{node, tenant};
+  CacheWriter cache_writer{*this, background};
   KeyedMutex write_calls;  // By lease. One Allocate or Seal of a lease runs at a time.
   KeyedMutex digesting;    // By content. One digest of a content is computed at a time.
   ConcurrencyLimiter board_limiter{256, "early or paged lease"};

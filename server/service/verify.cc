@@ -66,7 +66,8 @@ Result<std::vector<Verdict>> Verify(TenantService& service, const VerifyCommand&
                                .version = version->number,
                                .device = placement.device->id(),
                                .kind = placement.kind,
-                               .local = true};
+                               .local = true,
+                               .gpu_bytes = placement.gpu_bytes};
       const Result<DatasetPtr> reloaded = Prefetch(service, {again}, token);
       if (!reloaded) verdict.reload_error = reloaded.error();
     }

@@ -64,8 +64,9 @@ class WriteSession {
     const bool may_wait = command_.query.may_wait;
     RETURN_IF_ERROR(node_.recovery.AwaitReaders(*dataset->version->content, placement_, may_wait,
                                                 request_.cancellation));
-    const bool can_load =
-        command_.durable || node_.replicas.FindSource(*dataset->version->content, placement_);
+    const Content& content = *dataset->version->content;
+    const bool can_load = command_.durable || service_.blobs.cache().Contains(content.id()) ||
+                          node_.replicas.FindSource(content, placement_);
     const ReplicaQuery query{.device = placement_.device->id(),
                              .kind = placement_.kind,
                              .may_wait = may_wait && can_load};
@@ -108,6 +109,7 @@ class WriteSession {
       ASSIGN_OR_RETURN(file, service_.blobs.Write(*load.content, *replica->View().memory));
     }
     RETURN_IF_ERROR(service_.names.Put({name_, load.content, {}, Options()}));
+    service_.cache_writer.Consider(load.content->id());
     fetched_ = replica->Share();
     return true;
   }

@@ -1,19 +1,18 @@
 #include "server/store/blob_store.h"
 
-#include <fcntl.h>
 #include <linux/magic.h>
-#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "server/sources/local.h"
+#include "server/store/blob_file.h"
 #include "server/store/schema.h"
 
 namespace resident::server {
 namespace {
 
-Failure CannotKeep(const std::string& path) {
-  return Fail(kStateFailed, "cannot keep the dataset in ", Quote(path), ": ", ErrnoText(),
+Failure CannotKeep(const std::string& path, const std::string& cause = ErrnoText()) {
+  return Fail(kStateFailed, "cannot keep the dataset in ", Quote(path), ": ", cause,
               ". Make room there, or do without durable.");
 }
 
@@ -27,13 +26,14 @@ uint64_t StateQuotaOf(const Tenant& tenant, const std::string& directory) {
 }  // namespace
 
 BlobStore::BlobStore(MetadataStore& store, const Tenant& tenant, std::string state_directory,
-                     bool chosen)
+                     bool chosen, DiskCache::Options cache)
     : store_(store),
       state_directory_(std::move(state_directory)),
       chosen_(chosen),
-      quota_(StateQuotaOf(tenant, state_directory_)) {
-  if (const auto files = ListDurableFiles(state_directory_)) {
-    for (const auto& [id, size] : *files) charges_[id] = quota_.ForceCharge(size);
+      quota_(StateQuotaOf(tenant, state_directory_)),
+      cache_(state_directory_, quota_, std::move(cache)) {
+  if (const auto files = ListBlobs(state_directory_, kDurableFile)) {
+    for (const auto& [id, size] : *files) Charge(id, quota_.ForceCharge(size));
   }
 }
 
@@ -57,7 +57,7 @@ Result<Owned<std::string>> BlobStore::Write(Content& content, const DeviceBuffer
   };
   Owned<std::string> file(content.id(), std::move(unlock));
   const uint64_t size = content.layout().size;
-  std::optional<Quota::Charge> charge = quota_.TryCharge(size);
+  std::optional<Quota::Charge> charge = cache_.ChargeDurable(size);
   if (!charge) {
     return Fail(kStateFailed, "cannot keep ", ByteSize(size),
                 " more of durable data: ", ByteSize(stored_bytes()),
@@ -66,13 +66,21 @@ Result<Owned<std::string>> BlobStore::Write(Content& content, const DeviceBuffer
                 "Remove a durable dataset, or have the operator raise state_quota.");
   }
   RETURN_IF_ERROR(store_.AddContent(content));
-  ASSIGN_OR_RETURN(const Digest digest, WriteFile(content, memory, *std::move(charge)));
-  content.ConfirmDigest(digest);
+  Charge(content.id(), *std::move(charge));
+  ASSIGN_OR_RETURN(const DeviceBuffer::Reader read, memory.OpenReader());
+  const std::string path = BlobPath(state_directory_, content.id(), kDurableFile);
+  const Result<Digest> digest = WriteBlobFile(path, size, read);
+  if (!digest && digest.error().Is(kStateFailed)) return CannotKeep(path, digest.error().message);
+  RETURN_IF_ERROR(digest);
+  if (!SyncDirectory(state_directory_ + "/data") || !SyncDirectory(state_directory_)) {
+    return CannotKeep(path);
+  }
+  content.ConfirmDigest(*digest);
   return file;
 }
 
 Result<FilePtr> BlobStore::Open(const Content& content) const {
-  return OpenLocalFile(DurableFilePath(state_directory_, content.id()));
+  return OpenLocalFile(BlobPath(state_directory_, content.id(), kDurableFile));
 }
 
 void BlobStore::RemoveUnnamed() {
@@ -80,40 +88,17 @@ void BlobStore::RemoveUnnamed() {
     // The content's writer may have named it just before it unlocked the file.
     const std::optional<KeyedMutex::Guard> guard = busy_files_.TryLock(id);
     if (!guard || !store_.UnnamedContents().contains(id)) continue;
-    if (unlink(DurableFilePath(state_directory_, id).c_str()) != 0 && errno != ENOENT) continue;
+    const std::string path = BlobPath(state_directory_, id, kDurableFile);
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) continue;
     std::ignore = store_.RemoveContent(id);
     const MutexLock lock(mutex_);
     charges_.erase(id);
   }
 }
 
-Result<Digest> BlobStore::WriteFile(const Content& content, const DeviceBuffer& memory,
-                                    Quota::Charge charge) {
-  const std::string path = DurableFilePath(state_directory_, content.id());
-  const std::string directory = path.substr(0, path.rfind('/'));
-  mkdir(directory.c_str(), 0700);
-  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
-  if (!file) return CannotKeep(path);
-  {
-    const MutexLock lock(mutex_);
-    charges_[content.id()] = std::move(charge);
-  }
-
-  Digest digest;
-  const auto append = [&](std::span<const std::byte> block) -> Status {
-    digest.push_back(HashOf(block));
-    while (!block.empty()) {
-      const ssize_t written = TEMP_FAILURE_RETRY(write(file.get(), block.data(), block.size()));
-      if (written < 0) return CannotKeep(path);
-      block = block.subspan(written);
-    }
-    return {};
-  };
-  RETURN_IF_ERROR(memory.Read(0, content.layout().size, append));
-  if (fsync(file.get()) != 0 || !SyncDirectory(directory) || !SyncDirectory(state_directory_)) {
-    return CannotKeep(path);
-  }
-  return digest;
+void BlobStore::Charge(const std::string& content_id, Quota::Charge charge) {
+  const MutexLock lock(mutex_);
+  charges_[content_id] = {durable_.ForceCharge(charge.get()), std::move(charge)};
 }
 
 }  // namespace resident::server

@@ -1,9 +1,10 @@
 #include "server/store/receipt_signer.h"
 
 #include <openssl/crypto.h>
-#include <openssl/hmac.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 
+#include <array>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
@@ -19,10 +20,26 @@ auto FieldsOf(auto& receipt) {
   return std::tie(receipt.lease.text, receipt.lease.tenant, receipt.request_id, receipt.reader.pid,
                   receipt.reader.program, receipt.owner, receipt.name, receipt.version,
                   receipt.content, receipt.size, receipt.replica, receipt.device.text, receipt.kind,
-                  receipt.footprint, receipt.segment_size, receipt.identity);
+                  receipt.footprint, receipt.segment_size, receipt.identity, receipt.gpu_bytes);
+}
+
+Owned<EVP_MAC_CTX*> NewHmac(const std::string& key) {
+  const Owned<EVP_MAC*> algorithm(EVP_MAC_fetch(nullptr, "HMAC", nullptr), EVP_MAC_free);
+  if (!algorithm.get()) throw std::runtime_error("OpenSSL has no HMAC.");
+  Owned<EVP_MAC_CTX*> context(EVP_MAC_CTX_new(algorithm.get()), EVP_MAC_CTX_free);
+  std::string digest = "SHA256";
+  const std::array parameters = {OSSL_PARAM_construct_utf8_string("digest", digest.data(), 0),
+                                 OSSL_PARAM_construct_end()};
+  const auto* bytes = reinterpret_cast<const unsigned char*>(key.data());
+  if (!context.get() || !EVP_MAC_init(context.get(), bytes, key.size(), parameters.data())) {
+    throw std::runtime_error("OpenSSL has no HMAC with SHA-256.");
+  }
+  return context;
 }
 
 }  // namespace
+
+ReceiptSigner::ReceiptSigner(const std::string& key) : keyed_(NewHmac(key)) {}
 
 std::string ReceiptSigner::Sign(const Receipt& receipt) const {
   std::string body;
@@ -56,9 +73,12 @@ Result<Receipt> ReceiptSigner::Check(std::string_view signed_receipt,
 
 std::string ReceiptSigner::SignatureOf(std::string_view body) const {
   std::string signature(SHA256_DIGEST_LENGTH, 0);
-  if (!HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
-            reinterpret_cast<const unsigned char*>(body.data()), body.size(),
-            reinterpret_cast<unsigned char*>(signature.data()), nullptr)) {
+  const Owned<EVP_MAC_CTX*> hmac(EVP_MAC_CTX_dup(keyed_.get()), EVP_MAC_CTX_free);
+  if (!hmac.get() ||
+      !EVP_MAC_update(hmac.get(), reinterpret_cast<const unsigned char*>(body.data()),
+                      body.size()) ||
+      !EVP_MAC_final(hmac.get(), reinterpret_cast<unsigned char*>(signature.data()), nullptr,
+                     signature.size())) {
     throw std::bad_alloc();
   }
   return signature;

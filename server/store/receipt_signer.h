@@ -1,9 +1,12 @@
 #pragma once
 
+#include <openssl/types.h>
+
 #include <string>
 #include <string_view>
 
 #include "common/error.h"
+#include "common/owned.h"
 #include "server/model/receipt.h"
 
 namespace resident::server {
@@ -11,7 +14,7 @@ namespace resident::server {
 // Signs receipts, so that a reader can neither forge nor change one. Thread-safe.
 class ReceiptSigner {
  public:
-  explicit ReceiptSigner(std::string key) : key_(std::move(key)) {}
+  explicit ReceiptSigner(const std::string& key);
 
   std::string Sign(const Receipt& receipt) const;
 
@@ -22,7 +25,8 @@ class ReceiptSigner {
  private:
   std::string SignatureOf(std::string_view body) const;
 
-  const std::string key_;
+  // Each signature starts from a copy of this, which spares every Acquire OpenSSL's slow set-up.
+  const Owned<EVP_MAC_CTX*> keyed_;
 };
 
 }  // namespace resident::server

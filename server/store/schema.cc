@@ -45,7 +45,7 @@ constexpr std::array kSchema = {
 
 // The file gets its name only when it is complete, so an empty catalog is always a damaged one.
 Status CreateCatalogFile(const std::string& directory, const std::string& path) {
-  ASSIGN_OR_RETURN(const auto files, ListDurableFiles(directory));
+  ASSIGN_OR_RETURN(const auto files, ListBlobs(directory, kDurableFile));
   if (!files.empty()) {
     return Fail(kStateFailed, "the catalog ", Quote(path), " is missing, but ",
                 Quote(directory + "/data"), " has ", Count(files.size(), "durable file"),
@@ -118,12 +118,13 @@ Result<Database> OpenCatalogFile(const std::string& directory) {
   return database;
 }
 
-Result<std::map<std::string, uint64_t>> ListDurableFiles(const std::string& directory) {
+Result<std::map<std::string, uint64_t>> ListBlobs(const std::string& directory,
+                                                  const char* extension) {
   std::map<std::string, uint64_t> sizes;
   std::error_code error;
   for (std::filesystem::directory_iterator file(directory + "/data", error);
        !error && file != std::default_sentinel; file.increment(error)) {
-    if (file->path().extension() != ".replica") continue;
+    if (file->path().extension() != extension) continue;
     const uintmax_t size = file->file_size(error);
     sizes[file->path().stem()] = error ? 0 : size;
   }

@@ -27,13 +27,20 @@ inline constexpr const char* kDatasetChecksum =
 // files.
 Result<Database> OpenCatalogFile(const std::string& directory);
 
-// The file that holds a durable content's bytes.
-inline std::string DurableFilePath(const std::string& directory, const std::string& content_id) {
-  return Cat(directory, "/data/", content_id, ".replica");
+// A content's bytes are in a file with its id as the name, and with one of these extensions. The
+// catalog records nothing of the last two kinds, and a server that does not know them ignores them.
+inline constexpr const char* kDurableFile = ".replica";
+inline constexpr const char* kCachedFile = ".cached";
+inline constexpr const char* kUnfinishedCachedFile = ".caching";
+
+inline std::string BlobPath(const std::string& directory, const std::string& content_id,
+                            const char* extension) {
+  return Cat(directory, "/data/", content_id, extension);
 }
 
-// The size of each durable file, by its content's id.
-Result<std::map<std::string, uint64_t>> ListDurableFiles(const std::string& directory);
+// The size of each file with that extension, by its content's id.
+Result<std::map<std::string, uint64_t>> ListBlobs(const std::string& directory,
+                                                  const char* extension);
 
 // Waits until a directory's entries are on the disk. Returns false, with errno, if they may not be.
 bool SyncDirectory(const std::string& directory);

@@ -35,6 +35,9 @@ class Gauges final : public prometheus::Collectable {
     add("resident_build_info", "The server's release.", {{"release", kRelease}}, 1);
     AddConfiguration(add);
     AddDevices(add);
+    const Quota& disk = tenants_.operator_service().blobs.cache().limit();
+    add("resident_disk_cache_bytes", "What the disk cache holds.", {}, disk.used());
+    add("resident_disk_cache_limit_bytes", "The most that it may hold.", {}, disk.limit());
     for (const auto& service : tenants_.all()) {
       AddDatasets(add, *service);
       if (!service->tenant.is_operator()) AddTenant(add, *service);
@@ -101,6 +104,8 @@ class Gauges final : public prometheus::Collectable {
         {{"tenant", tenant.name}}, service.metadata.used());
     add("resident_tenant_durable_bytes", "What a tenant's durable files take.",
         {{"tenant", tenant.name}}, service.blobs.stored_bytes());
+    add("resident_tenant_disk_cache_bytes", "What a tenant's data takes of the disk cache.",
+        {{"tenant", tenant.name}}, service.blobs.cache().bytes());
     if (const Device* cache = service.node.devices.host_cache()) {
       add("resident_tenant_host_cache_bytes", "What a tenant's data takes of the host cache.",
           {{"tenant", tenant.name}}, service.node.BudgetOf(*cache).UsageOf(tenant).charged);
@@ -124,7 +129,7 @@ class Gauges final : public prometheus::Collectable {
                                      {"device", replica.placement.device->id().text}};
         if (!service.tenant.is_operator()) labels["tenant"] = service.tenant.name;
         add("resident_dataset_bytes", "What a dataset's current version takes.", labels,
-            replica.allocated);
+            replica.placement.BytesOn(replica.placement.device, replica.allocated));
         add("resident_dataset_leases", "Leases on that version.", labels, replica.lease_count);
       }
     }

@@ -40,6 +40,13 @@ PEERS = {
         "    tensors = dict(file.tensors())"
         for backend in ("Backend.MMAP", "BackendPolicy.BUFFERED")
     ],
+    "runai_model_streamer": [
+        "import runai_model_streamer\n"
+        "with runai_model_streamer.SafetensorsStreamer() as streamer:\n"
+        f"    streamer.stream_file(path, device='{device}')\n"
+        "    tensors = {name: tensor.cuda() for name, tensor in streamer.get_tensors()}"
+        for device in ("cpu", "cuda:0")
+    ],
 }
 
 TIMER = """

@@ -18,6 +18,7 @@ import pretrained
 import resilience
 import scale
 import speed
+import spill
 import swapping
 import urls
 from harness import Machine, Server
@@ -34,6 +35,7 @@ TARGETED = {
     "early": overlap.early,
     "paging": overlap.paging,
     "cache": overlap.cache,
+    "spill": spill.spill,
     "idle": speed.idle,
     "urgent": hints.urgent,
     "room": hints.room,

@@ -112,7 +112,7 @@ def paging(machine, server, report):
 
 TABLE = """
     import time, torch
-    table = resident.open_table("table")
+    table = resident.open_table("table", spill=False)
     def ids_below(size, count):
         return torch.randint(size // 512, (count,), device="cuda")
     def timed(gather):

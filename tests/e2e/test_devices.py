@@ -1,5 +1,7 @@
 """The right GPU, whatever each process calls it."""
 
+import os
+
 import pytest
 
 from harness import Reader, RemoteError
@@ -71,3 +73,24 @@ def test_without_a_gpu_the_cuda_backend_and_devices_are_refused(machine, server,
         reader("resident.open('blob', device='cuda:0')")
     with pytest.raises(RemoteError, match=r"ValueError.*is not a device"):
         reader("resident.open('blob', device='gpu0')")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        pytest.param("cuda:0", "cuda:1", marks=two_gpus),
+        pytest.param("cuda:0", "cpu", marks=pytest.mark.backends("stand-in", "gpu")),
+        pytest.param("cpu", "cuda:0", marks=pytest.mark.backends("stand-in", "gpu")),
+    ],
+)
+def test_a_second_device_fills_from_the_first(machine, start_server, make_blob, first, second):
+    visible = seeing("0,1") if second == "cuda:1" else {}
+    start_server(**visible)
+    blob, reader = make_blob("blob.bin"), Reader(machine, **visible)
+    name = reader("data = resident.open(path, device=on); data.name", path=blob.path, on=first)
+    os.remove(blob.path)
+    assert reader("digests(resident.open(name, device=on))", name=name, on=second) == blob.digests
+
+    published = "import numpy; kept = resident.publish('made', numpy.ones(9, 'u1'), device=on)"
+    reader(published, on=first)
+    assert reader("list(bytes_of(resident.open('made', device=on)['data']))", on=second) == [1] * 9

@@ -22,7 +22,7 @@ TABLE = numpy.frombuffer(random.Random(0).randbytes(16_000 * ROW), "u1").reshape
 
 OPEN = """
     from streaming import *
-    table = resident.open_table(source, tensor, **options)"""
+    table = resident.open_table(source, tensor, spill=False, **options)"""
 GATHER = f"checked_digest(table, ids, {ROW})"
 
 

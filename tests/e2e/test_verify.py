@@ -1,6 +1,7 @@
 """Verify finds a replica that differs from its digest, and nobody new gets that one."""
 
 import os
+import shutil
 
 import pytest
 import residency_pb2 as pb
@@ -69,3 +70,23 @@ def test_built_data_is_compared_with_the_first_reading_and_built_again(machine, 
     reader(DAMAGE, at=0)
     assert server.call("Verify", name=name).verdicts[0].damaged_bytes == 2 * MIB
     assert Reader(machine)("import numpy; " + get) == expected
+
+
+@on_gpu
+def test_a_large_load_is_hashed_on_the_gpu_as_on_the_host(start_server, make_blob, reader):
+    server, blob = start_server("--max-segment-size=1GiB"), make_blob("blob.bin", 65 * MIB)
+
+    def digest(name, device):
+        server.register(name, shutil.copy(blob.path, f"{blob.path}.{name}"), device=device)
+        reply = server.call("Acquire", name=name, device=device, with_digest=True)
+        server.call("Release", lease_id=reply.lease.id)
+        return reply.digest.hashes
+
+    assert digest("gpu", server.device) == digest("host", "host")
+    server.call("Evict", name="gpu")
+    with open(f"{blob.path}.gpu", "r+b") as file:
+        file.seek(40 * MIB)
+        file.write(b"changed")
+    for how in ("open('gpu')", "open_early('gpu').wait()"):
+        with pytest.raises(RemoteError, match="SOURCE_CHANGED"):
+            reader(f"resident.{how}")

@@ -23,7 +23,9 @@ std::span<std::byte> BytesAt(const Process& process, CUdeviceptr address, uint64
   const auto* entry = process.RegionAt(address);
   if (!entry) return {};
   const auto& [start, region] = *entry;
-  const bool as_peer = kernel && process.DeviceOf(*kernel) != region.storage->device;
+  const int owner = region.storage->device;
+  const bool as_peer =
+      kernel && owner != stand_in::kPinnedHost && owner != process.DeviceOf(*kernel);
   if ((as_peer ? region.peer_access : region.access) < needed) return {};
   return {region.bytes.get() + (address - start),
           std::min<uint64_t>(size, start + region.storage->size - address)};

@@ -76,7 +76,7 @@ class Dataset(Mapping[str, Tensor]):
         Raises:
             TimeoutError: There is no newer version after `timeout` seconds.
         """
-        socket, name, version, device, kind = self._identity
+        socket, name, version, device, kind, gpu_bytes = self._identity
         with Progress(name) as progress:
             _native.watch(
                 socket=socket,
@@ -85,7 +85,7 @@ class Dataset(Mapping[str, Tensor]):
                 timeout_ms=milliseconds(timeout),
                 on_wait=progress.on_wait,
             )
-        return Dataset(acquire(socket, name, device, kind))
+        return Dataset(acquire(socket, name, device, kind, gpu_bytes=gpu_bytes))
 
     def suspend(self) -> None:
         """Unmaps the data, so that the server may evict it from the GPU.

@@ -29,6 +29,7 @@ class Identity(NamedTuple):
     version: int
     device: str
     handle_kind: int
+    gpu_bytes: int = 0
 
 
 class Streaming(NamedTuple):
@@ -38,6 +39,7 @@ class Streaming(NamedTuple):
     first: tuple[str, ...]
     cache_bytes: int
     wait_timeout_ms: int
+    may_spill: bool = False
 
 
 class Interpretation(NamedTuple):
@@ -91,11 +93,11 @@ class Lease:
         dependencies: Other datasets that must stay resident for as long as this one is used.
     """
 
-    def __init__(self, handle: _native.Handle, socket: bytes) -> None:
+    def __init__(self, handle: _native.Handle, socket: bytes, gpu_bytes: int = 0) -> None:
         info = _native.describe(handle)
         self.handle = handle
         self.identity = Identity(
-            socket, info["name"], info["version"], info["device"], info["handle_kind"]
+            socket, info["name"], info["version"], info["device"], info["handle_kind"], gpu_bytes
         )
         self.ordinal = info["ordinal"]
         self.is_loader = info["role"] == _LOADER
@@ -127,11 +129,14 @@ _reopened: weakref.WeakValueDictionary[Identity, Lease] = weakref.WeakValueDicti
 os.register_at_fork(after_in_child=_reopened.clear)
 
 
-def reopen(socket: bytes, name: str, version: int, device: str, kind: int) -> Lease:
-    identity = Identity(socket, name, version, device, kind)
+def reopen(
+    socket: bytes, name: str, version: int, device: str, kind: int, gpu_bytes: int = 0
+) -> Lease:
+    identity = Identity(socket, name, version, device, kind, gpu_bytes)
     lease = _reopened.get(identity)
     if lease is None:
-        lease = _reopened[identity] = acquire(socket, name, device, kind, version=version)
+        lease = acquire(socket, name, device, kind, version=version, gpu_bytes=gpu_bytes)
+        _reopened[identity] = lease
     return lease
 
 
@@ -148,6 +153,7 @@ def acquire(
     hints: Hints | None = None,
     timeout: float | None = None,
     streaming: Streaming | None = None,
+    gpu_bytes: int = 0,
 ) -> Lease:
     hints = hints or _NO_HINTS
     streaming_options = streaming or _NO_STREAMING
@@ -164,6 +170,7 @@ def acquire(
             priority=hints.priority,
             deadline_ms=deadline_ms(hints),
             private_bytes=math.ceil(hints.private_bytes),
+            gpu_bytes=gpu_bytes,
             format=interpretation.format,
             dtype=interpretation.dtype,
             shape=interpretation.shape,
@@ -174,8 +181,9 @@ def acquire(
             first=streaming_options.first,
             cache_bytes=streaming_options.cache_bytes,
             wait_timeout_ms=streaming_options.wait_timeout_ms,
+            may_spill=streaming_options.may_spill,
         )
-    lease = Lease(handle, socket)
+    lease = Lease(handle, socket, gpu_bytes)
     if key is None and not flags & PUBLISH:
         on_open(source, lease.identity)
     return lease

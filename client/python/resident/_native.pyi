@@ -51,6 +51,7 @@ def acquire(
     priority: int,
     deadline_ms: int,
     private_bytes: int,
+    gpu_bytes: int,
     format: int,
     dtype: str,
     shape: tuple[int, ...],
@@ -61,6 +62,7 @@ def acquire(
     first: tuple[str, ...],
     cache_bytes: int,
     wait_timeout_ms: int,
+    may_spill: bool,
 ) -> Handle: ...
 def abandon(handle: Handle, /) -> None:
     """Releases the dataset now, even if the handle is still referenced. It must have no views."""

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, SupportsIndex, get_args
 
 from resident import _commands, _lease, _native
 from resident._dataset import Dataset
@@ -47,6 +47,7 @@ def open(
     shape: int | Sequence[int] | None = None,
     offset: int = 0,
     handle: Handle | None = None,
+    gpu_bytes: int | None = None,
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
@@ -67,6 +68,8 @@ def open(
         shape: The shape of raw bytes. One length may be -1, which is inferred from the file's size.
         offset: Where in the file raw bytes begin.
         handle: The kind of memory handle. By default the kind that the dataset was registered with.
+        gpu_bytes: Keeps only this many of the first bytes on the GPU, in multiples of 2 MiB. The
+            rest is pinned host memory in the same array, which kernels read across the bus.
         hints: The priority, how long to wait for memory, and the memory to reserve besides.
         timeout: Seconds to wait for a load, which continues after a timeout. By default no limit.
         socket: The server's socket. By default $RESIDENT_SOCKET, or else that of the user's own
@@ -79,7 +82,9 @@ def open(
     """
     how: dict[str, Any] = {"format": format, "dtype": dtype, "shape": shape, "offset": offset}
     how |= {"device": device, "version": version, "handle": handle, "hints": hints}
-    return Dataset(lease_on(source, None, timeout=timeout, socket=socket, **how))
+    return Dataset(
+        lease_on(source, None, gpu_bytes=gpu_bytes, timeout=timeout, socket=socket, **how)
+    )
 
 
 def lease_on(
@@ -93,6 +98,7 @@ def lease_on(
     shape: int | Sequence[int] | None = None,
     offset: int = 0,
     handle: Handle | None = None,
+    gpu_bytes: int | None = None,
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
@@ -112,7 +118,16 @@ def lease_on(
         hints=hints,
         timeout=timeout,
         streaming=streaming,
+        gpu_bytes=0 if gpu_bytes is None else max(byte_count("gpu_bytes", gpu_bytes), 1),
     )
+
+
+def byte_count(argument: str, given: object) -> int:
+    if not isinstance(given, SupportsIndex):
+        raise TypeError(f"{argument} must be an integer, such as 8 << 30, not {given!r}")
+    if not 0 <= operator.index(given) < 1 << 63:
+        raise ValueError(f"{argument} must be a number of bytes, not {given}")
+    return operator.index(given)
 
 
 def prefetch(

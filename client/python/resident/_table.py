@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-import operator
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple, SupportsIndex, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from resident import _native
 from resident._arrays import is_a
 from resident._dtypes import BY_COMMON_NAME
 from resident._lease import Identity, Lease, Streaming, acquire, milliseconds
-from resident._open import lease_on
+from resident._open import byte_count, lease_on
 from resident._tensor import Tensor
 
 Array = TypeVar("Array")
@@ -29,24 +28,26 @@ def open_table(
     tensor: str | None = None,
     *,
     cache_bytes: int | None = None,
+    spill: bool = True,
     wait_timeout: float | None = None,
     **options: Any,
 ) -> Table:
-    """Opens one tensor of a paged dataset, which stays at its source. It takes `open`'s `options`.
+    """Opens one tensor that may be larger than its device's memory. It takes `open`'s `options`.
+
+    On a GPU, the whole dataset is loaded if the server's host cache has space for all that exceeds
+    `cache_bytes`. Otherwise it stays at its source, and pages are read as they are needed.
 
     Args:
         source: As for `open`.
         tensor: The tensor's name. It may be omitted if the dataset has only one tensor.
-        cache_bytes: The size of the cache that the dataset's readers on this device share, unless
-            the dataset was registered with a cache size.
+        cache_bytes: How much of the device's memory the dataset's readers share, unless the
+            dataset was registered with a cache size.
+        spill: False always reads pages on demand. That opens at once, and is faster if nearly all
+            reads are of a few pages.
         wait_timeout: Seconds that a gather waits for a page. By default 30.
     """
-    size = 0 if cache_bytes is None else cache_bytes
-    if not isinstance(size, SupportsIndex):
-        raise TypeError(f"cache_bytes must be an integer, such as 8 << 30, not {size!r}")
-    if not 0 <= operator.index(size) < 1 << 63:
-        raise ValueError(f"cache_bytes must be a number of bytes, not {size}")
-    streaming = Streaming(True, (), operator.index(size), milliseconds(wait_timeout))
+    size = 0 if cache_bytes is None else byte_count("cache_bytes", cache_bytes)
+    streaming = Streaming(True, (), size, milliseconds(wait_timeout), bool(spill))
     lease = lease_on(source, streaming, **options)
     names = [info.name for info in lease.tensors]
     if tensor in names or (tensor is None and len(names) == 1):
@@ -56,7 +57,7 @@ def open_table(
 
 
 def _acquire_again(identity: Identity, streaming: Streaming) -> Lease:
-    socket, name, version, device, kind = identity
+    socket, name, version, device, kind, _ = identity
     return acquire(socket, name, device, kind, version=version, streaming=streaming)
 
 

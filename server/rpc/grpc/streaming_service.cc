@@ -13,12 +13,13 @@ Result<AcquireCommand> StreamingCommand(const v1::AcquireRequest& request) {
     return Fail(kInvalidArgument, "an early or paged acquire needs a lifeline.");
   }
   if (command.key.empty() && !command.publish && command.query.may_wait && !request.with_digest() &&
-      command.query.kind != HandleKind::kCudaIpc && command.query.lease.empty()) {
+      command.query.kind != HandleKind::kCudaIpc && command.query.lease.empty() &&
+      !command.query.gpu_bytes) {
     return command;
   }
-  return Fail(
-      kInvalidArgument,
-      "an early or paged acquire takes no key, publish, no_wait, digest, lease_id or cuda-ipc.");
+  return Fail(kInvalidArgument,
+              "an early or paged acquire takes no key, publish, no_wait, digest, lease_id, "
+              "gpu_bytes or cuda-ipc.");
 }
 
 class StreamingService final : public v1::Streaming::Service {
@@ -44,6 +45,7 @@ class StreamingService final : public v1::Streaming::Service {
         server_, context, __func__, calls_, [&](const CancellationToken& token) -> Status {
           ASSIGN_OR_RETURN(AcquireCommand command, StreamingCommand(request->acquire()));
           command.query.paged = request->cache_bytes();
+          command.query.may_spill = request->may_spill();
           ASSIGN_OR_RETURN(const StreamingGrant granted, AcquireInto(*response, command, token));
           response->set_table_offset(granted.table_offset);
           return {};

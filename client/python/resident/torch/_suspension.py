@@ -27,9 +27,9 @@ _DESCRIBING = {
     *("size", "stride"),
 }
 
-# Searching a large model takes longer than suspending it, so each module is searched only once.
-_leases: weakref.WeakKeyDictionary[torch.nn.Module, list[weakref.ref[Lease]]]
-_leases = weakref.WeakKeyDictionary()
+# Searching a large model takes longer than suspending it, so each is searched only once. The key is
+# the model's id, since a pipeline may not be hashable.
+_leases: dict[int, list[weakref.ref[Lease]]] = {}
 _forwards_lock = threading.Lock()
 
 
@@ -125,12 +125,12 @@ class _Guard:
 
 
 def _leases_of(model: object) -> list[Lease]:
-    if not isinstance(model, torch.nn.Module):
-        return _find_and_guard(model)
-    known = [lease for reference in _leases.get(model, ()) if (lease := reference())]
+    known = [lease for reference in _leases.get(id(model), ()) if (lease := reference())]
     if not known:
         known = _find_and_guard(model)
-        _leases[model] = [weakref.ref(lease) for lease in known]
+        with contextlib.suppress(TypeError):  # A tuple, list or dict is searched every time.
+            weakref.finalize(model, _leases.pop, id(model), None)
+            _leases[id(model)] = [weakref.ref(lease) for lease in known]
     return known
 
 
