@@ -1,6 +1,5 @@
 #include "server/device/staging_pool.h"
 
-#include <bit>
 #include <chrono>
 #include <thread>
 
@@ -8,6 +7,8 @@
 
 namespace resident::server {
 namespace {
+
+constexpr uint64_t kStagingBufferSize = Upload::kMaxBlocksInAWrite * kBlockSize;
 
 // The pool keeps a buffer for each of a load's threads, and a few for the link's queue. With fewer
 // the link runs dry. More overflow the processor's cache, so that memory bandwidth is the limit.
@@ -39,7 +40,7 @@ Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, s
 
 Status StagingPool::WithBuffer(const Upload::Fill& use) {
   ASSIGN_OR_RETURN(const Owned<Buffer> borrowed, BorrowBuffer());
-  return use({static_cast<std::byte*>(borrowed.get().memory.get()), kBlockSize});
+  return use({static_cast<std::byte*>(borrowed.get().memory.get()), kStagingBufferSize});
 }
 
 // Returns a buffer whose last copy has finished.
@@ -57,8 +58,7 @@ Status StagingPool::WritePinned(CUdeviceptr address, uint64_t size, const Upload
   const Buffer& buffer = borrowed.get();
   auto* bytes = static_cast<std::byte*>(buffer.memory.get());
   RETURN_IF_ERROR(fill({bytes, size}));
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyAsync, address, std::bit_cast<CUdeviceptr>(bytes),
-                              size, stream_.get()));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyHtoDAsync, address, bytes, size, stream_.get()));
   return CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get());
 }
 
@@ -94,7 +94,7 @@ void StagingPool::ReturnBuffer(Buffer buffer) {
 
 Result<StagingPool::Buffer> StagingPool::AllocateBuffer() const {
   void* memory = nullptr;
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &memory, kBlockSize, 0));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &memory, kStagingBufferSize, 0));
   Buffer buffer{.memory = {memory, driver_.cuMemFreeHost}};
   CUevent event = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));

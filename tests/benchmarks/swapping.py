@@ -78,6 +78,15 @@ LINK = """
     source.nbytes / min(timed(lambda: target.copy_(source, non_blocking=True)) for _ in range(5))"""
 
 
+def reload_into_free_memory(server, reader):
+    for name in server.names():
+        server.call("Evict", name=name, device=server.device)
+    time.sleep(0.3)  # The driver clears freed memory in the background.
+    seconds = reader("timed(lambda: resume(model, hints=patient))")
+    reader("suspend(model)")
+    return seconds
+
+
 def swap(machine, default_server):
     default_server.stop()
     flags = "--budget=40GiB", "--host-cache=96GiB"
@@ -99,11 +108,13 @@ def swap(machine, default_server):
         right += readers[number]("suspend(model); answer()") == expected[number]
     print(f"{right} of {REQUESTS} answers equal the private model's")
     size, link = readers[0]("sum(each.nbytes for each in model.parameters())"), readers[0](LINK)
-    print(
-        f"From the host cache, {len(reloads)} times: {median(reloads) * 1e3:.0f} ms, which is"
-        f" {size / median(reloads) / link:.1%} of the link's {link / 1e9:.1f} GB/s, for"
-        f" {median(cpu) * GIB / size:.4f} CPU seconds a GiB in the server"
-    )
+    into_free = [reload_into_free_memory(server, readers[number]) for _ in range(7)]
+    for label, times in {"With an eviction": reloads, "Into free memory": into_free}.items():
+        print(
+            f"{label}, {len(times)} times: {median(times) * 1e3:.0f} ms, which is"
+            f" {size / median(times) / link:.1%} of the link's {link / 1e9:.1f} GB/s"
+        )
+    print(f"A reload takes {median(cpu) * GIB / size:.4f} CPU seconds a GiB in the server")
 
     cycle = "timed(lambda: (resume(model), suspend(model)))"
     in_a_row = median(readers[number](f"[{cycle} for _ in range(31)]"))

@@ -202,7 +202,7 @@ def test_a_copy_to_the_host_cache_blocks_no_eviction(machine, start_server, read
         wait_until(is_hanging)
         server.call("Evict", name=name)
     wait_until(lambda: not server.names() and not server.status().devices[0].has_context)
-    assert not list(machine.driver.glob("gpu2.*"))
+    assert server.status().host_cache.resident_bytes == 0
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,8 @@ def test_a_large_load_is_hashed_on_the_gpu_as_on_the_host(start_server, make_blo
         return reply.digest.hashes
 
     assert digest("gpu", server.device) == digest("host", "host")
+    assert reader("digests(resident.open('gpu', gpu_bytes=6 << 20))") == blob.digests
+    server.await_leases(0)
     server.call("Evict", name="gpu")
     with open(f"{blob.path}.gpu", "r+b") as file:
         file.seek(40 * MIB)
