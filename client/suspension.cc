@@ -111,6 +111,7 @@ void Suspension::KeepTrying(const std::weak_ptr<Suspension>& weak) {
     if (moved.error().Is(kServerUnavailable) || moved.error().Is(kCancelled)) continue;
     const auto lock = LockProcess();
     backoff->pause = std::clamp(2 * backoff->pause, kShortestRetryPause, kLongestRetryPause);
+    if (moved.error().Is(kOutOfMemory)) backoff->pause = kLongestRetryPause;  // It can never fit.
     backoff->next_try = DeadlineIn(backoff->pause);
   }
 }

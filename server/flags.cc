@@ -8,8 +8,8 @@
 
 #include "absl/time/time.h"
 #include "common/digest.h"
-#include "common/quantity.h"
 #include "common/release.h"
+#include "server/budget/budget_limits.h"
 #include "server/config/tenants.h"
 
 namespace resident::server {
@@ -102,7 +102,7 @@ std::expected<Flags, int> ParseFlags(int argc, char** argv) {
   app.add_option_function<std::string>(
          "--disk-cache",
          [&flags](const std::string& text) {
-           const Result<uint64_t> size = Trimmed(text) == "0" ? 0 : ParseSize(text);
+           const Result<uint64_t> size = ParseCacheSize(text);
            if (!size) throw CLI::ValidationError("--disk-cache", size.error().message);
            flags.disk_cache = *size;
          },

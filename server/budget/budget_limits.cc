@@ -39,6 +39,14 @@ Status AddBudget(const std::string& value, const Devices& devices, BudgetLimits&
 
 }  // namespace
 
+Result<uint64_t> ParseCacheSize(const std::string& text) {
+  if (Trimmed(text) == "0") return 0;
+  ASSIGN_OR_RETURN(const uint64_t size, ParseSize(text));
+  if (size >= 1 << 20) return size;
+  return Fail(kInvalidArgument, ByteSize(size), " is too small to hold anything. ",
+              "Give a unit, as in 64GiB, or 0 to turn the cache off.");
+}
+
 Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
                                        const std::string& host_cache, const Devices& devices) {
   BudgetLimits defaults;
@@ -50,7 +58,8 @@ Result<BudgetLimits> ParseBudgetLimits(const std::vector<std::string>& values,
 
   // Without a GPU there is no host cache, but a mistake in the flag is still reported.
   const std::string text(Trimmed(host_cache) == "auto" ? "50%" : Trimmed(host_cache));
-  const Result<uint64_t> size = text == "0" ? 0 : ParseBudgetSize(text, *devices.all().back());
+  const Result<uint64_t> size =
+      text.ends_with('%') ? ParseBudgetSize(text, *devices.all().back()) : ParseCacheSize(text);
   if (!size) return Reword(size.error(), "--host-cache: ", size.error().message);
   if (devices.host_cache()) defaults[devices.host_cache()] = *size;
   named.merge(defaults);

@@ -53,16 +53,12 @@ class Upload {
  public:
   using Fill = std::function<Status(std::span<std::byte>)>;
 
-  // The link to a GPU pauses between copies: those of one block reach 93% of its rate, and of two
-  // 97%.
-  static constexpr uint64_t kMaxBlocksInAWrite = 2;
-
   virtual ~Upload() = default;
 
   // The number of bytes to write: those that were asked for, and any padding.
   virtual uint64_t size() const = 0;
 
-  // Calls `fill` to write at most kMaxBlocksInAWrite blocks, and starts copying that to the device.
+  // Calls `fill` to write at most one block, and starts copying that to the device.
   virtual Status Write(uint64_t offset, uint64_t size, const Fill& fill) = 0;
 
   // Waits until all that was written before has arrived. Drain comes after the last write.

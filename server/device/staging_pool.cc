@@ -8,8 +8,6 @@
 namespace resident::server {
 namespace {
 
-constexpr uint64_t kStagingBufferSize = Upload::kMaxBlocksInAWrite * kBlockSize;
-
 // The pool keeps a buffer for each of a load's threads, and a few for the link's queue. With fewer
 // the link runs dry. More overflow the processor's cache, so that memory bandwidth is the limit.
 constexpr size_t kBuffersForThreads = 16;
@@ -40,7 +38,7 @@ Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, s
 
 Status StagingPool::WithBuffer(const Upload::Fill& use) {
   ASSIGN_OR_RETURN(const Owned<Buffer> borrowed, BorrowBuffer());
-  return use({static_cast<std::byte*>(borrowed.get().memory.get()), kStagingBufferSize});
+  return use({static_cast<std::byte*>(borrowed.get().memory.get()), kBlockSize});
 }
 
 // Returns a buffer whose last copy has finished.
@@ -94,7 +92,7 @@ void StagingPool::ReturnBuffer(Buffer buffer) {
 
 Result<StagingPool::Buffer> StagingPool::AllocateBuffer() const {
   void* memory = nullptr;
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &memory, kStagingBufferSize, 0));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemHostAlloc, &memory, kBlockSize, 0));
   Buffer buffer{.memory = {memory, driver_.cuMemFreeHost}};
   CUevent event = nullptr;
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventCreate, &event, CU_EVENT_DISABLE_TIMING));

@@ -23,10 +23,10 @@ class StagingPool {
   StagingPool(const Driver& driver, Owned<CUstream> stream)
       : driver_(driver), stream_(std::move(stream)) {}
 
-  // As Upload::Write. It queues the copy of the bytes to `address`.
+  // Has `fill` write at most a block, and queues the copy of those bytes to `address`.
   Status Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
 
-  // Lends `use` a pinned buffer.
+  // Lends `use` a pinned buffer of one block.
   Status WithBuffer(const Upload::Fill& use);
 
   // Waits until all earlier writes have reached the GPU.

@@ -81,10 +81,9 @@ class Loader::Job {
         cancellation_(options.cancellation),
         seeking_(source.seeking()),
         resources_(seeking_ == Seeking::kFree ? loader.local_ : loader.downloads_),
+        run_length_(RunLength(seeking_, BlocksIn(upload.size()))),
         hashes_on_device_(seeking_ == Seeking::kFree &&
                           BlocksIn(upload.size()) >= kMinBlocksToHashOnDevice && upload.CanHash()),
-        run_length_(hashes_on_device_ ? Upload::kMaxBlocksInAWrite
-                                      : RunLength(seeking_, BlocksIn(upload.size()))),
         keep_cached_(options.will_be_read_again),
         regions_((BlocksIn(upload.size()) / kBlocksInARegion) + 1),
         digest_(options.arrived ? *options.arrived : own_digest_),
@@ -152,10 +151,6 @@ class Loader::Job {
         ++end;
       OpenedSource::Cursor cursor(source_, start * kBlockSize, end * kBlockSize,
                                   ChooseReading(start));
-      if (IsHashedOnDevice(start) && IsHashedOnDevice(end - 1)) {
-        RETURN_IF_ERROR(CopyUnhashed(cursor, start, end));
-        continue;
-      }
       for (uint64_t block = start; block < end && !failed_; ++block) {
         RETURN_IF_ERROR(CopyBlock(cursor, block));
       }
@@ -170,47 +165,33 @@ class Loader::Job {
     const uint64_t start = block * kBlockSize;
     const uint64_t size = std::min(kBlockSize, upload_.size() - start);
     const uint64_t data_size = std::clamp(source_.layout().size, start, start + size) - start;
+    const bool hashes_here = !IsHashedOnDevice(block);
+    const uint64_t piece_size = hashes_here ? kPieceSize : kBlockSize;
     Hasher hasher;
     const auto fill = [&](std::span<std::byte> buffer) -> Status {
-      for (uint64_t done = 0; done < data_size; done += kPieceSize) {
+      for (uint64_t done = 0; done < data_size; done += piece_size) {
         RETURN_IF_ERROR(CheckNotCancelled(cancellation_));
-        const auto piece = buffer.subspan(done, std::min(kPieceSize, data_size - done));
+        const auto piece = buffer.subspan(done, std::min(piece_size, data_size - done));
         RETURN_IF_ERROR(cursor.Read(piece));
-        hasher.Add(piece);
+        if (hashes_here) hasher.Add(piece);
       }
       std::ranges::fill(buffer.subspan(data_size), std::byte{0});
       return {};
     };
-    RETURN_IF_ERROR(Write(start, size, fill));
-    if (block < digest_.size()) RETURN_IF_ERROR(RecordHash(block, hasher.Finish()));
+    const auto write = std::bind_front(&Upload::Write, &upload_, start, size);
+    const std::optional<Quota::Charge> staged = resources_.staging_buffers.TryCharge(1);
+    RETURN_IF_ERROR(staged ? write(fill) : FillOnHeapThenWrite(size, fill, write));
+    if (!hashes_here) {
+      const MutexLock lock(unhashed_mutex_);
+      unhashed_.push_back(block);
+    } else if (block < digest_.size()) {
+      RETURN_IF_ERROR(RecordHash(block, hasher.Finish()));
+    }
     load_.loaded += data_size;
     return publisher_.MarkWritten(block);
   }
 
-  // Copies whole blocks in one write, and leaves their hashes to the device.
-  Status CopyUnhashed(OpenedSource::Cursor& cursor, uint64_t start, uint64_t end) {
-    const auto blocks = std::views::iota(start, end);
-    const uint64_t size = blocks.size() * kBlockSize;
-    for (const uint64_t block : blocks) digest_[block] = {};
-    RETURN_IF_ERROR(CheckNotCancelled(cancellation_));
-    RETURN_IF_ERROR(Write(start * kBlockSize, size,
-                          [&](std::span<std::byte> buffer) { return cursor.Read(buffer); }));
-    load_.loaded += size;
-    {
-      const MutexLock lock(unhashed_mutex_);
-      std::ranges::copy(blocks, std::back_inserter(unhashed_));
-    }
-    for (const uint64_t block : blocks) RETURN_IF_ERROR(publisher_.MarkWritten(block));
-    return {};
-  }
-
-  Status Write(uint64_t offset, uint64_t size, const Upload::Fill& fill) {
-    const auto write = std::bind_front(&Upload::Write, &upload_, offset, size);
-    const std::optional<Quota::Charge> staged = resources_.staging_buffers.TryCharge(1);
-    return staged ? write(fill) : FillOnHeapThenWrite(size, fill, write);
-  }
-
-  // The processor hashes the first run, so that a replaced file fails at once, and a last run
+  // The processor hashes the first block, so that a replaced file fails at once, and a last block
   // that is short. It also hashes for early readers, whose kernels the server's would interrupt.
   bool IsHashedOnDevice(uint64_t block) const {
     return hashes_on_device_ && block > 0 && block < source_.layout().size / kBlockSize &&
@@ -268,8 +249,8 @@ class Loader::Job {
   const CancellationToken cancellation_;
   const Seeking seeking_;
   Resources& resources_;
-  const bool hashes_on_device_;
   const uint64_t run_length_;
+  const bool hashes_on_device_;
 
   std::atomic<bool> keep_cached_;
   std::vector<Region> regions_;

@@ -199,9 +199,16 @@ uint64_t Evictor::EvictVictims(const ReplicaTable::EvictionRequest& eviction) {
 Failure Evictor::Explain(const std::string& goal, const Error& cause, const Device& device,
                          const RequestState& request) const {
   if (!cause.Is(kOutOfMemory)) return Failure(cause);
+  const Device* cache = node_.devices.host_cache();
+  const bool cache_is_full = cache && cache != &device && !device.is_host() &&
+                             node_.BudgetOf(*cache).UsageOf(tenant_).waiting > 0;
   return Reword(
-      cause, ShortageMessage(goal, cause.message, device, node_.BudgetOf(device).UsageOf(tenant_),
-                             node_.replicas.ReportAll(tenant_.name), tenant_, request.urgency));
+      cause,
+      ShortageMessage(goal, cause.message, device, node_.BudgetOf(device).UsageOf(tenant_),
+                      node_.replicas.ReportAll(tenant_.name), tenant_, request.urgency),
+      cache_is_full ? " Suspended data is waiting for space in the host cache, so a larger "
+                      "--host-cache would help."
+                    : "");
 }
 
 }  // namespace resident::server

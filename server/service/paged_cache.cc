@@ -53,7 +53,7 @@ Result<uint64_t> CacheBytesFor(const Dataset& dataset, uint64_t wanted) {
   const uint64_t bytes = dataset.options.cache_bytes ? dataset.options.cache_bytes : wanted;
   if (bytes == 0) {
     return Fail(kInvalidArgument, Quote(name),
-                " was not registered with a cache. Give the size of one.");
+                " was not registered with a cache. Give cache_bytes.");
   }
   RETURN_IF_ERROR(CheckCacheSize(bytes));
   return bytes;

@@ -22,10 +22,10 @@ TEST_F(ServiceTest, AChangedFileIsANewVersionAndOldReadersKeepTheirs) {
   EXPECT_EQ(BytesOf(Must(Acquire("m"))), "other");
   EXPECT_EQ(BytesOf(old), "first");
   const Grant again = Must(Acquire("m", {.query = {.version = 1}}));
-  EXPECT_THAT(Outcome(Acquire("m", {.query = {.version = 1, .device = HostId()}})),
-              FailsWith(kVersionNotFound));
+  const Grant copied = Must(Acquire("m", {.query = {.version = 1, .device = HostId()}}));
+  EXPECT_EQ(BytesOf(copied), "first");
 
-  for (const Grant& grant : {old, again}) leases().Release(grant.id);
+  for (const Grant& grant : {old, again, copied}) leases().Release(grant.id);
   EXPECT_EQ(ReplicaCount(), 1);
   EXPECT_THAT(Outcome(Acquire("m", {.query = {.version = 1}})), FailsWith(kVersionNotFound));
 }
@@ -92,8 +92,9 @@ TEST_F(ServiceTest, TheReloadOfAChangedDeclaredFileOutlastsTheReaderThatBeganIt)
   gpu->allocations = 0;
   gpu->held_up = true;
   const CancellationSource caller;
-  std::jthread reader(
-      [&] { std::ignore = Acquire("m", {.query = {.device = HostId()}}, caller.token()); });
+  std::jthread reader([&] {
+    std::ignore = Acquire("m", {.query = {.kind = HandleKind::kCudaIpc}}, caller.token());
+  });
   gpu->allocations.wait(0);
   caller.Cancel();
   gpu->Resume();

@@ -53,11 +53,13 @@ std::string ShortageMessage(const std::string& goal, const std::string& cause, c
   for (ReplicaReport& each : replicas) each.size = each.placement.BytesOn(&device, each.size);
   std::erase_if(replicas, [](const ReplicaReport& each) { return each.waiting || each.size == 0; });
   const bool could_wait = !urgency.deadline && !urgency.prefetch;
+  const bool never_fits = cause.contains("more than the whole");  // See MemoryBudget::Enqueue.
+  std::string remedy = Cat(replicas.empty() ? " Free some memory" : " Release or evict one",
+                           could_wait ? ", give a deadline to wait" : "");
+  if (never_fits) remedy = " No eviction or wait can help. Ask for less";
   return Cat("cannot ", goal, " on ", device.id().text,
-             urgency.deadline ? " by the deadline: " : ": ", cause, ".", DescribeUsage(usage),
-             replicas.empty() ? " Free some memory"
-                              : DescribeHeld(replicas, viewer) + " Release or evict one",
-             could_wait ? ", give a deadline to wait" : "",
+             urgency.deadline && !never_fits ? " by the deadline: " : ": ", cause, ".",
+             DescribeUsage(usage), replicas.empty() ? "" : DescribeHeld(replicas, viewer), remedy,
              device.is_host_cache() ? ", or raise --host-cache." : ", or use another device.");
 }
 

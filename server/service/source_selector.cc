@@ -26,7 +26,8 @@ bool IsDownload(const LoadRequest& load) {
 // A file of the disk cache that turns out to be damaged is removed.
 class DiskCacheSource final : public ByteSource {
  public:
-  DiskCacheSource(DiskCache& cache, const Content& content) : cache_(cache), content_(content) {}
+  DiskCacheSource(TenantService& service, const LoadRequest& load)
+      : service_(service), name_(load.name), content_(*load.content) {}
 
   Result<OpenedSourcePtr> Open() override {
     const FilePtr file = content_.digest() ? cache_.Open(content_) : nullptr;
@@ -38,11 +39,17 @@ class DiskCacheSource final : public ByteSource {
   Status Report(const Status& outcome, uint64_t /*bytes*/) override {
     if (outcome || !IsSourceError(outcome.error())) return outcome;
     cache_.Remove(content_.id());
+    service_.options.on_caching_failed(
+        service_.tenant, Fail(kSourceUnreadable, "removed ", Quote(name_),
+                              " from the disk cache, because its file is damaged or unreadable")
+                             .error());
     return {};
   }
 
  private:
-  DiskCache& cache_;
+  TenantService& service_;
+  DiskCache& cache_ = service_.blobs.cache();
+  const std::string& name_;
   const Content& content_;
 };
 
@@ -140,8 +147,7 @@ SourceSelector::SourceSelector(TenantService& service, const LoadRequest& load,
       expected_{*load.content} {
   if (CheckHasOrigin(load)) AddOriginAndPeers(service, request);
   if (!load.placement.device->is_host_cache()) {
-    sources_.insert(sources_.begin(),
-                    std::make_unique<DiskCacheSource>(service.blobs.cache(), *load.content));
+    sources_.insert(sources_.begin(), std::make_unique<DiskCacheSource>(service, load));
   }
 
   // Reading a GPU takes a CUDA context, which a load from local files to the host does not need.

@@ -18,7 +18,8 @@ Result<std::unique_ptr<TenantService>> TenantService::Open(NodeState& node,
   }
   service->blobs.RemoveUnnamed();
   if (options.disk_cache.limit() > 0 && !service->blobs.CheckDurable()) {
-    return Fail(kInvalidArgument, "--disk-cache needs a --state-dir that is on a disk.");
+    return Fail(kInvalidArgument,
+                "--disk-cache needs the flag --state-dir, with a directory that is on a disk.");
   }
   service->blobs.cache().Restore(
       [&](const std::string& id) { return !service->registry.FindByContent(id).empty(); });

@@ -49,10 +49,10 @@ class DirectReader {
   bool use_page_cache_ = false;
 };
 
-constexpr uint64_t kSectorSize = 4096;            // The largest in use.
-constexpr uint64_t kWindowSize = 3 * kBlockSize;  // It holds two blocks at any offset.
+constexpr uint64_t kSectorSize = 4096;  // The largest in use.
+constexpr uint64_t kWindowSize = 2 * kBlockSize;
 
-// The window starts with huge pages if possible, so that the disk gets one request instead of
+// The window starts with a huge page if possible, so that the disk gets one request instead of
 // several. It is mapped afresh, because heap memory keeps the small pages of its earlier uses.
 Owned<std::byte*> NewWindow() {
   constexpr size_t kMappedSize = kWindowSize + kBlockSize;  // Leaves space for alignment.
@@ -61,8 +61,7 @@ Owned<std::byte*> NewWindow() {
   if (mapping == MAP_FAILED) throw std::bad_alloc();
   void* window = mapping;
   size_t space = kMappedSize;
-  madvise(std::align(kBlockSize, kWindowSize, window, space), kWindowSize - kBlockSize,
-          MADV_HUGEPAGE);
+  madvise(std::align(kBlockSize, kWindowSize, window, space), kBlockSize, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(window), [mapping](std::byte*) { munmap(mapping, kMappedSize); }};
 }
 

@@ -53,7 +53,7 @@ def files(state):
 
 
 @pytest.fixture
-def start(start_server, state):
+def start(state, start_server):  # In this order, the servers stop before their directory goes.
     def start(size="1GiB", *flags):
         return start_server(
             f"--state-dir={state}", f"--disk-cache={size}", "--return-timeout=0", *flags
@@ -153,9 +153,11 @@ def test_tenants_are_charged_and_durable_data_comes_first(machine, start, state)
 
 
 @pytest.mark.backends("host")
-def test_the_disk_cache_is_shown_and_its_flag_is_checked(machine, start_server, state, reader):
+def test_the_disk_cache_is_shown_and_its_flag_is_checked(machine, state, start_server, reader):
     for flags, message in [
-        (["--disk-cache=1GiB"], "needs a --state-dir that is on a disk"),
+        (["--disk-cache=1GiB"], "needs the flag --state-dir"),
+        (["--disk-cache=40"], "40 B is too small to hold anything. Give a unit"),
+        (["--host-cache=64"], "64 B is too small to hold anything. Give a unit"),
         (["--disk-cache=lots", f"--state-dir={state}"], '--disk-cache: "lots"'),
     ]:
         assert message in machine.run("residentd", *flags, check=False).stderr

@@ -18,7 +18,7 @@ class Run:
     def __init__(self, machine, state):
         self.machine = machine
         self.flags = ["--max-segment-size=2MiB", "--return-timeout=50ms", "--state-dir", state]
-        self.flags += ["--context-timeout=200ms"]
+        self.flags += ["--context-timeout=200ms", "--host-cache=1GiB", "--disk-cache=6MiB"]
         self.server = Server(machine, *self.flags)
         self.numbers = itertools.count(1)
         self.clients = {}

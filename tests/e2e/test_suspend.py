@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from faults import MODES, Faults
+from faults import Faults
 from harness import MIB, Reader, RemoteError, Server, wait_until
 from tenancy import configure
 from watched import Watched
@@ -139,6 +139,8 @@ def test_what_the_cache_cannot_take_stays_on_the_gpu(
     if size != "0":
         reader("data.suspend()")
         wait_until(lambda: server.status().host_cache.waiting_count == 1)
+        with pytest.raises(RemoteError, match="a larger --host-cache would help"):
+            server.call("Reclaim", bytes=server.status().devices[0].total_bytes - MIB)
         first("data.resume()")
         await_cached(server, "blob")
         assert in_cache(server) == 10 * MIB
@@ -298,15 +300,18 @@ def test_what_cannot_be_suspended_says_why_and_stays_usable(server, blob, reader
 
 @on_stand_in
 @pytest.mark.parametrize(
-    ("victim", "mode"),
+    ("victim", "kind", "mode"),
     [
-        pytest.param(victim, mode, marks=() if mode == "once" else pytest.mark.nosan)
-        for victim, modes in {"server": MODES, "client": ["once"]}.items()
-        for mode in modes
+        ("server", "driver", "once"),
+        ("client", "driver", "once"),
+        *(
+            pytest.param("server", kind, mode, marks=pytest.mark.nosan)
+            for kind, mode in [("driver", "for good"), ("driver", "kill"), ("socket", "kill")]
+        ),
     ],
 )
-def test_no_driver_fault_or_kill_loses_the_data(
-    machine, make_blob, is_long, record_property, victim, mode
+def test_no_fault_or_kill_loses_the_data(
+    machine, make_blob, is_long, record_property, victim, kind, mode
 ):
     faults = Faults(machine)
     environments = {"server": {}, "client": {}, victim: faults.environment}
@@ -344,5 +349,5 @@ def test_no_driver_fault_or_kill_loses_the_data(
         server.call("Evict", name=name, device="host-cache")
         assert (on_gpu(server), in_cache(server)) == (10 * MIB, 0)
 
-    record_property("faults", faults.sweep("driver", mode, attempt, is_long))
+    record_property("faults", faults.sweep(kind, mode, attempt, is_long))
     servers[-1].stop()

@@ -68,7 +68,8 @@ class Worker:
         return {"version": dataset.version, "seen": seed}
 
     def open(self, name, _):
-        return self._hold(self.do.open(name))
+        spills = self.random.random() < 0.25
+        return self._hold(self.do.open(name, gpu_bytes=1 if spills else None))
 
     def release(self, *_):
         if self.held:
@@ -79,7 +80,9 @@ class Worker:
 
     def suspend(self, *_):
         if self.held:
-            self.random.choice(self.held)[0].suspend()
+            dataset, _ = self.random.choice(self.held)
+            if not dataset._identity.gpu_bytes:
+                dataset.suspend()
 
     def register(self, name, seed):
         with open(f"{seed}.bin", "wb") as file:

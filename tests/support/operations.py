@@ -89,8 +89,8 @@ class Operations:
     def evict(self, name):
         self._call_for("evict", name)
 
-    def open(self, name):
-        return resident.open(name, timeout=self.timeout)
+    def open(self, name, gpu_bytes=None):
+        return resident.open(name, gpu_bytes=gpu_bytes, timeout=self.timeout)
 
     def publish(self, name, seed):
         return resident.publish(name, _array(seed), durable=True, timeout=self.timeout)

@@ -46,6 +46,8 @@ def open_table(
             reads are of a few pages.
         wait_timeout: Seconds that a gather waits for a page. By default 30.
     """
+    if "gpu_bytes" in options:
+        raise TypeError("open_table takes the share of the GPU as cache_bytes, not as gpu_bytes")
     size = 0 if cache_bytes is None else byte_count("cache_bytes", cache_bytes)
     streaming = Streaming(True, (), size, milliseconds(wait_timeout), bool(spill))
     lease = lease_on(source, streaming, **options)
