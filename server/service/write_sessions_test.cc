@@ -35,8 +35,9 @@ TEST_F(WriteSessionsTest, APublishedVersionStaysAndItsPredecessorGoesWithItsLast
   EXPECT_EQ(BytesOf(old) + BytesOf(Must(Acquire("p"))), "onetwo");
   leases().Release(old.id);
   EXPECT_EQ(ReplicaCount(), 1);
-  EXPECT_THAT(Outcome(Acquire("p", {.query = {.device = other_gpu->id()}})),
+  EXPECT_THAT(Outcome(Acquire("p", {.query = {.kind = HandleKind::kCudaIpc}})),
               FailsWith(kReplicaAbsent, "only on GPU-a"));
+  EXPECT_EQ(BytesOf(Must(Acquire("p", {.query = {.device = other_gpu->id()}}))), "two");
 }
 
 TEST_F(WriteSessionsTest, ReadersAlwaysGetAWholeVersionWhileOthersPublish) {
@@ -78,6 +79,7 @@ TEST_F(WriteSessionsTest, ADurableDatasetThatGoesUnderALoadIsNotCalledDamaged) {
     const Grant loader =
         Must(Acquire("p", {.query = {.device = HostId()}, .publish = true, .durable = true}));
     leases().Release(Write(loader, bytes).id);
+    Must(Evict("p"));  // The next load must read the file.
   };
   const auto acquire_during = [&](uint64_t version, const std::function<void()>& change) {
     Result<Grant> grant = Fail(kCancelled);
@@ -156,7 +158,7 @@ TEST_F(WriteSessionsTest, KeysAndDevicesCoexistAndEachIsForgottenWithItsReplica)
   Write(AcquireKey("b"), "second");
   EXPECT_TRUE(Must(Acquire("t", {.query = {.device = other_gpu->id()}, .key = "a"})).loader);
   const std::string name = first.version->name;
-  EXPECT_THAT(Outcome(Acquire(name, {.query = {.device = other_gpu->id()}})),
+  EXPECT_THAT(Outcome(Acquire(name, {.query = {.kind = HandleKind::kCudaIpc}})),
               FailsWith(kReplicaAbsent, "only a client"));
 
   leases().Release(first.id);
