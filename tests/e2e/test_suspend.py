@@ -344,6 +344,11 @@ def test_no_fault_or_kill_loses_the_data(
         wait_until(lambda: mode != "kill" or not faults.failed() or servers[-1].process.poll())
         restart_if_dead()
         assert reader("data.resume(); seen()") == before
+
+        # A reader pauses longer after each failure to suspend, until it has succeeded once.
+        reader("data.suspend()")
+        wait_until(is_off_the_gpu)
+        assert reader("data.resume(); seen()") == before
         server = servers[-1]
         wait_until(lambda: not server.status().loads and server.status().lease_count == 1)
         server.call("Evict", name=name, device="host-cache")
