@@ -31,11 +31,11 @@ void Check(cudaError_t result) {
 }
 
 // Calls a function of the driver, which the runtime has loaded by then.
-#define DRIVER(function, ...)                                                                    \
-  do {                                                                                           \
-    static const auto call =                                                                     \
+#define DRIVER(function, ...)                                                                      \
+  do {                                                                                             \
+    static const auto call =                                                                       \
         reinterpret_cast<decltype(&function)>(dlsym(dlopen("libcuda.so.1", RTLD_NOW), #function)); \
-    if (call(__VA_ARGS__) != CUDA_SUCCESS) throw std::runtime_error(#function " failed");        \
+    if (call(__VA_ARGS__) != CUDA_SUCCESS) throw std::runtime_error(#function " failed");          \
   } while (false)
 
 void* ImportAndMap(intptr_t descriptor, size_t size) {
