@@ -5,12 +5,12 @@
 
 namespace resident::server {
 
-std::vector<Eviction> ChooseVictims(const EvictionCandidates& candidates,
-                                    const EvictionGoal& goal) {
-  std::vector<Eviction> victims;
+std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,
+                                       const EvictionGoal& goal) {
+  std::vector<std::string> victims;
   uint64_t bytes = 0;
   const auto take = [&](const EvictionCandidate& candidate) {
-    victims.push_back({candidate.replica_id, EvictionAction::kDrop});
+    victims.push_back(candidate.replica_id);
     bytes += candidate.bytes;
   };
 

@@ -32,19 +32,10 @@ struct EvictionGoal {
   bool may_evict_other_tenants = false;
 };
 
-// What becomes of a victim's bytes.
-enum class EvictionAction {
-  kDrop,  // They are freed, and the next load reads them from their source again.
-};
-
-struct Eviction {
-  std::string replica_id;
-  EvictionAction action;
-};
-
-// Returns victims with `goal.bytes` between them, or none if all that may go would not be enough.
+// Returns the ids of victims with `goal.bytes` in all, or none if all that may go are not enough.
 // The tenant's own go first: the lowest priority, and of equals the least recently used. Priorities
 // do not compare across tenants, so of other tenants' next candidates the least recently used goes.
-std::vector<Eviction> ChooseVictims(const EvictionCandidates& candidates, const EvictionGoal& goal);
+std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,
+                                       const EvictionGoal& goal);
 
 }  // namespace resident::server

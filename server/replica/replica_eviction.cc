@@ -215,9 +215,9 @@ void ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, C
 
 void ReplicaTable::ChoosePendingVictims(Cleanup& cleanup) {
   for (auto& [device, goal, victims] : pending_evictions_) {
-    for (const auto& [id, action] : ChooseVictims(candidates_[device], goal)) {
+    for (const std::string& id : ChooseVictims(candidates_[device], goal)) {
       const ReplicaPtr replica = by_id_.at(id);
-      victims.push_back({NewRef(replica), action, replica->BytesOn(device)});
+      victims.push_back({NewRef(replica), replica->BytesOn(device)});
       BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
     }
   }

@@ -145,7 +145,6 @@ class ReplicaTable {
   // A replica in the state kEvicting. Its memory is freed when the victim is destroyed.
   struct Victim {
     ReplicaRef replica;
-    EvictionAction action;
     uint64_t bytes;
   };
   struct PendingEviction {

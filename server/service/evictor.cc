@@ -182,17 +182,10 @@ ReplicaTable::EvictionRequest Evictor::RequestEviction(const Device& device, uin
                    tenant_.is_operator() && !request.is_for_a_tenant && !urgency.prefetch});
 }
 
-// Carries out the actions that have been chosen so far, and returns the bytes that they free.
+// Frees the victims that have been chosen so far, and returns their bytes.
 uint64_t Evictor::EvictVictims(const ReplicaTable::EvictionRequest& eviction) {
   uint64_t freed = 0;
-  for (ReplicaTable::Victim& victim : node_.replicas.TakeVictims(eviction)) {
-    switch (victim.action) {
-      case EvictionAction::kDrop:
-        victim.replica = {};
-        break;
-    }
-    freed += victim.bytes;
-  }
+  for (const auto& victim : node_.replicas.TakeVictims(eviction)) freed += victim.bytes;
   return freed;
 }
 

@@ -107,12 +107,25 @@ void NameUpdater::RemoveUnusedNamesLater(const std::string& content_id) {
 }
 
 void NameUpdater::MakeSpaceForMetadata(uint64_t bytes) {
-  while (bytes <= metadata_.limit() && metadata_.used() + bytes > metadata_.limit()) {
-    std::optional<std::string> content_id = node_.replicas.EvictOldestAutomatic(tenant_.name);
-    if (!content_id) content_id = blobs_.cache().EvictOldest();
-    if (!content_id) return;
-    blobs_.cache().Remove(*content_id);
-    RemoveUnusedNames(*content_id);
+  const auto lacks_space = [&] {
+    return bytes <= metadata_.limit() && metadata_.used() + bytes > metadata_.limit();
+  };
+  const auto forget = [&](const std::string& content_id) {
+    blobs_.cache().Remove(content_id);
+    RemoveUnusedNames(content_id);
+  };
+  while (lacks_space()) {
+    const std::optional<std::string> content_id = node_.replicas.EvictOldestAutomatic(tenant_.name);
+    if (!content_id) break;
+    forget(*content_id);
+  }
+  if (!lacks_space()) return;
+  for (const std::string& content_id : blobs_.cache().List()) {
+    const std::vector<DatasetPtr> named = registry_.FindByContent(content_id);
+    if (named.empty() || !std::ranges::all_of(named, &Dataset::is_transient)) continue;
+    if (node_.replicas.IsInUse(*named.front()->version->content)) continue;
+    forget(content_id);
+    if (!lacks_space()) return;
   }
 }
 

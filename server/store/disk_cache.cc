@@ -129,19 +129,20 @@ void DiskCache::Remove(const std::string& content_id) {
   unlink(BlobPath(state_directory_, content_id, kCachedFile).c_str());
 }
 
-std::optional<std::string> DiskCache::EvictOldest() {
-  std::optional<std::string> oldest;
-  {
-    const MutexLock lock(mutex_);
-    fs::file_time_type earliest = fs::file_time_type::max();
-    for (const auto& [id, entry] : entries_) {
-      if (entry.writing || entry.last_used >= earliest) continue;
-      oldest = id;
-      earliest = entry.last_used;
-    }
+std::vector<std::string> DiskCache::List() const {
+  std::multimap<fs::file_time_type, std::string> by_use;
+  const MutexLock lock(mutex_);
+  for (const auto& [id, entry] : entries_) {
+    if (!entry.writing) by_use.emplace(entry.last_used, id);
   }
-  if (oldest) Remove(*oldest);
-  return oldest;
+  return by_use | std::views::values | std::ranges::to<std::vector>();
+}
+
+std::optional<std::string> DiskCache::EvictOldest() {
+  const std::vector<std::string> ids = List();
+  if (ids.empty()) return std::nullopt;
+  Remove(ids.front());
+  return ids.front();
 }
 
 std::optional<Quota::Charge> DiskCache::ChargeDurable(uint64_t size) {

@@ -48,6 +48,9 @@ class DiskCache {
   // Removes a content's file, and ends an Add of it.
   void Remove(const std::string& content_id);
 
+  // The ids of the contents that have a file, from the least recently used.
+  std::vector<std::string> List() const;
+
   // Removes the least recently used file. Returns its content's id, or nothing if there is no file.
   std::optional<std::string> EvictOldest();
 

@@ -149,7 +149,23 @@ def test_tenants_are_charged_and_durable_data_comes_first(machine, start, state)
     assert (first.status().disk_cache_bytes, files(state / "tenants/a")) == (0, [".replica"])
     await_on_disk(second, build(second, second.reader(), key=2)[0])
     server.call("Evict", tenant="b")
-    assert (second.names(), server.status().disk_cache_bytes) == ([], 0)
+    assert server.status().disk_cache_bytes == 0
+    wait_until(lambda: not second.names())
+
+
+@pytest.mark.backends("host")
+def test_at_the_metadata_limit_only_automatic_names_lose_their_files(machine, start, web):
+    flag, tenant = configure(machine, a={"max_metadata": "8KiB", "urls": [web.url + "/"]})
+    start("1GiB", flag)
+    tenant.call("Register", name="kept", source={"url": web.add("kept.bin", b"kept")})
+    await_on_disk(tenant, "kept")
+    reader = tenant.reader()
+    for key in range(8):
+        name, _ = build(tenant, reader, key)
+        await_on_disk(tenant, name)
+        tenant.call("Evict", name=name, device="host")
+    assert len(tenant.names()) < 9
+    assert tenant.call("GetDataset", name="kept").dataset.in_disk_cache
 
 
 @pytest.mark.backends("host")
