@@ -110,7 +110,7 @@ void ReplicaTable::FreeIdle() {
       const ReplicaPtr replica = by_id_.at(index.idle.begin()->second);
       const ReplicaSet& set = SetOf(*replica->spec.content);
 
-      // The host cache's copy is for the time after the GPU's, so that one's readers keep it.
+      // The host cache's copy does not time out while another replica of the content has a reader.
       if (replica->spec.placement.device->is_host_cache() && idle_timeout_ > Duration() &&
           std::ranges::any_of(set.replicas, &Replica::HasHolder)) {
         RemoveFromIdle(*replica);

@@ -144,8 +144,8 @@ Result<Digest> LoadPipeline::Copy(SourceSelector& sources, const Evictor::Alloca
 Status LoadPipeline::Verify(const Digest& digest) const {
   if (!load_.content->ConfirmDigest(digest)) return NoLongerTheSame(source_->source());
 
-  // Data that a client wrote may get its digest only now. A full disk must not keep its reader from
-  // resuming, and no origin could be mistaken for it after a restart.
+  // The store's failure counts only for a load that has files or a URL, whose digest detects a
+  // later change. A full disk must not keep a reader of built data from resuming.
   const Status stored = service_.store->PutDigest(*load_.content);
   return load_.opened || (load_.dataset && !load_.dataset->has_no_source()) ? stored : Status();
 }

@@ -42,6 +42,19 @@ uint64_t ExcessOver(const Quota& quota, uint64_t more) {
   return wanted - std::min(wanted, quota.limit());
 }
 
+// Evicts files until `shortfall` gives zero, and returns whether it does. It evicts nothing unless
+// the cache's files are enough.
+bool EvictUntilNoShortfall(DiskCache& cache, const DiskCache::Options& options,
+                           const std::function<uint64_t()>& shortfall) {
+  while (const uint64_t missing = shortfall()) {
+    if (missing > cache.bytes()) return false;
+    const std::optional<std::string> evicted = cache.EvictOldest();
+    if (!evicted) return false;
+    options.on_evicted(*evicted);
+  }
+  return true;
+}
+
 }  // namespace
 
 void DiskCache::Restore(const std::function<bool(const std::string&)>& has_name) {
@@ -146,21 +159,12 @@ std::optional<std::string> DiskCache::EvictOldest() {
 }
 
 std::optional<Quota::Charge> DiskCache::ChargeDurable(uint64_t size) {
-  while (const uint64_t excess = ExcessOver(tenant_quota_, size)) {
-    const std::optional<std::string> evicted = excess <= bytes() ? EvictOldest() : std::nullopt;
-    if (!evicted) break;
-    options_.on_evicted(*evicted);
-  }
+  EvictUntilNoShortfall(*this, options_, [&] { return ExcessOver(tenant_quota_, size); });
   return tenant_quota_.TryCharge(size);
 }
 
-// It evicts nothing unless that makes enough space.
 std::optional<DiskCache::Entry> DiskCache::Reserve(uint64_t size) {
-  while (const uint64_t shortfall = Shortfall(size)) {
-    const std::optional<std::string> evicted = shortfall <= bytes() ? EvictOldest() : std::nullopt;
-    if (!evicted) return std::nullopt;
-    options_.on_evicted(*evicted);
-  }
+  if (!EvictUntilNoShortfall(*this, options_, [&] { return Shortfall(size); })) return std::nullopt;
   Entry entry{.last_used = fs::file_time_type::clock::now()};
   for (Quota* quota : {&tenant_quota_, &options_.limit, &own_}) {
     std::optional<Quota::Charge> charge = quota->TryCharge(size);
