@@ -116,15 +116,18 @@ void LoadPipeline::LoadInBackground(const std::vector<std::string>& first_tensor
   if (!started) service_.node.replicas.FinishLoad(replica_, started);
 }
 
-// If a source fails, the next one goes on from the blocks that have arrived.
+// If a source fails, the next one goes on from the blocks that have arrived. Only the loader can do
+// that: a direct copy would overwrite those blocks, which an early reader may already be using.
 Result<Digest> LoadPipeline::Copy(SourceSelector& sources, const Evictor::Allocation& allocation) {
   const std::shared_ptr<LoadState> state = replica_.View().load;
   Upload* const upload = allocation.upload.get();
   for (Digest arrived;;) {
     const auto copy = [&]() -> Result<Digest> {
-      ASSIGN_OR_RETURN(std::optional<Digest> direct,
-                       sources.current().CopyDirectly(*allocation.memory, upload));
-      if (direct) return *std::move(direct);
+      if (arrived.empty()) {
+        ASSIGN_OR_RETURN(std::optional<Digest> direct,
+                         sources.current().CopyDirectly(*allocation.memory, upload));
+        if (direct) return *std::move(direct);
+      }
       return service_.loader.Load(*source_, *upload, *state,
                                   {.expected = sources.expected_digest(),
                                    .arrived = &arrived,

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import threading
 
 import pytest
 
@@ -54,9 +55,9 @@ def files(state):
 
 @pytest.fixture
 def start(state, start_server):  # In this order, the servers stop before their directory goes.
-    def start(size="1GiB", *flags):
+    def start(size="1GiB", *flags, **options):
         return start_server(
-            f"--state-dir={state}", f"--disk-cache={size}", "--return-timeout=0", *flags
+            f"--state-dir={state}", f"--disk-cache={size}", "--return-timeout=0", *flags, **options
         )
 
     return start
@@ -133,6 +134,42 @@ def test_a_damaged_file_is_never_mapped(start, state, web, reader, damage):
     assert reader("digests(resident.open('data'))") == DIGESTS
     assert build(server, reader)[1] > version
     await_on_disk(server, "data")
+
+
+@pytest.mark.backends("stand-in")
+def test_a_damaged_copy_spoils_no_block_of_a_download_that_failed(machine, start, web, reader):
+    both = {"CUDA_VISIBLE_DEVICES": "0,1"}
+    server = start("1GiB", "--host-cache=1GiB", environment=both)
+    first, second, _ = server.devices
+    source = {"url": web.add("data.bin", DATA)}
+    is_held, may_fail = threading.Event(), threading.Event()
+
+    def fail_the_last_block_once(request):
+        if not request.headers["Range"].startswith(f"bytes={8 * MIB}-") or is_held.is_set():
+            return False
+        is_held.set()
+        may_fail.wait()
+        return request.reply(404)
+
+    web.intercept = fail_the_last_block_once
+    server.call("Register", name="data", source=source, lazy=True, device=first)
+    on_second = Reader(machine, environment=both)
+    on_second.send("digests(resident.open('data', device=1))")
+    wait_until(lambda: [each.loaded_bytes for each in server.status().loads] == [8 * MIB])
+    wait_until(is_held.is_set)
+    server.register("other", machine.write("x", b"x"), device=second)  # It flushes queued copies.
+    (loading,) = server.call("GetDataset", name="data").dataset.replicas
+    assert reader("digests(resident.open('data'))") == DIGESTS
+    await_on_disk(server, "data")
+    await_in_host_cache(server, "data")
+    server.call("Evict", name="data", device=first)
+    for segment in machine.driver.glob("gpu2.*"):
+        with segment.open("r+b") as file:
+            file.write(b"damage")
+    may_fail.set()
+    assert on_second.receive() == DIGESTS
+    (loaded,) = server.call("GetDataset", name="data").dataset.replicas
+    assert loaded.id == loading.id  # The copy to the host cache would find damage, and replace it.
 
 
 @pytest.mark.backends("host")
