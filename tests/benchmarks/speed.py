@@ -24,7 +24,7 @@ def acquire(machine, server, report):
             for label, seconds in map(str.split, output.splitlines()):
                 times[label].append(float(seconds) * 1000)
         os.close(descriptor)
-        labels = "copy", "driver", "paired", "repeated", "first"
+        labels = "copy", "driver", "exchange", "paired", "repeated", "first"
         rows.append({"MiB": str(size // MIB)} | {label: median(times[label]) for label in labels})
     report.table("Attaching a resident dataset, in ms", rows)
     ratio = rows[-1]["paired"] / rows[-1]["driver"]

@@ -5,9 +5,13 @@
 //   copy       cudaMalloc and cudaMemcpy from a pageable buffer that already holds the bytes
 //   paired     an Acquire after each such copy, during which the server has been asleep
 //   driver     after another such copy, the driver's own import and map of the replica's DESCRIPTOR
+//   exchange   the same, but DESCRIPTOR is first fetched from a process that does nothing else
 //   repeated   Acquires in a row
 #include <cuda.h>
 #include <dlfcn.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
@@ -56,6 +60,36 @@ void Unmap(void* start, size_t size) {
   DRIVER(cuMemAddressFree, reinterpret_cast<CUdeviceptr>(start), size);
 }
 
+// A message of one byte that carries a descriptor.
+struct Message {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
+  msghdr header{nullptr, 0, &data, 1, control, sizeof control, 0};
+
+  int& descriptor() { return *reinterpret_cast<int*>(CMSG_DATA(CMSG_FIRSTHDR(&header))); }
+};
+
+// Starts the least that a server could be, and returns the socket on which it sends `descriptor`.
+int StartBareServer(int descriptor) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) != 0) throw std::runtime_error("no socket");
+  if (fork() != 0) return ends[0];
+  close(ends[0]);
+  Message reply;
+  *CMSG_FIRSTHDR(&reply.header) = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  reply.descriptor() = descriptor;
+  while (read(ends[1], &reply.byte, 1) == 1) sendmsg(ends[1], &reply.header, 0);
+  _exit(0);
+}
+
+int FetchDescriptor(int server) {
+  Message reply;
+  if (write(server, &reply.byte, 1) != 1) throw std::runtime_error("the bare server has gone");
+  while (recvmsg(server, &reply.header, MSG_DONTWAIT) < 0) sched_yield();
+  return reply.descriptor();
+}
+
 template <typename Step>
 void Time(const char* label, const Step& step) {
   const auto start = std::chrono::steady_clock::now();
@@ -68,6 +102,8 @@ void Time(const char* label, const Step& step) {
 
 int main(int argc, char** argv) try {
   if (argc != 5) throw std::runtime_error("usage: time_acquire NAME FILE TRIALS DESCRIPTOR");
+  const int descriptor = std::stoi(argv[4]);
+  const int bare_server = StartBareServer(descriptor);
   std::ifstream file(argv[2], std::ios::binary | std::ios::ate);
   const size_t size = file.tellg();
   std::vector<uint64_t> words(size / sizeof(uint64_t));
@@ -109,7 +145,6 @@ int main(int argc, char** argv) try {
 
   acquire("first");
   const int trials = std::stoi(argv[3]);
-  const int descriptor = std::stoi(argv[4]);
   for (int trial = 0; trial < trials; ++trial) {
     upload();
     acquire("paired");
@@ -118,6 +153,12 @@ int main(int argc, char** argv) try {
     Time("driver", [&] { mapped = ImportAndMap(descriptor, size); });
     verify(mapped);
     Unmap(mapped, size);
+    upload();
+    int fetched = -1;
+    Time("exchange", [&] { mapped = ImportAndMap(fetched = FetchDescriptor(bare_server), size); });
+    verify(mapped);
+    Unmap(mapped, size);
+    close(fetched);
   }
   for (int trial = 0; trial < 10 * trials; ++trial) acquire("repeated");
 } catch (const std::exception& error) {
