@@ -74,6 +74,19 @@ def test_a_sidecars_pod_is_restricted_and_its_containers_share_one_gpu(cluster, 
     assert containers(pod)["resident"]["restartPolicy"] == "Always"
 
 
+def test_the_standby_example_gives_both_engines_one_gpu_and_the_plug_in(cluster):
+    manifests = render(cluster.machine, "--values", PLAIN / "values/standby.yaml").stdout
+    cluster.apply(manifests, "-n", cluster.namespace("standby"))
+
+    (pod,) = cluster.await_pods("standby", 1)
+    assert [len(devices) for devices in cluster.gpus("standby")] == [1]
+    for engine in (containers(pod)[name] for name in ("active", "standby")):
+        assert engine["resources"]["claims"] == [{"name": "gpu"}]
+        assert "--load-format=resident" in engine["command"]
+        mounts = [mount["mountPath"] for mount in engine["volumeMounts"]]
+        assert mounts.count("/opt/resident") == mounts.count("/run/resident") == 1
+
+
 def test_the_node_service_sees_every_gpu_and_restricted_pods_still_share_one(cluster):
     cluster.namespace("inference")
     manifests = (PLAIN / "node.yaml").read_text()

@@ -44,6 +44,8 @@ sidecar:
   # Your container, with at least an image. It gets the GPU, the socket and RESIDENT_SOCKET, and
   # Resident's clients in /opt/resident. What its securityContext leaves out is restricted.
   application: {}
+  # More containers, each with a name and an image, which get the same. Only DRA gives them the GPU.
+  containers: []
 
 node:
   socketDirectory: /run/resident

@@ -1,12 +1,13 @@
 {{- if eq .Values.shape "sidecar" }}
-{{- $app := deepCopy .Values.sidecar.application }}
+{{- $containers := deepCopy (prepend .Values.sidecar.containers .Values.sidecar.application) }}
+{{- range $index, $app := $containers }}
 {{- $_ := required "Set sidecar.application.image to your application's image." $app.image }}
 {{- $_ := set $app "name" (default "application" $app.name) }}
 {{- $_ := set $app "env" (prepend (default list $app.env) (dict "name" "RESIDENT_SOCKET" "value" "/run/resident/resident.sock")) }}
 {{- $_ := set $app "volumeMounts" (concat (default list $app.volumeMounts) (list
   (dict "name" "resident-socket" "mountPath" "/run/resident" "readOnly" true)
   (dict "name" "resident-client" "mountPath" "/opt/resident" "readOnly" true))) }}
-{{- $restricted := merge (include "resident.unprivileged" . | fromYaml) (dict "runAsNonRoot" true) }}
+{{- $restricted := merge (include "resident.unprivileged" $ | fromYaml) (dict "runAsNonRoot" true) }}
 {{- range $key, $value := $app.securityContext }}
 {{- $_ := set $restricted $key $value }}
 {{- end }}
@@ -15,12 +16,13 @@
 {{- fail "To run the application as root, also set its securityContext.runAsNonRoot to false." }}
 {{- end }}
 {{- $resources := default dict $app.resources }}
-{{- if eq .Values.gpu.source "dra" }}
+{{- if eq $.Values.gpu.source "dra" }}
 {{- $_ := set $resources "claims" (append (default list $resources.claims) (dict "name" "gpu") | uniq) }}
-{{- else if and (eq .Values.gpu.source "device-plugin") (not (contains "nvidia.com/" (toJson $resources))) }}
+{{- else if and (eq $index 0) (eq $.Values.gpu.source "device-plugin") (not (contains "nvidia.com/" (toJson $resources))) }}
 {{- $_ := merge $resources (dict "limits" (dict "nvidia.com/gpu" 1)) }}
 {{- end }}
-{{- $_ := set $app "resources" $resources -}}
+{{- $_ := set $app "resources" $resources }}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -62,5 +64,5 @@ spec:
             failureThreshold: {{ int64 .Values.server.startupSeconds }}
           {{- include "resident.server" . | nindent 10 }}
       containers:
-        {{- toYaml (list $app) | nindent 8 }}
+        {{- toYaml $containers | nindent 8 }}
 {{- end }}
