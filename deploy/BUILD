@@ -13,7 +13,9 @@ PRODUCT = {
     "//client:libresident.so": "lib",
     "//client/cli:resident": "bin",
     "//client/python:autoload": "python/resident/autoload",
+    "//client/python:engines": "python/resident/engines",
     "//client/python:package": "python/resident",
+    "//client/python:plugins": "python/resident_plugins-1.dist-info",
     ":systemd/resident.service": "share",
     ":helm/resident/alerts.yaml": "share",
     "//client/python:torch": "python/resident/torch",
@@ -48,8 +50,9 @@ genrule(
 # In a wheel the package is the bundle's root.
 relocatable_tree(
     name = "wheel_tree",
-    files = PRODUCT | {
+    files = {target: place for target, place in PRODUCT.items() if "dist-info" not in place} | {
         "//client/python:autoload": "autoload",
+        "//client/python:engines": "engines",
         "//client/python:package": ".",
         "//client/python:torch": "torch",
     },
@@ -61,6 +64,7 @@ genrule(
         "pack_wheel.py",
         ":wheel_tree",
         "//:pyproject.toml",
+        "//client/python:resident_plugins-1.dist-info/entry_points.txt",
     ],
     outs = ["resident-%s-cp310-abi3-manylinux_2_28_x86_64.whl" % RELEASE],
     cmd = PREFIX + "/bin/python3 $(SRCS) $@",

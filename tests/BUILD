@@ -19,7 +19,7 @@ INHERITED = [
     "SSL_CERT_FILE",
 ]
 
-PLAIN = "not frameworks and not services and not root and not tools"
+PLAIN = "not engines and not frameworks and not services and not root and not tools"
 
 # A test that names no backend runs on each. The others name the ones that they are about.
 EVERY_BACKEND = "not backends and not nosan"
@@ -69,6 +69,17 @@ SUITES = [
         "frameworks or services",
         PREFIX + "-frameworks",
         4,
+        [
+            "manual",
+            "download",
+        ],
+    ),
+    (
+        "engines",
+        "host",
+        "engines",
+        PREFIX + "-frameworks",
+        1,
         [
             "manual",
             "download",

@@ -34,6 +34,20 @@ filegroup(
 )
 
 filegroup(
+    name = "engines",
+    srcs = glob(["resident/engines/*.py"]),
+    visibility = ["//deploy:__pkg__"],
+)
+
+filegroup(
+    name = "plugins",
+    srcs = glob(["resident_plugins-1.dist-info/*"]),
+    visibility = ["//deploy:__pkg__"],
+)
+
+exports_files(["resident_plugins-1.dist-info/entry_points.txt"])
+
+filegroup(
     name = "torch",
     srcs = glob(["resident/torch/*.py"]),
     visibility = ["//deploy:__pkg__"],

@@ -7,6 +7,8 @@ import subprocess
 from pathlib import Path
 
 import crowding
+import engine_servers
+import engines
 import generation
 import hints
 import interposer
@@ -45,6 +47,13 @@ TARGETED = {
     "restart": resilience.restart,
     "killed-readers": resilience.killed_readers,
 }
+# These have targets too, but need the engine and Resident's wheel to be installed.
+ENGINES = {
+    "vllm": engines.vllm,
+    "vllm-kv-cache": engines.kv_cache,
+    "vllm-serve": engine_servers.serve,
+    "sglang": engines.sglang,
+}
 OTHERS = {
     "footprint": speed.footprint,
     "llama": models.llama,
@@ -66,8 +75,8 @@ def run(name, report):
         where = f"{server.status().devices[0].model}, {len(os.sched_getaffinity(0))} cores"
         report.machine = report.machine or where
         print(f"\n== {name}: {where} ==")
-        if name in TARGETED:
-            TARGETED[name](machine, server, report)
+        if name in TARGETED | ENGINES:
+            (TARGETED | ENGINES)[name](machine, server, report)
         elif name in OTHERS:
             OTHERS[name](machine, server)
         else:
@@ -82,14 +91,14 @@ def main():
         "what",
         nargs="*",
         default=list(TARGETED),
-        help=f"{', '.join(TARGETED)} (the default), {', '.join(OTHERS)}, or a checkpoint's path",
+        help=f"{', '.join(TARGETED)} (the default), {', '.join(ENGINES | OTHERS)}, or a checkpoint",
     )
     parser.add_argument(
         "--output", type=Path, default=".", help="where to write benchmarks.json and loading.svg"
     )
     given = parser.parse_args()
     for name in given.what:
-        if name not in TARGETED | OTHERS and not os.path.exists(name):
+        if name not in TARGETED | ENGINES | OTHERS and not os.path.exists(name):
             parser.error(f"{name} is neither a benchmark nor a checkpoint")
 
     report = Report()

@@ -26,6 +26,7 @@ def pytest_configure(config):
     # A shell starts a background job with SIGINT ignored, and the readers would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "backends(*names): runs only on these")
+    config.addinivalue_line("markers", "engines: needs what tests/engines/install.sh installs")
     config.addinivalue_line("markers", "frameworks: needs torch and JAX, and on a GPU CuPy")
     config.addinivalue_line("markers", "hub: downloads models from Hugging Face")
     config.addinivalue_line("markers", "nosan: is left out under ASan, where it adds little")

@@ -90,6 +90,10 @@ def test_the_wheel_alone_is_enough(machine):
         assert "5 bytes" in machine.run("venv/bin/python", "-c", code, environment=alone).stdout
         assert "table.bin" in machine.run("resident", "ls", environment=alone).stdout
         machine.run("resident", "run", "--min-size=1MiB", "/bin/true", environment=alone)
+        plugin = "import importlib.metadata as m; print(*m.distribution('resident').entry_points)"
+        listed = machine.run("venv/bin/python", "-c", plugin, environment=alone).stdout
+        assert "vllm.general_plugins" in listed
+        assert "sglang.srt.plugins" in listed
     finally:
         machine.run("resident", "stop", environment=alone)
     assert (

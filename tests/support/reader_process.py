@@ -52,6 +52,8 @@ def _await_keeper():
 def main():
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
         os.register_at_fork(before=_await_keeper)
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # What a library prints is not an answer.
     names = {**globals(), "resident": resident}
     for line in sys.stdin:
         code, values = json.loads(line)
@@ -60,7 +62,7 @@ def main():
             answer = {"value": evaluate(code, names)}
         except Exception as error:
             answer = {"error": [type(error).__name__, getattr(error, "reason", None), str(error)]}
-        print(json.dumps(answer, default=repr), flush=True)
+        print(json.dumps(answer, default=repr), file=answers, flush=True)
 
 
 if __name__ == "__main__":
