@@ -34,7 +34,7 @@ def private_answer(reader, method):
 def test_a_later_engine_reads_no_large_weight(pair, folder, method):
     assert start(pair.first, method)[0] == [True]
     loads, log = start(pair.second, method, batch=2)
-    assert (loads, "Resident mapped" in log, "toy-model" in log) == ([False], True, True)
+    assert (loads, "Resident mapped" in log, "'toy-model-float32-" in log) == ([False], True, True)
     assert pair.second("net.answer()") == private_answer(pair.first, method)
     assert pair.first("net.answer()") == private_answer(pair.second, method)
     assert together(pair.readers, "net.shared_tensors()") == [ALL, ALL]
@@ -60,7 +60,7 @@ def test_what_dummies_cannot_confirm_is_read_and_compared(
 ):
     start(pair.first, method)
     found, log = start(pair.second, method)
-    assert (found, cause in log) == (loads, True), log
+    assert (found, cause in log, "after comparing every byte" in log) == (loads, True, True), log
     assert pair.second("net.answer()") == private_answer(pair.first, method)
     assert pair.first("net.answer()") == private_answer(pair.second, method)
     assert together(pair.readers, "net.shared_tensors()") == [shared, shared]
@@ -79,7 +79,7 @@ def test_other_settings_share_equal_weights_and_other_kernels_do_not(pair, folde
     _, log = start(pair.second, "Transposed", settings={"--kernel": "a"})
     assert "quant_method is toy_engine.Transposed here" in log
     assert pair.second("net.answer()") == private_answer(pair.first, "Transposed")
-    assert name(pair.first) != name(pair.second)
+    assert (name(pair.first) != name(pair.second), "Resident stored" in log) == (True, True)
     assert pair.second("net.shared_tensors()") == ALL
 
 

@@ -17,9 +17,11 @@ def test_options_are_checked_and_the_rest_go_to_the_engine():
     given = {"sleep_after": 0, "deadline": 1.5, "priority": -2, "num_threads": 4}
     assert Options.parse(given) == Options(-2, 1.5, 0, {"num_threads": 4})
     for bad, message in [
-        ({"sleep_after": "30s"}, "\"sleep_after\" .* a number of seconds, not '30s'"),
+        ({"sleep_after": "30s"}, "\"sleep_after\" .* a number of seconds, 0 or more, not '30s'"),
         ({"sleep_after": True}, "a number of seconds"),
         ({"deadline": -1}, "a number of seconds"),
+        ({"sleep-after": 1}, 'has "sleep-after". Write "sleep_after"'),
+        ({"Deadline": 1}, 'Write "deadline"'),
         ({"priority": 1.5}, "an integer"),
         ({"priority": 1 << 40}, "32 bits"),
         ("sleep_after=30", "a JSON object"),

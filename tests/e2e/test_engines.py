@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -59,9 +60,14 @@ def vllm(engines):
 
 def test_a_later_engine_is_the_stock_one_with_shared_weights(engines):
     size, later = engines.dataset.size, engines.later
+    later(
+        "os.symlink(model, 'current'); model = 'current/'"
+    )  # It is another path to the same files.
     stock_bytes = engines.start(later, "auto", growth_in_load=size)
     assert engines.start(later, "resident", used=size) == pytest.approx(stock_bytes, abs=4096)
-    assert "Resident mapped 0.01 GiB of weights as 'tiny-" in engines.log.read_text()
+    assert re.search(
+        rf"mapped 0.01 GiB .* '{engines.name}-llama-bfloat16-.* no large", engines.log.read_text()
+    )
     assert later("engine.answer()") == engines.first("engine.answer()") == engines.expected
     assert engines.server.names() == [engines.dataset.name]
 
@@ -114,11 +120,13 @@ def test_vllm_refuses_what_cannot_work_before_it_loads(vllm, arguments, message)
 
 
 def test_vllms_offline_class_refuses_to_sleep_by_itself(vllm):
+    vllm.first(
+        """
+        from vllm.usage.usage_lib import UsageContext
+        options = {"load_format": "resident", "model_loader_extra_config": {"sleep_after": 1}}"""
+    )
     with pytest.raises(RemoteError, match="is for a server"):
-        vllm.first(
-            "vllm.LLM(model, load_format='resident', model_loader_extra_config=options)",
-            options={"sleep_after": 1},
-        )
+        vllm.first("EngineArgs(model, **options).create_engine_config(UsageContext.LLM_CLASS)")
 
 
 def test_vllms_requests_wake_an_idle_engine_or_get_status_503(vllm):

@@ -192,7 +192,7 @@ class Engine(logging.Handler):
         log = logging.Logger("toy")
         log.addHandler(self)
         self.weights = SharedWeights(Options.parse(options), log)
-        source = Source(folder, folder, {"rank": self.rank})
+        source = Source(("toy model", torch.float32), folder, {"rank": self.rank})
         self.model = self.weights.load(
             source, Recipe(self._load, self.device, settings or {}), self.ranks
         )

@@ -40,7 +40,10 @@ sidecar:
           pid /tmp/nginx.pid;
           events {}
           http {
-            upstream engines { server 127.0.0.1:8001; server 127.0.0.1:8002 backup; }
+            upstream engines {
+              server 127.0.0.1:8001 max_fails=0;
+              server 127.0.0.1:8002 max_fails=0 backup;
+            }
             server {
               listen 8000;
               client_max_body_size 0;
@@ -49,7 +52,12 @@ sidecar:
               fastcgi_temp_path /tmp/fastcgi;
               uwsgi_temp_path /tmp/uwsgi;
               scgi_temp_path /tmp/scgi;
-              location / { proxy_pass http://engines; proxy_buffering off; proxy_read_timeout 1h; }
+              location / {
+                proxy_pass http://engines;
+                proxy_next_upstream error timeout http_500 non_idempotent;
+                proxy_buffering off;
+                proxy_read_timeout 1h;
+              }
             }
           }
           END

@@ -283,11 +283,10 @@ class LoadedFromCheckpoint(_Loaded):
                 numbers[path] = tensor.flatten().tolist()
         for path, candidates in numbers.items():
             for address in candidates:
-                start, size, name = (
-                    ranges[bisect.bisect(starts, address) - 1] if ranges else (0, 0, "")
-                )
-                if isinstance(address, int) and start <= address < start + size:
-                    yield f"{path} holds the address of {name}", [name]
+                if isinstance(address, int) and (following := bisect.bisect(starts, address)):
+                    start, size, name = ranges[following - 1]
+                    if address < start + size:
+                        yield f"{path} holds the address of {name}", [name]
 
     def _hidden_tensors(self) -> Iterator[tuple[str, Iterable[str]]]:
         found = {id(tensor) for tensor in self._after.tensors.values()}

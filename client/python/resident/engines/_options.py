@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import logging
 import math
 import re
@@ -31,6 +32,9 @@ class Options:
             raise ValueError(f"--model-loader-extra-config must be a JSON object, not {given!r}")
         others = dict(given)
         own = {key: others.pop(key) for key in _EXPECTED if key in others}
+        for key in others:
+            for meant in difflib.get_close_matches(str(key).lower(), _EXPECTED, 1, cutoff=0.7):
+                raise ValueError(f'--model-loader-extra-config has "{key}". Write "{meant}".')
         for key, value in own.items():
             is_seconds = type(value) in (int, float) and 0 <= value < math.inf
             if not (type(value) is int if key == "priority" else is_seconds):
@@ -50,8 +54,8 @@ class Options:
 
 _EXPECTED = {
     "priority": "an integer",
-    "deadline": "a number of seconds",
-    "sleep_after": "a number of seconds",
+    "deadline": "a number of seconds, 0 or more",
+    "sleep_after": "a number of seconds, 0 or more",
 }
 
 

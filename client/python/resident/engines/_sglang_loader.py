@@ -60,7 +60,8 @@ def _source_of(loader: Any, model: Any) -> Source:
         "ranks": [(group.rank_in_group, group.world_size) for group in groups],
         "experts": get_server_args().ep_size,
     }
-    return Source(model.model_path, folder, key, groups[0].world_size * groups[1].world_size)
+    name = "sglang", model.hf_config.model_type, model.quantization or model.dtype
+    return Source(name, folder, key, groups[0].world_size * groups[1].world_size)
 
 
 def _settings() -> dict[str, str]:

@@ -73,7 +73,8 @@ class ResidentLoader(DefaultModelLoader):
             "ranks": [(group.rank_in_group, group.world_size) for group in groups],
             "experts": config.parallel_config.enable_expert_parallel,
         }
-        return Source(model.model, folder, key, groups[0].world_size * groups[1].world_size)
+        name = "vllm", model.hf_config.model_type, model.quantization or model.dtype
+        return Source(name, folder, key, groups[0].world_size * groups[1].world_size)
 
 
 def _settings_of(config: Any) -> dict[str, str]:

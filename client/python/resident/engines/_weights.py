@@ -10,7 +10,7 @@ import json
 import logging
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -48,13 +48,14 @@ class Source:
     """Which weights a rank loads.
 
     Attributes:
-        model: The model's name or path as the user gave it, after which the dataset is named.
+        name: Words for the dataset's name. Engines share only under one name, so it must not
+            depend on the path by which an engine has found the files.
         folder: The checkpoint's local directory.
         key: All else that is sure to change the weights, such as the dtype and the rank.
         parts: The number of ranks among which the checkpoint is divided.
     """
 
-    model: str
+    name: Sequence[object]
     folder: str
     key: Mapping[str, object]
     parts: int = 1
@@ -126,8 +127,10 @@ class _Load:
         self._options = options
         self._log = log
         self._files = _describe_files(source.folder)
-        self._name = re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(source.model).name).strip(".-")[:64]
+        words = "-".join(str(word).removeprefix("torch.") for word in source.name)
+        self._name = re.sub(r"[^A-Za-z0-9_.-]+", "-", words)[:64]
         self._loaded: LoadedFromCheckpoint | None = None
+        self._has_stored = False
 
     def run(self) -> tuple[torch.nn.Module, resident.Dataset]:
         # Only the first rank waits for another engine's load. If each rank did, two engines that
@@ -210,6 +213,7 @@ class _Load:
             self._log.info("The GPU cannot hold the weights twice, so they go through host memory.")
             loaded.move_weights(lambda _, own: own.cpu())
             torch.cuda.empty_cache()
+        self._has_stored = True
         return loaded.arrays()
 
     def _bind(
@@ -218,7 +222,10 @@ class _Load:
         loaded.move_weights(lambda name, _: torch.from_dlpack(dataset[name]))
         gc.collect()
         torch.cuda.empty_cache()
-        self._log.info("Resident shares %s.", _describe(dataset))
+        if self._has_stored:
+            self._log.info("Resident stored %s.", _describe(dataset))
+        else:
+            self._log.info("Resident mapped %s, after comparing every byte.", _describe(dataset))
         if loaded.obstacle:
             self._log.warning(
                 "Every engine must read this checkpoint, and keeps %.2f GiB more for itself,"
@@ -243,7 +250,7 @@ class _Load:
         parts = _RECORD_FORMAT, variant, self._files, self._source.key, architecture
         key = json.dumps([*parts, torch.__version__], sort_keys=True, default=str)
         hints = self._options.hints()
-        return resident.get_or_create(self._name or "model", build, key, device=device, hints=hints)
+        return resident.get_or_create(self._name, build, key, device=device, hints=hints)
 
 
 def _describe(dataset: resident.Dataset) -> str:
