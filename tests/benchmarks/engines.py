@@ -68,7 +68,7 @@ class Engine(Reader):
 
     def __init__(self, machine, name, prelude):
         self.log = machine.directory / f"{name}.log"
-        own = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0}
+        own = {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "READER_IS_NOISY": 1}
         with self.log.open("w") as log:
             super().__init__(machine, environment=ENVIRONMENT | own, stderr=log)
         self.send(prelude + TIMED, prompts=PROMPTS)

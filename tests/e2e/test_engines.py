@@ -25,7 +25,7 @@ class Engines:
     def __init__(self, machine, packages):
         self.name, self.server = packages.name.partition("-")[0], Server(machine)
         environment = {"PYTHONPATH": f"{packages}:{os.environ['PYTHONPATH']}"}
-        environment |= {"HOME": machine.directory, "HF_HUB_OFFLINE": 1}
+        environment |= {"HOME": machine.directory, "HF_HUB_OFFLINE": 1, "READER_IS_NOISY": 1}
         self.first, self.log = Reader(machine, environment=environment), machine.directory / "log"
         with self.log.open("w") as log:
             self.later = Reader(machine, environment=environment, stderr=log)

@@ -52,8 +52,10 @@ def _await_keeper():
 def main():
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
         os.register_at_fork(before=_await_keeper)
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What a library prints is not an answer.
+    answers = sys.stdout
+    if os.environ.pop("READER_IS_NOISY", None):  # What its libraries print is not an answer.
+        answers = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)
     names = {**globals(), "resident": resident}
     for line in sys.stdin:
         code, values = json.loads(line)

@@ -146,7 +146,7 @@ class _Load:
         return self._load_and_compare()
 
     def _load_as_first(self) -> dict[str, torch.Tensor]:
-        self._ranks.all(False)
+        self._ranks.all(False)  # This tells the other ranks that the weights are not resident.
         return self._arrays_of(self._read_checkpoint())
 
     def _find(self) -> resident.Dataset | None:
