@@ -1,5 +1,4 @@
-"""vLLM and SGLang with shared weights, each beside the stock engine. The engine must be installed,
-and so must Resident's wheel, which has the entry points."""
+"""vLLM and SGLang with shared weights, each beside the stock engine, which must be installed."""
 
 import contextlib
 import re

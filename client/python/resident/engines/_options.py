@@ -1,4 +1,4 @@
-"""What a user gives with --model-loader-extra-config, and the engine versions that are known."""
+"""The plug-ins' own options, and the checks of an engine's version and features."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import resident
+
+LOAD_FORMAT = "resident"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +59,13 @@ _EXPECTED = {
     "deadline": "a number of seconds, 0 or more",
     "sleep_after": "a number of seconds, 0 or more",
 }
+
+
+def refuse_unsupported(features: Mapping[str, object]) -> None:
+    """Each key describes a feature that cannot work, and its value is true if it is in use."""
+    for feature, is_used in features.items():
+        if is_used:
+            raise ValueError(f"--load-format resident does not work with {feature}.")
 
 
 def check_version(engine: str, version: str, tested: Sequence[str], log: logging.Logger) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.server_args import add_load_format_choices
 
-LOAD_FORMAT = "resident"
+from resident.engines._options import LOAD_FORMAT
 
 
 def register() -> None:

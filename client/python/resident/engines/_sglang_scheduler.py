@@ -18,9 +18,8 @@ from sglang.srt.plugins.hook_registry import HookRegistry, HookType
 from sglang.srt.runtime_context import get_parallel, get_server_args
 from sglang.srt.utils.torch_memory_saver_adapter import TorchMemorySaverAdapter
 
-from resident.engines._options import Options, check_version
+from resident.engines._options import LOAD_FORMAT, Options, check_version, refuse_unsupported
 from resident.engines._ranks import Ranks
-from resident.engines._sglang import LOAD_FORMAT
 from resident.engines._sglang_loader import share_with
 from resident.engines._weights import READ_ONLY, SharedWeights, memory_outside_torch
 
@@ -130,9 +129,7 @@ def _check_arguments(arguments: Any) -> None:
             arguments.cpu_offload_gb or arguments.offload_group_size > 0
         ),
     }
-    for feature, is_used in unsupported.items():
-        if is_used:
-            raise ValueError(f"--load-format resident does not work with {feature}.")
+    refuse_unsupported(unsupported)
 
 
 def _refuse(reply: Any, *_request: object) -> Any:

@@ -7,10 +7,9 @@ import logging
 import sys
 from typing import Any
 
-from resident.engines._options import Options, check_version
+from resident.engines._options import LOAD_FORMAT, Options, check_version, refuse_unsupported
 
 TESTED = ("0.26", "0.36")
-LOAD_FORMAT = "resident"
 
 log = logging.getLogger("vllm.resident")  # vLLM prints only the loggers under its own.
 
@@ -65,6 +64,4 @@ def _check(config: Any) -> None:
             offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size
         ),
     }
-    for feature, is_used in unsupported.items():
-        if is_used:
-            raise ValueError(f"--load-format resident does not work with {feature}.")
+    refuse_unsupported(unsupported)

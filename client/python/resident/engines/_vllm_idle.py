@@ -12,8 +12,8 @@ from typing import Any
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from resident.engines._idle import IdleSleep
-from resident.engines._options import Options
-from resident.engines._vllm import LOAD_FORMAT, log
+from resident.engines._options import LOAD_FORMAT, Options
+from resident.engines._vllm import log
 
 try:
     from vllm.exceptions import GenerationError

@@ -13,9 +13,9 @@ from vllm.distributed import get_world_group
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.v1.worker.gpu_worker import Worker
 
-from resident.engines._options import Options
+from resident.engines._options import LOAD_FORMAT, Options
 from resident.engines._ranks import Ranks
-from resident.engines._vllm import LOAD_FORMAT, log
+from resident.engines._vllm import log
 from resident.engines._vllm_loader import ResidentLoader
 from resident.engines._weights import SharedWeights, memory_outside_torch, refuse_update
 
