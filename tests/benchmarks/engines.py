@@ -20,6 +20,11 @@ PROMPTS = [list(range(100 * number, 100 * number + 32)) for number in range(1, 5
 VLLM = """
     import sys, time, torch, vllm, vllm.v1.worker.gpu_worker
     from vllm.lora.request import LoRARequest
+    from vllm.model_executor.model_loader import base_loader
+    def post_process(*arguments, process=base_loader.process_weights_after_loading):
+        seconds = timed(lambda: (process(*arguments), torch.cuda.synchronize()))
+        print(f"Post-processing took {seconds:.3f} s", file=sys.stderr, flush=True)
+    base_loader.process_weights_after_loading = post_process
     def start(adapter=None, **options):
         global llm, lora
         lora = adapter and LoRARequest("adapter", 1, adapter)
@@ -49,7 +54,8 @@ SGLANG = """
             model_path=model, skip_tokenizer_init=True, context_length=1024, log_level="info",
             max_total_tokens=8192, mem_fraction_static=0.9, disable_radix_cache=True,
             attention_backend="triton", sampling_backend="pytorch", grammar_backend="none",
-            cuda_graph_max_bs_decode=2, disable_prefill_cuda_graph=True, **options)
+            cuda_graph_max_bs_decode=2, disable_prefill_cuda_graph=True, sleep_on_idle=True,
+            **options)
     def tokens(count=32):
         sampling = dict(temperature=0, max_new_tokens=count, ignore_eos=True)
         return [llm.generate(input_ids=prompt, sampling_params=sampling)["output_ids"]
@@ -121,7 +127,7 @@ class Case:
     def compare(self):
         expected, *found = (engine("tokens()") for engine in self.engines)
         times = alternating(
-            7,
+            11,
             stock=lambda: self.stock("timed(tokens)"),
             later=lambda: self.later("timed(tokens)"),
         )
@@ -133,14 +139,18 @@ class Case:
             "equal tokens": found == [expected] * 2,
             "stock tokens/s": 32 * len(PROMPTS) / min(times["stock"]),
             "of stock's rate": min(times["stock"]) / min(times["later"]),
+            "by medians": median(times["stock"]) / median(times["later"]),
             "stock reads, s": self.stock.logged(r"Loading weights took ([\d.]+) s"),
             "later maps, s": self.later.logged(r"Resident mapped .* in ([\d.]+) seconds"),
+            "stock post-processes, s": self.stock.logged(_POST_PROCESSING),
+            "later post-processes, s": self.later.logged(_POST_PROCESSING),
             "stock loads, s": self.stock.logged(_WHOLE_LOAD),
             "later loads, s": self.later.logged(_WHOLE_LOAD),
             "later's own GiB": self.later.logged(r"Model loading took ([\d.]+) GiB"),
         }
 
 
+_POST_PROCESSING = r"Post-processing took ([\d.]+) s"
 _WHOLE_LOAD = r"(?:Model loading took .* and |Load weight end. elapsed=)([\d.]+) s"
 
 

@@ -107,6 +107,16 @@ def test_an_engine_sleeps_wakes_and_refuses_updates(pair, folder):
         pair.first("net.model.load_weights([], 0)")
 
 
+def test_a_loader_that_reads_the_checkpoint_in_its_own_way_is_refused(pair, folder):
+    pair.first("""
+        class OwnLoader(Engine):
+            def _load(self, intercept):
+                return super()._load(lambda _, weights: weights)""")
+    with pytest.raises(RemoteError, match="does not read it with its default loader"):
+        pair.first("OwnLoader(folder)")
+    assert start(pair.second)[0] == [True]
+
+
 def test_weights_that_do_not_fit_twice_go_through_the_host(pair, folder):
     pair.first(
         """

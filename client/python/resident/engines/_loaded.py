@@ -34,6 +34,12 @@ Intercept = Callable[[torch.nn.Module, Checkpoint], Checkpoint]
 # The dataset has this JSON, and a tensor of bytes for each storage, named by its first path.
 _RECORD = "@record"
 
+UNSUPPORTED_LOADER = (
+    "--load-format resident cannot share this model, because the engine does not read it with its"
+    " default loader. This happens when ModelOpt quantises at load time. Load a checkpoint that is"
+    " quantised already, or start the engine without --load-format resident."
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -91,6 +97,8 @@ class _Loaded:
         self._recipe = recipe
         with context, ZeroNewMemory():
             self.model = recipe.load(self._intercept)
+        if not hasattr(self, "_before"):
+            raise RuntimeError(UNSUPPORTED_LOADER)
         with torch._C.DisableTorchFunction():
             self._after = Snapshot(self.model, recipe.foreign, self._before)
             self._tensors = dict(self._changed_tensors())

@@ -10,7 +10,7 @@ import sglang
 import torch
 from sglang.srt.runtime_context import get_parallel, get_server_args
 
-from resident.engines._loaded import Intercept, Recipe
+from resident.engines._loaded import UNSUPPORTED_LOADER, Intercept, Recipe
 from resident.engines._ranks import Ranks
 from resident.engines._weights import SharedWeights, Source
 
@@ -27,6 +27,8 @@ _SETTINGS = re.compile(
 
 def share_with(loader: Any, weights: SharedWeights) -> None:
     """Replaces the loader's `load_model`."""
+    if not hasattr(loader, "_get_all_weights"):
+        raise RuntimeError(UNSUPPORTED_LOADER)
     load_as_usual, read_checkpoint = loader.load_model, loader._get_all_weights
 
     def load_model(*, model_config: Any, device_config: Any) -> torch.nn.Module:
