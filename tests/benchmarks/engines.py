@@ -20,7 +20,10 @@ PROMPTS = [list(range(100 * number, 100 * number + 32)) for number in range(1, 5
 VLLM = """
     import sys, time, torch, vllm, vllm.v1.worker.gpu_worker
     from vllm.lora.request import LoRARequest
+    from vllm.lora.ops.triton_ops import utils as lora_kernels
     from vllm.model_executor.model_loader import base_loader
+    # Otherwise LoRA's kernel adds partial sums in any order, and no engine repeats its tokens.
+    lora_kernels.is_batch_invariant = True
     def post_process(*arguments, process=base_loader.process_weights_after_loading):
         seconds = timed(lambda: (process(*arguments), torch.cuda.synchronize()))
         print(f"Post-processing took {seconds:.3f} s", file=sys.stderr, flush=True)
