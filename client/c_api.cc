@@ -82,6 +82,7 @@ resident_error* resident_register(resident_client* client, const char* name, con
   return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, name, path));
     ASSIGN_OR_RETURN(const resident_register_options known, Read(options));
+    if (known.flags & ~uint64_t{RESIDENT_ACQUIRE_MAY_BORROW}) return UnknownOption();
     ASSIGN_OR_RETURN(const uint64_t registered, Register(client->client, name, path, known));
     if (version) *version = registered;
     return {};
@@ -141,7 +142,7 @@ resident_error* resident_acquire(resident_client* client, const char* source,
   return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(client, source, dataset));
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
-    if (known.flags >= uint64_t{RESIDENT_ACQUIRE_LOCAL} << 1) return UnknownOption();
+    if (known.flags >= uint64_t{RESIDENT_ACQUIRE_MAY_BORROW} << 1) return UnknownOption();
     ASSIGN_OR_RETURN(auto acquired, Dataset::Acquire(client->client, source, known));
     *dataset = new resident_dataset{.dataset = std::move(acquired)};
     return {};
@@ -202,6 +203,28 @@ resident_error* resident_allocate(resident_dataset* dataset, const resident_tens
     RETURN_IF_ERROR(CheckNotNull(dataset));
     ASSIGN_OR_RETURN(const std::vector<resident_tensor> known, Read(tensors, count));
     return dataset->dataset->Allocate(known);
+  });
+}
+
+resident_error* resident_allocate_changes(resident_dataset* dataset, const resident_tensor* tensors,
+                                          size_t count, const resident_dataset* base,
+                                          const char* const* unchanged, size_t unchanged_count) {
+  return CatchErrors([&]() -> Status {
+    RETURN_IF_ERROR(unchanged_count ? CheckNotNull(dataset, base, unchanged)
+                                    : CheckNotNull(dataset, base));
+    ASSIGN_OR_RETURN(const std::vector<resident_tensor> known, Read(tensors, count));
+    const std::span names(unchanged, unchanged_count);
+    for (const char* name : names) RETURN_IF_ERROR(CheckNotNull(name));
+    return dataset->dataset->Allocate(known, base->dataset.get(), names);
+  });
+}
+
+resident_error* resident_compare(const resident_dataset* dataset, uint64_t offset,
+                                 const void* bytes, uint64_t size, int32_t* equal) {
+  return CatchErrors([&]() -> Status {
+    RETURN_IF_ERROR(size ? CheckNotNull(dataset, equal, bytes) : CheckNotNull(dataset, equal));
+    ASSIGN_OR_RETURN(*equal, dataset->dataset->Compare(offset, bytes, size));
+    return {};
   });
 }
 

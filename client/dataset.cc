@@ -1,7 +1,6 @@
 #include "client/dataset.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "client/reconnect_thread.h"
 #include "client/requests.h"
@@ -63,68 +62,6 @@ Dataset::~Dataset() {
   lease_.reset();
 }
 
-Status Dataset::Allocate(std::span<const resident_tensor> tensors) {
-  if (info_.handle_kind) return Fail(kInvalidArgument, "the dataset is already allocated.");
-  Arena arena;
-  ASSIGN_OR_RETURN(auto* request, NewAllocateRequest(arena, tensors));
-  resident_v1_AllocateRequest_set_lease_id(request, lease_id_);
-  ASSIGN_OR_RETURN(
-      const std::string reply,
-      CallAsLoader("Allocate", arena.Serialize(resident_v1_AllocateRequest_serialize, request)));
-  ASSIGN_OR_RETURN(const auto* response, arena_.Parse(resident_v1_AllocateResponse_parse, reply));
-  return UseResponse(resident_v1_AllocateResponse_acquired(response), std::nullopt,
-                     DeadlineAfter(call_timeout_ms_))
-      .transform_error([this](const Error& error) { return ToLoaderError(error); });
-}
-
-Status Dataset::Write(uint64_t offset, const void* bytes, uint64_t size) {
-  if (!is_loader() || !mapping_.get() || protected_ || generation_ != ProcessGeneration()) {
-    return Fail(kInvalidArgument, "only a loader can write, between allocating and sealing.");
-  }
-  if (offset > info_.size || size > info_.size - offset) {
-    return Fail(kInvalidArgument, size, " bytes at ", offset, " do not fit the dataset's ",
-                info_.size, ".");
-  }
-  if (size == 0) return {};
-  std::byte* to = const_cast<std::byte*>(mapping_.get()) + offset;
-  if (target_.gpu) return Copy(*target_.gpu, context_.get(), to, bytes, size);
-  std::memcpy(to, bytes, size);
-  return {};
-}
-
-Status Dataset::ReportProgress(uint64_t bytes) {
-  Arena arena;
-  auto* request = arena.New(resident_v1_RenewRequest_new);
-  resident_v1_RenewRequest_set_lease_id(request, lease_id_);
-  resident_v1_RenewRequest_set_loaded_bytes(request, bytes);
-  RETURN_IF_ERROR(
-      CallAsLoader("Renew", arena.Serialize(resident_v1_RenewRequest_serialize, request)));
-  return {};
-}
-
-Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_view digest) {
-  if (!info_.handle_kind)
-    return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
-  Arena arena;
-  ASSIGN_OR_RETURN(auto* request, NewSealRequest(arena, metadata, digest));
-  resident_v1_SealRequest_set_lease_id(request, lease_id_);
-  if (is_loader() && !unmapped_ && generation_ == ProcessGeneration()) {
-    protected_ = true;
-    RETURN_IF_ERROR(Protect(target_, mapping_, lease_->segments()));
-  }
-  ASSIGN_OR_RETURN(
-      const std::string reply,
-      CallAsLoader("Seal", arena.Serialize(resident_v1_SealRequest_serialize, request)));
-  ASSIGN_OR_RETURN(const auto* response, arena_.Parse(resident_v1_SealResponse_parse, reply));
-  context_ = {};
-  for (const resident_metadata& entry : metadata) {
-    contents_.AddMetadata({entry.key, entry.key_size}, {entry.value, entry.value_size});
-  }
-  Describe(resident_v1_SealResponse_lease(response));
-  info_.dropped_durable_copy = resident_v1_SealResponse_dropped_durable_copy(response);
-  return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));
-}
-
 // There is no level below the host's memory, so a dataset there stays as it is.
 Status Dataset::Suspend() {
   RETURN_IF_ERROR(CheckSuspendable());
@@ -151,8 +88,7 @@ Status Dataset::Resume(const resident_resume_options& options) {
     return {};
   }
   if (!lease) return Failure(lease.error());
-  ASSIGN_OR_RETURN(mapping_,
-                   MapAt(*target_.gpu, addresses_, (*lease)->segments(), /*writable=*/false));
+  ASSIGN_OR_RETURN(mapping_, MapAt(*target_.gpu, addresses_, (*lease)->segments()));
   lease_ = *std::move(lease);
   suspension_ = nullptr;
   return {};
@@ -210,10 +146,9 @@ Status Dataset::UseResponse(const resident_v1_AcquireResponse* response,
   const uint64_t size = resident_v1_AcquireResponse_size(response);
   RETURN_IF_ERROR(lease_->Redeem(response, std::move(first), deadline));
   RETURN_IF_ERROR(Map(segments));
-  if (is_loader() && target_.gpu && !unmapped_) {
-    ASSIGN_OR_RETURN(context_, LoaderContext(*target_.gpu));
-    RETURN_IF_ERROR(Clear(*target_.gpu, context_.get(), mapping_, size));
-  }
+  mapped_size_ =
+      resident_v1_AcquireResponse_rearranged(response) ? TotalSize(lease_->segments()) : size;
+  if (is_loader() && !unmapped_) RETURN_IF_ERROR(PrepareToWrite(response));
   contents_ = {};
   info_.data = hooks_ && hooks_->is_paged() ? nullptr : mapping_.get();
   RETURN_IF_ERROR(contents_.Read(*lease_->session(), response,
@@ -240,14 +175,14 @@ Status Dataset::Map(std::span<const resident_v1_Segment* const> segments) {
     for (const auto& [allocation, size] : imported) segments_.push_back({allocation.get(), size});
     imported_ = std::make_unique<std::vector<Gpu::Segment>>(std::move(imported));
   } else if (!target_.gpu) {
-    ASSIGN_OR_RETURN(mapping_, MapOnHost(redeemed, /*writable=*/is_loader()));
+    ASSIGN_OR_RETURN(mapping_, MapOnHost(redeemed));
   } else if (redeemed.empty()) {
     ASSIGN_OR_RETURN(mapping_,
                      OpenIpc(*target_.gpu, View(resident_v1_Segment_handle(segments[0]))));
   } else {
     mapping_ = {};  // An earlier try may have left one.
     ASSIGN_OR_RETURN(addresses_, ReserveAddresses(*target_.gpu, TotalSize(redeemed)));
-    ASSIGN_OR_RETURN(mapping_, MapAt(*target_.gpu, addresses_, redeemed, /*writable=*/is_loader()));
+    ASSIGN_OR_RETURN(mapping_, MapAt(*target_.gpu, addresses_, redeemed));
   }
   return {};
 }
@@ -280,24 +215,6 @@ Status Dataset::CheckSuspendable() const {
   if (!addresses_.get())
     return refuse("it is unmapped or has cuda-ipc handles. Use cuda-vmm ones.");
   return {};
-}
-
-Result<std::string> Dataset::CallAsLoader(std::string_view method, std::string_view request) {
-  if (!is_loader() || generation_ != ProcessGeneration()) {
-    return Fail(kInvalidArgument, "this process is not the loader of ", Quote(info_.name), ".");
-  }
-  lease_->timed_out = false;
-  return lease_->session()
-      ->Call(method, request, DeadlineAfter(call_timeout_ms_))
-      .transform_error([this](const Error& error) { return ToLoaderError(error); });
-}
-
-Error Dataset::ToLoaderError(const Error& error) {
-  lease_->timed_out = error.Is(kDeadlineExceeded);
-  if (lease_->session()->alive() || error.Is(kCancelled)) return error;
-  return Fail(kServerUnavailable, "the server stopped before ", Quote(info_.name),
-              " was sealed. Release it, and acquire it again.")
-      .error();
 }
 
 }  // namespace resident::client

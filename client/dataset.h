@@ -46,8 +46,10 @@ class Dataset {
   const Target& target() const { return target_; }
   const std::byte* mapping() const { return mapping_.get(); }
 
-  // The methods of the loader role, which resident.h describes.
-  Status Allocate(std::span<const resident_tensor> tensors);
+  // The methods of the loader role, which resident.h describes. dataset_loader.cc has them.
+  Status Allocate(std::span<const resident_tensor> tensors, const Dataset* base = nullptr,
+                  std::span<const char* const> unchanged = {});
+  Result<bool> Compare(uint64_t offset, const void* bytes, uint64_t size) const;
   Status Write(uint64_t offset, const void* bytes, uint64_t size);
   Status ReportProgress(uint64_t bytes);
   Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
@@ -69,6 +71,9 @@ class Dataset {
   Status UseResponse(const resident_v1_AcquireResponse* response, std::optional<ProcessFd> first,
                      Deadline deadline);
   Status Map(std::span<const resident_v1_Segment* const> segments);
+  Status PrepareToWrite(const resident_v1_AcquireResponse* allocated);
+  Status MoveTo(const resident_v1_AcquireResponse* shared);
+  Status CheckWithinMapping(uint64_t offset, uint64_t size) const;
   Status KeepAcrossRestarts(const resident_v1_Lease* lease);
   void Describe(const resident_v1_Lease* lease);
   Status CheckSuspendable() const;
@@ -87,6 +92,9 @@ class Dataset {
   std::shared_ptr<Suspension> suspension_;
   upb_StringView lease_id_{};
   bool protected_ = false;
+  uint64_t mapped_size_ = 0;    // It is more than `info_.size` if the dataset is rearranged.
+  uint64_t borrowed_size_ = 0;  // A loader must not write these first bytes.
+  std::span<const uint64_t> sample_offsets_;
 
   Target target_;
   Owned<CUcontext> context_;  // The context in which a loader writes.

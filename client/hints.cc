@@ -30,7 +30,8 @@ Result<uint64_t> Reclaim(Client& client, uint64_t bytes, const resident_reclaim_
 Result<std::string> Prefetch(Client& client, std::string_view source,
                              const resident_acquire_options& options) {
   if (options.key || options.version || options.deadline_ms || options.private_bytes ||
-      options.stall_timeout_ms || (options.flags & ~uint64_t{RESIDENT_ACQUIRE_NO_WAIT})) {
+      options.stall_timeout_ms ||
+      (options.flags & ~uint64_t{RESIDENT_ACQUIRE_NO_WAIT | RESIDENT_ACQUIRE_MAY_BORROW})) {
     return Fail(kInvalidArgument,
                 "an option is set that applies only to an acquire, not to a prefetch.");
   }
@@ -51,7 +52,9 @@ Result<std::string> Prefetch(Client& client, std::string_view source,
         resident_v1_PrefetchRequest_set_device(request, resident_v1_AcquireRequest_device(acquire));
         resident_v1_PrefetchRequest_set_handle_kind(request, options.handle_kind);
         resident_v1_PrefetchRequest_set_priority(request, options.priority);
-        resident_v1_PrefetchRequest_set_no_wait(request, options.flags != 0);
+        resident_v1_PrefetchRequest_set_no_wait(request, options.flags & RESIDENT_ACQUIRE_NO_WAIT);
+        resident_v1_PrefetchRequest_set_may_borrow(request,
+                                                   options.flags & RESIDENT_ACQUIRE_MAY_BORROW);
         return session->Call(
             "Prefetch", arena.Serialize(resident_v1_PrefetchRequest_serialize, request), deadline);
       });

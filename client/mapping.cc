@@ -1,6 +1,8 @@
 #include "client/mapping.h"
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 #include <vector>
 
 #include "client/process.h"
@@ -97,8 +99,8 @@ Result<std::vector<Gpu::Segment>> Import(const Gpu& gpu, std::span<const Segment
   return imported;
 }
 
-Result<Mapping> MapOnHost(std::span<const SegmentFd> segments, bool writable) {
-  ASSIGN_OR_RETURN(Owned<std::byte*> mapped, MapHostSegments(segments, writable));
+Result<Mapping> MapOnHost(std::span<const SegmentFd> segments) {
+  ASSIGN_OR_RETURN(Owned<std::byte*> mapped, MapHostSegments(segments, /*writable=*/false));
   const std::byte* start = mapped.get();
   return Mapping(start, [mapped = std::move(mapped)](const std::byte*) {});
 }
@@ -109,10 +111,10 @@ Result<Mapping> ReserveAddresses(const Gpu& gpu, uint64_t size) {
   return ToMapping(*std::move(reserved), [] {});
 }
 
-Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses, std::span<const SegmentFd> segments,
-                      bool writable) {
+Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses,
+                      std::span<const SegmentFd> segments) {
   ASSIGN_OR_RETURN(const std::vector<Gpu::Segment> imported, Import(gpu, segments));
-  return MapImportedAt(gpu, addresses, imported, writable);
+  return MapImportedAt(gpu, addresses, imported, /*writable=*/false);
 }
 
 Result<Mapping> MapPrivateCopyAt(const Gpu& gpu, const Mapping& addresses,
@@ -120,7 +122,7 @@ Result<Mapping> MapPrivateCopyAt(const Gpu& gpu, const Mapping& addresses,
   const uint64_t size = TotalSize(segments);
   ASSIGN_OR_RETURN(const Owned<CUcontext> context, ContextOn(gpu));
   ASSIGN_OR_RETURN(const Mapping scratch, ReserveAddresses(gpu, size));
-  ASSIGN_OR_RETURN(const Mapping source, MapAt(gpu, scratch, segments, /*writable=*/false));
+  ASSIGN_OR_RETURN(const Mapping source, MapAt(gpu, scratch, segments));
   ASSIGN_OR_RETURN(const Gpu::Segment own, gpu.Create(size, /*exportable=*/false));
   ASSIGN_OR_RETURN(Mapping copy, MapImportedAt(gpu, addresses, {&own, 1}, /*writable=*/true));
   RETURN_IF_ERROR(Copy(gpu, context.get(), const_cast<std::byte*>(copy.get()), source.get(), size));
@@ -145,11 +147,52 @@ Status Copy(const Gpu& gpu, CUcontext context, void* to, const void* from, uint6
   return CALL_DRIVER(gpu.driver, cuStreamSynchronize, nullptr);
 }
 
-Status Clear(const Gpu& gpu, CUcontext context, const Mapping& mapping, uint64_t size) {
+// The chunks grow, so that a difference near the start is found quickly.
+Result<bool> AreEqual(const Gpu& gpu, const void* first, const void* second, uint64_t size) {
+  constexpr uint64_t kFirstChunk = 4 << 10;
+  constexpr uint64_t kLargestChunk = 4 << 20;
+  ASSIGN_OR_RETURN(const Owned<CUcontext> context, ContextOn(gpu));
+  std::string left;
+  std::string right;
+  for (uint64_t done = 0; done < size && left == right; done += left.size()) {
+    left.resize(std::min(size - done, std::clamp(done, kFirstChunk, kLargestChunk)));
+    right.resize(left.size());
+    for (const auto& [to, from] : {std::pair(&left, first), std::pair(&right, second)}) {
+      RETURN_IF_ERROR(
+          Copy(gpu, context.get(), to->data(), static_cast<const char*>(from) + done, to->size()));
+    }
+  }
+  return left == right;
+}
+
+Result<std::string> Gather(const Target& target, CUcontext context, const Mapping& mapping,
+                           std::span<const uint64_t> offsets, uint64_t size) {
+  std::string bytes(offsets.size() * size, '\0');
+  for (char* to = bytes.data(); const uint64_t offset : offsets) {
+    if (target.gpu) {
+      RETURN_IF_ERROR(Copy(*target.gpu, context, to, mapping.get() + offset, size));
+    } else {
+      std::memcpy(to, mapping.get() + offset, size);
+    }
+    to += size;
+  }
+  return bytes;
+}
+
+Status Clear(const Gpu& gpu, CUcontext context, const std::byte* start, uint64_t size) {
   ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu.Enter(context));
-  const auto start = reinterpret_cast<CUdeviceptr>(mapping.get());
-  RETURN_IF_ERROR(CALL_DRIVER(gpu.driver, cuMemsetD8, start, 0, size));
+  RETURN_IF_ERROR(
+      CALL_DRIVER(gpu.driver, cuMemsetD8, reinterpret_cast<CUdeviceptr>(start), 0, size));
   return CALL_DRIVER(gpu.driver, cuStreamSynchronize, nullptr);
+}
+
+Status Unprotect(const Target& target, const Mapping& mapping, std::span<const SegmentFd> segments,
+                 size_t first) {
+  if (first == segments.size()) return {};
+  std::byte* start = const_cast<std::byte*>(mapping.get()) + TotalSize(segments.first(first));
+  if (!target.gpu) return MapHostSegmentsAt(start, segments.subspan(first), /*writable=*/true);
+  return target.gpu->SetAccess(reinterpret_cast<CUdeviceptr>(start),
+                               TotalSize(segments.subspan(first)), /*writable=*/true);
 }
 
 Status Protect(const Target& target, const Mapping& mapping, std::span<const SegmentFd> segments) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -17,16 +18,16 @@ using Mapping = Owned<const std::byte*>;
 // Imports VMM segments. Their memory stays alive after the descriptors are closed.
 Result<std::vector<Gpu::Segment>> Import(const Gpu& gpu, std::span<const SegmentFd> segments);
 
-// Maps host segments. This and the other mappings stay valid while the result lives, even if the
-// descriptors are closed or the server stops.
-Result<Mapping> MapOnHost(std::span<const SegmentFd> segments, bool writable);
+// Maps host segments read-only. This and the other mappings stay valid while the result lives, even
+// if the descriptors are closed or the server stops.
+Result<Mapping> MapOnHost(std::span<const SegmentFd> segments);
 
 // Reserves addresses on a GPU, without memory. They must outlive what is mapped there.
 Result<Mapping> ReserveAddresses(const Gpu& gpu, uint64_t size);
 
-// Maps VMM segments at reserved addresses.
-Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses, std::span<const SegmentFd> segments,
-                      bool writable);
+// Maps VMM segments read-only at reserved addresses.
+Result<Mapping> MapAt(const Gpu& gpu, const Mapping& addresses,
+                      std::span<const SegmentFd> segments);
 
 // Copies VMM segments into GPU memory of this process's own, and maps that read-only instead.
 Result<Mapping> MapPrivateCopyAt(const Gpu& gpu, const Mapping& addresses,
@@ -39,8 +40,19 @@ Result<Owned<CUcontext>> LoaderContext(const Gpu& gpu);
 // Copies from the host or from any GPU, and returns when the copy has finished.
 Status Copy(const Gpu& gpu, CUcontext context, void* to, const void* from, uint64_t size);
 
+// Compares bytes on the host or on any GPU.
+Result<bool> AreEqual(const Gpu& gpu, const void* first, const void* second, uint64_t size);
+
+// Reads `size` bytes at each of the offsets, and concatenates them. `context` is null on the host.
+Result<std::string> Gather(const Target& target, CUcontext context, const Mapping& mapping,
+                           std::span<const uint64_t> offsets, uint64_t size);
+
 // Zeroes newly allocated GPU memory. New host memory is zero already.
-Status Clear(const Gpu& gpu, CUcontext context, const Mapping& mapping, uint64_t size);
+Status Clear(const Gpu& gpu, CUcontext context, const std::byte* start, uint64_t size);
+
+// Makes the segments from the one with the index `first` writable, in a read-only mapping.
+Status Unprotect(const Target& target, const Mapping& mapping, std::span<const SegmentFd> segments,
+                 size_t first);
 
 // Waits for this process's writes to a mapping, and makes it read-only. With no `segments`, as for
 // CUDA_IPC, it only waits.

@@ -94,6 +94,7 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
   resident_v1_RegisterRequest_set_lazy(request, options.lazy != 0);
   resident_v1_RegisterRequest_set_pinned(request, options.pinned != 0);
   resident_v1_RegisterRequest_set_cache_bytes(request, options.cache_bytes);
+  resident_v1_RegisterRequest_set_may_borrow(request, options.flags & RESIDENT_ACQUIRE_MAY_BORROW);
   resident_v1_RegisterRequest_set_hints(request,
                                         NewHints(arena, options.priority, options.deadline_ms));
   ASSIGN_OR_RETURN(
@@ -276,6 +277,7 @@ resident_v1_AcquireRequest* NewAcquireRequest(Arena& arena, const Session& sessi
   resident_v1_AcquireRequest_set_publish(request, options.flags & RESIDENT_ACQUIRE_PUBLISH);
   resident_v1_AcquireRequest_set_durable(request, options.flags & RESIDENT_ACQUIRE_DURABLE);
   resident_v1_AcquireRequest_set_local(request, options.flags & RESIDENT_ACQUIRE_LOCAL);
+  resident_v1_AcquireRequest_set_may_borrow(request, options.flags & RESIDENT_ACQUIRE_MAY_BORROW);
   resident_v1_AcquireRequest_set_gpu_bytes(request, options.gpu_bytes);
   resident_v1_AcquireRequest_set_reader(request, reader);
   resident_v1_AcquireRequest_set_hints(

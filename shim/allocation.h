@@ -17,7 +17,6 @@ inline constexpr std::string_view kNeverUploaded = "nothing was uploaded to it";
 inline constexpr std::string_view kUsedEarly = "it was used before uploads had filled it";
 inline constexpr std::string_view kRewritten = "it was written again";
 inline constexpr std::string_view kConstant = "it is a constant fill";
-inline constexpr std::string_view kDuplicate = "the process has the same bytes twice";
 
 // One cuMemAlloc allocation that the shim tracks. It is notified of each call before the call
 // reaches the driver. Callers hold the interposer's lock, except for the accessors.

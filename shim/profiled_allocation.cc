@@ -60,15 +60,16 @@ Status ProfiledAllocation::PrepareForLaunch(bool /*launching_graph*/) {
   } else {
     if (has_memsets_) AwaitDevice();
     ASSIGN_OR_RETURN(contents_, ReadContents());
-    ReportOutcome(Outcome::kUnchanged, kProvisional);
-    const auto [earlier, is_new] = profiling_.by_contents.try_emplace(contents_, this);
-    if (is_new) {
-      UpdatePeak();
-      return {};
+    if (const auto earlier = profiling_.by_contents.find(contents_);
+        earlier != profiling_.by_contents.end()) {
+      ProfiledAllocation& other = *earlier->second;
+      other.Inspect(/*wait=*/true);  // So far it would have been shared without --duplicates.
+      profiling_.duplicated.insert(contents_);
+      if (!other.is_untracked()) other.ReportUnchanged(kProvisional);
     }
-    if (ProfiledAllocation* other = std::exchange(earlier->second, nullptr))
-      RETURN_IF_ERROR(other->BeforeWrite(kDuplicate));
-    FinishProfiling(kDuplicate);
+    profiling_.by_contents.emplace(contents_, this);
+    ReportUnchanged(kProvisional);
+    UpdatePeak();
   }
   return {};
 }
@@ -79,8 +80,12 @@ void ProfiledAllocation::Inspect(bool wait) {
   if (contents_.empty() || is_untracked()) return;
   if (wait) AwaitDevice();
   const Result<std::string> contents = ReadContents();
-  if (contents == contents_) return ReportOutcome(Outcome::kUnchanged, wait ? "" : kProvisional);
+  if (contents == contents_) return ReportUnchanged(wait ? "" : kProvisional);
   if (!contents) return;
+  if (is_duplicate()) {
+    profiling_.report.Add(location().size, Outcome::kChangedDuplicate, kDuplicate);
+    return FinishProfiling(kDuplicate);
+  }
   profiling_.report.Add(location().size, Outcome::kChanged, "a kernel wrote to it");
   ReportOutcome(Outcome::kUnchanged,
                 {});  // This entry no longer counts, because its size is now unsafe.
@@ -97,10 +102,14 @@ Result<std::string> ProfiledAllocation::ReadContents() const {
   return location().gpu.id.text + Hex(BytesOf({hasher.Finish()}));
 }
 
+void ProfiledAllocation::ReportUnchanged(std::string_view caveat) {
+  ReportOutcome(is_duplicate() ? Outcome::kUnchangedDuplicate : Outcome::kUnchanged, caveat);
+}
+
 void ProfiledAllocation::UpdatePeak() {
   uint64_t total = 0;
   for (const auto& [contents, profiled] : profiling_.by_contents)
-    total += profiled ? profiled->location().size : 0;
+    total += profiled->location().size;
   profiling_.peak = std::max(profiling_.peak, total);
   profiling_.report.Set(0, profiling_.peak, Outcome::kPeak, {});
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "shim/allocation.h"
@@ -15,9 +16,9 @@ struct ProfilingState {
   const Settings& settings;
   Report& report;
   LaunchGate& gate;
-  // The value is null for contents that the process has uploaded twice.
-  std::map<std::string, ProfiledAllocation*> by_contents;
-  uint64_t peak = 0;  // The highest total size of the allocations in `by_contents`.
+  std::multimap<std::string, ProfiledAllocation*> by_contents;
+  std::set<std::string> duplicated;  // The contents that the process has had twice at once.
+  uint64_t peak = 0;                 // The highest total size of the allocations in `by_contents`.
 };
 
 // An ordinary allocation under --suggest. It determines whether a size rule would share the
@@ -40,6 +41,8 @@ class ProfiledAllocation final : public Allocation {
 
  private:
   Result<std::string> ReadContents() const;
+  bool is_duplicate() const { return profiling_.duplicated.contains(contents_); }
+  void ReportUnchanged(std::string_view caveat);
   void AwaitDevice();
   void FinishProfiling(std::string_view why);
   void UpdatePeak();

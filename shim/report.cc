@@ -58,16 +58,26 @@ void Report::Merge(std::string_view lines) {
 
 std::string Report::Line(bool suggest) const {
   const std::scoped_lock lock(mutex_);
-  const std::string shared = List(Outcome::kShared);
+  const Flags flags = SafeFlags();
+  const auto with = [](Outcome outcome) {
+    return [outcome](const Entry& entry) { return entry.outcome == outcome; };
+  };
+  const auto is_private = [&](const Entry& entry) {
+    return entry.outcome == Outcome::kPrivate ||
+           (entry.outcome == Outcome::kUnchangedDuplicate && !flags.Share(entry));
+  };
+  const std::string shared = List(with(Outcome::kShared));
   std::string line = shared.empty() ? "shared nothing" : "shared " + shared;
-  if (suggest) line = Suggestion();
-  if (const std::string list = List(Outcome::kChanged); !list.empty()) line += "; unsafe: " + list;
-  if (const std::string list = List(Outcome::kPrivate); !list.empty()) {
+  if (suggest) line = Suggestion(flags);
+  if (const std::string list = List(with(Outcome::kChanged)); !list.empty())
+    line += "; unsafe: " + list;
+  if (const std::string list = List(is_private); !list.empty()) {
     line += (suggest ? "; cannot be shared: " : "; not shared: ") + list;
   }
   std::set<std::string> remarks;
   for (const Entry& entry : entries_ | std::views::values) {
-    if (entry.outcome == Outcome::kRemark || entry.outcome == Outcome::kUnchanged)
+    if (entry.outcome == Outcome::kRemark || entry.outcome == Outcome::kUnchanged ||
+        flags.Share(entry))
       remarks.insert(entry.detail);
   }
   remarks.erase("");
@@ -102,17 +112,19 @@ void Report::Put(const std::string& id, const Entry& entry) {
   if (file) std::ignore = write(file.get(), line.data(), line.size());
 }
 
-// Lists the allocations with `outcome`, grouped by their detail, largest group first.
-std::string Report::List(Outcome outcome) const {
+// Lists allocations, grouped by their detail, largest group first.
+std::string Report::List(const std::function<bool(const Entry&)>& is_listed) const {
   struct Group {
     uint64_t size = 0;
     uint64_t count = 0;
   };
   std::map<std::string_view, Group> by_detail;
   for (const Entry& entry : entries_ | std::views::values) {
-    if (entry.outcome != outcome) continue;
-    by_detail[entry.detail].size += entry.size;
-    ++by_detail[entry.detail].count;
+    if (!is_listed(entry)) continue;
+    Group& group =
+        by_detail[entry.outcome == Outcome::kUnchangedDuplicate ? kDuplicate : entry.detail];
+    group.size += entry.size;
+    ++group.count;
   }
   std::vector<std::pair<std::string_view, Group>> groups(by_detail.begin(), by_detail.end());
   std::ranges::stable_sort(groups, std::greater(),
@@ -147,13 +159,40 @@ std::string Report::ListModels(Outcome outcome) const {
                                     : text;
 }
 
-// Suggests each size for which no kernel, in any process, changed an upload.
-std::string Report::Suggestion() const {
-  std::set<uint64_t> unsafe;
+std::set<uint64_t> Report::SizesWith(Outcome outcome) const {
+  std::set<uint64_t> sizes;
   for (const Entry& entry : entries_ | std::views::values) {
-    if (entry.outcome == Outcome::kChanged) unsafe.insert(entry.size);
+    if (entry.outcome == outcome) sizes.insert(entry.size);
   }
-  std::set<uint64_t, std::greater<>> sizes;
+  return sizes;
+}
+
+bool Report::Flags::Share(const Entry& entry) const {
+  return sizes.contains(entry.size) &&
+         (entry.outcome == Outcome::kUnchanged ||
+          (duplicates && entry.outcome == Outcome::kUnchangedDuplicate));
+}
+
+// A size is safe if no kernel, in any process, changed an upload of that size. --duplicates applies
+// to all the sizes, so it must be safe for each.
+Report::Flags Report::SafeFlags() const {
+  const std::set<uint64_t> changed = SizesWith(Outcome::kChanged);
+  const std::set<uint64_t> changed_duplicates = SizesWith(Outcome::kChangedDuplicate);
+  Flags flags{SizesWith(Outcome::kUnchanged)};
+  std::erase_if(flags.sizes, [&](uint64_t size) { return changed.contains(size); });
+  const auto has_changed_duplicate = [&](uint64_t size) {
+    return changed_duplicates.contains(size);
+  };
+  if (std::ranges::any_of(flags.sizes, has_changed_duplicate)) return flags;
+  for (const uint64_t size : SizesWith(Outcome::kUnchangedDuplicate)) {
+    if (changed.contains(size) || has_changed_duplicate(size)) continue;
+    flags.sizes.insert(size);
+    flags.duplicates = true;
+  }
+  return flags;
+}
+
+std::string Report::Suggestion(const Flags& flags) const {
   struct Saving {
     uint64_t sum = 0;
     uint64_t peak = UINT64_MAX;
@@ -162,17 +201,18 @@ std::string Report::Suggestion() const {
   for (const auto& [id, entry] : entries_) {
     Saving& saving = by_process[id.substr(0, id.find(':'))];
     if (entry.outcome == Outcome::kPeak) saving.peak = entry.size;
-    if (entry.outcome != Outcome::kUnchanged || unsafe.contains(entry.size)) continue;
-    sizes.insert(entry.size);
-    saving.sum += entry.size;
+    if (flags.Share(entry)) saving.sum += entry.size;
   }
   uint64_t saved = 0;
   for (const auto& [sum, peak] : by_process | std::views::values)
     saved = std::max(saved, std::min(sum, peak));
-  if (sizes.empty()) return "no flag to suggest: no size had only uploads that stayed unchanged";
-  std::string flags;
-  for (const uint64_t size : sizes) flags += " --size " + ExactSize(size);
-  return Cat("use", flags, " to save ", ByteSize(saved), " for each process after the first");
+  if (flags.sizes.empty())
+    return "no flag to suggest: no size had only uploads that stayed unchanged";
+  std::string text;
+  for (const uint64_t size : flags.sizes | std::views::reverse)
+    text += " --size " + ExactSize(size);
+  return Cat("use", text, flags.duplicates ? " --duplicates" : "", " to save ", ByteSize(saved),
+             " for each process after the first");
 }
 
 void Print(std::string_view line) {

@@ -2,12 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <string_view>
 
 namespace resident::shim {
+
+inline constexpr std::string_view kDuplicate = "the process has the same bytes twice";
 
 // The values are the letters that a report file contains.
 enum class Outcome : char {
@@ -16,7 +20,9 @@ enum class Outcome : char {
   kUnchanged = 'u',  // With --suggest: the allocation could be shared. The detail is a caveat.
   kPeak = 'm',       // With --suggest: the most bytes that were unchanged at one time.
   kChanged = 'c',    // With --suggest: sharing allocations of this size would make a kernel fault.
-  kRemark = 'r',     // A remark that concerns no particular allocation.
+  kUnchangedDuplicate = 'd',  // As kUnchanged, for bytes that the process has uploaded twice.
+  kChangedDuplicate = 'x',    // As kChanged, but only --duplicates would share the allocation.
+  kRemark = 'r',              // A remark that concerns no particular allocation.
   // A Python model's shared bytes in one process, written by torch/_run_report.py. The detail is
   // the model's name, optionally followed by a space and a reason.
   kSharedModel = 'S',
@@ -57,10 +63,20 @@ class Report {
     bool operator==(const Entry&) const = default;
   };
 
+  // What --suggest recommends.
+  struct Flags {
+    bool Share(const Entry& entry) const;
+
+    std::set<uint64_t> sizes;
+    bool duplicates = false;
+  };
+
   void Put(const std::string& id, const Entry& entry);
-  std::string List(Outcome outcome) const;
+  std::string List(const std::function<bool(const Entry&)>& is_listed) const;
   std::string ListModels(Outcome outcome) const;
-  std::string Suggestion() const;
+  std::set<uint64_t> SizesWith(Outcome outcome) const;
+  Flags SafeFlags() const;
+  std::string Suggestion(const Flags& flags) const;
 
   const std::string file_;
   const std::string process_;  // A random token, because pids are not unique.

@@ -29,6 +29,13 @@ Result<uint64_t> SizeIn(std::string_view text, std::string_view flag, const char
   return Reword(size.error(), flag, " (", variable, "): ", size.error().message);
 }
 
+Result<bool> IsOn(const char* variable) {
+  const std::string_view text = ValueOf(variable);
+  if (text == "1" || SameButForCase(text, "true")) return true;
+  if (text.empty() || text == "0" || SameButForCase(text, "false")) return false;
+  return Fail(kInvalidArgument, variable, " must be 1 or 0, not ", Quote(text), ".");
+}
+
 }  // namespace
 
 Result<Settings> Settings::FromEnvironment() {
@@ -49,12 +56,8 @@ Result<Settings> Settings::FromEnvironment() {
     }
     settings.stall_timeout = *time;
   }
-  const std::string_view suggest = ValueOf(kSuggestVariable);
-  settings.suggest = suggest == "1" || SameButForCase(suggest, "true");
-  if (!settings.suggest && !suggest.empty() && suggest != "0" &&
-      !SameButForCase(suggest, "false")) {
-    return Fail(kInvalidArgument, kSuggestVariable, " must be 1 or 0, not ", Quote(suggest), ".");
-  }
+  ASSIGN_OR_RETURN(settings.shares_duplicates, IsOn(kDuplicatesVariable));
+  ASSIGN_OR_RETURN(settings.suggest, IsOn(kSuggestVariable));
   return settings;
 }
 

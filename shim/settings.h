@@ -16,6 +16,7 @@ inline constexpr const char* kShareVariable = "RESIDENT_SHARE";
 inline constexpr const char* kTrustVariable = "RESIDENT_TRUST";
 inline constexpr const char* kSizeVariable = "RESIDENT_SIZE";
 inline constexpr const char* kMinSizeVariable = "RESIDENT_MIN_SIZE";
+inline constexpr const char* kDuplicatesVariable = "RESIDENT_DUPLICATES";
 inline constexpr const char* kSuggestVariable = "RESIDENT_SUGGEST";
 inline constexpr const char* kStallTimeoutVariable = "RESIDENT_STALL_TIMEOUT";
 
@@ -33,6 +34,7 @@ struct Settings {
   std::map<std::string, bool> names;  // Maps each name to whether it is trusted.
   std::vector<uint64_t> sizes;
   std::optional<uint64_t> min_size;
+  bool shares_duplicates = false;
   bool suggest = false;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(5);
 };

@@ -258,9 +258,9 @@ Status SharedAllocation::Publish(Transfers& transfers) {
 }
 
 // Two allocations with the same bytes are probably newly initialized scratch buffers, which a
-// kernel may write to. So the earlier allocation is made private too.
+// kernel may write to. So the earlier allocation is made private too, unless the user knows better.
 bool SharedAllocation::IsDuplicate() {
-  if (copy_->candidate().key.empty()) return false;
+  if (copy_->candidate().key.empty() || sharing_.settings.shares_duplicates) return false;
   for (SharedAllocation* other : sharing_.allocations) {
     if (other->state_ != State::kShared || other->copy_->name() != copy_->name()) continue;
     sharing_.duplicated.insert(copy_->name());

@@ -7,6 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <ranges>
+#include <set>
 
 #include "client/cli/output.h"
 #include "common/device_id.h"
@@ -62,7 +63,21 @@ std::vector<v1::Replica> AllReplicasOf(const v1::Dataset& dataset) {
   return all;
 }
 
-Row ListHeading() { return {"NAME", "VERSION", "SIZE", "STATE", "DEVICE", "HANDLE", "READERS"}; }
+Row ListHeading() {
+  return {"NAME",   "VERSION", "SIZE",  "STATE",  "DEVICE",
+          "HANDLE", "READERS", "ALONE", "SHARED", "WITH"};
+}
+
+std::string SharersOf(const v1::Replica& replica) {
+  constexpr size_t kListed = 2;
+  std::set<std::string> names;
+  for (const v1::Sharer& sharer : replica.shared_with()) names.insert(sharer.name());
+  std::string text;
+  for (const std::string& name : names | std::views::take(kListed)) {
+    text += Cat(text.empty() ? "" : ", ", name);
+  }
+  return text.empty() ? "-" : Cat(text, names.size() > kListed ? " and others" : "");
+}
 
 void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   const std::string size = ByteSize(dataset.size());
@@ -74,12 +89,26 @@ void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   for (const v1::Replica& replica : replicas) {
     rows.push_back({dataset.name(), Cat(replica.version()),
                     replica.version() == dataset.version() ? size : "-", StateOf(dataset, replica),
-                    ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count())});
+                    ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count()),
+                    ByteSize(replica.exclusive_bytes()),
+                    replica.shared_bytes() ? ByteSize(replica.shared_bytes()) : "-",
+                    SharersOf(replica)});
   }
   if (dataset.in_disk_cache()) {
     rows.push_back(
         {dataset.name(), Cat(dataset.version()), size, "cached", "disk-cache", "-", "0"});
   }
+}
+
+// The last three columns are printed only if some replica shares memory.
+void PrintListing(std::vector<Row> rows) {
+  const size_t all = rows.front().size();
+  for (Row& row : rows) row.resize(all, "-");
+  const auto shares = [](const Row& row) { return row.end()[-2] != "-"; };
+  if (std::ranges::none_of(rows | std::views::drop(1), shares)) {
+    for (Row& row : rows) row.resize(all - 3);
+  }
+  PrintTable(rows);
 }
 
 // A load is no version of a name until it has succeeded. The operator also sees tenants' loads.
@@ -129,6 +158,15 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
                                      ByteSize(replica.paged_in_bytes()), " read so far")});
     }
     if (replica.gpu_bytes()) rows.push_back({"  On the GPU", ByteSize(replica.gpu_bytes())});
+    if (replica.shared_bytes()) {
+      rows.push_back({"  Memory", Cat(ByteSize(replica.exclusive_bytes()), " alone, ",
+                                      ByteSize(replica.shared_bytes()), " shared")});
+    }
+    for (const v1::Sharer& sharer : replica.shared_with()) {
+      const bool is_own = sharer.name() == dataset.name();
+      rows.push_back({"  Shares", Cat(ByteSize(sharer.bytes()), " with ",
+                                      is_own ? "another version" : sharer.name())});
+    }
     for (const v1::Holder& holder : replica.holders()) {
       const v1::Reader& reader = holder.reader();
       rows.push_back(
@@ -178,7 +216,7 @@ Status List(Server& server, bool json) {
   std::vector<Row> rows = {ListHeading()};
   for (const v1::Dataset& dataset : all.datasets()) AddRows(dataset, rows);
   for (const v1::Load& load : status.loads()) AddRowIfUnlisted(load, status.tenant(), rows);
-  PrintTable(rows);
+  PrintListing(rows);
   const char* gap = "\n";
   for (const v1::Device& device : status.devices()) {
     if (!device.resident_bytes() && !device.promised_bytes() && !device.waiting_count()) continue;
@@ -228,7 +266,7 @@ Status ListCluster(Server& server, bool json) {
   }
   std::ranges::stable_sort(rows | std::views::drop(1), {},
                            [](const Row& row) -> const std::string& { return row[0]; });
-  PrintTable(rows);
+  PrintListing(rows);
   if (!absent.empty()) std::cout << absent << '\n';
   return {};
 }

@@ -101,6 +101,7 @@ Status RunRegister(Server& server, const Arguments& given) {
   request.set_handle_kind(KindOf(given));
   request.set_lazy(given.lazy);
   request.set_pinned(given.pin);
+  request.set_may_borrow(true);
   ASSIGN_OR_RETURN(const uint64_t cache_bytes, given.cache.empty() ? 0 : ParseSize(given.cache));
   request.set_cache_bytes(cache_bytes);
   ASSIGN_OR_RETURN(const uint32_t deadline_ms, DeadlineOf(given));
@@ -118,7 +119,8 @@ Status RunPrefetch(Server& server, const Arguments& given) {
                   {.device = given.device.c_str(),
                    .format = how.format,
                    .handle_kind = KindOf(given),
-                   .flags = given.no_wait ? uint64_t{RESIDENT_ACQUIRE_NO_WAIT} : 0,
+                   .flags = RESIDENT_ACQUIRE_MAY_BORROW |
+                            (given.no_wait ? uint64_t{RESIDENT_ACQUIRE_NO_WAIT} : 0),
                    .priority = given.priority,
                    .dtype = given.dtype.c_str(),
                    .shape = shape.data(),
@@ -308,6 +310,8 @@ class CommandLine {
         "--trust", "NAME", given.trust,
         "Like --share, but compare only samples. If the upload differs elsewhere, the program "
         "computes on the dataset's bytes and not its own, with no warning");
+    run->add_flag("--duplicates", given.duplicates,
+                  "With --size or --min-size, also share bytes that a process uploads twice");
     run->add_flag("--suggest", given.suggest,
                   "Share nothing, and print the flags that would be safe");
     run->add_option(

@@ -39,6 +39,7 @@ Result<shim::Settings> Export(const RunOptions& options) {
   if (options.min_size) RETURN_IF_ERROR(Export(shim::kMinSizeVariable, {*options.min_size}));
   if (options.stall_timeout)
     RETURN_IF_ERROR(Export(shim::kStallTimeoutVariable, {*options.stall_timeout}));
+  if (options.duplicates) RETURN_IF_ERROR(Export(shim::kDuplicatesVariable, {"1"}));
   if (options.suggest) RETURN_IF_ERROR(Export(shim::kSuggestVariable, {"1"}));
   return shim::Settings::FromEnvironment();
 }

@@ -15,6 +15,7 @@ struct RunOptions {
   std::vector<std::string> sizes;
   std::optional<std::string> min_size;
   std::optional<std::string> stall_timeout;
+  bool duplicates = false;
   bool suggest = false;
   std::vector<std::string> command;
 };

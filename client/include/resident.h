@@ -123,6 +123,7 @@ typedef struct resident_register_options {
   size_t rank;
   uint64_t offset;
   uint64_t cache_bytes; /* Nonzero: paged, as in resident_streaming.h. It implies `lazy`. */
+  uint64_t flags;       /* RESIDENT_ACQUIRE_MAY_BORROW, if the dataset's readers have it. */
 } resident_register_options;
 
 /* Registers a file, a model's directory or a URL under `name`, and loads it. Repeating the call
@@ -193,7 +194,12 @@ typedef enum resident_acquire_flag {
   /* Store the sealed dataset on the server's disk. See "The loader role". */
   RESIDENT_ACQUIRE_DURABLE = 16,
   /* Do not look for the name or the key on the cluster's other nodes. NO_WAIT implies it. */
-  RESIDENT_ACQUIRE_LOCAL = 32
+  RESIDENT_ACQUIRE_LOCAL = 32,
+  /* The caller reaches the data only through each tensor's `data` or `offset`. The dataset can then
+   * share the tensors that it has in common with others, and not only all of its bytes. Its tensors
+   * may lie in any order and beyond `size`, with other bytes between them. See "The loader role".
+   */
+  RESIDENT_ACQUIRE_MAY_BORROW = 64
 } resident_acquire_flag;
 
 typedef struct resident_acquire_options {
@@ -235,7 +241,7 @@ resident_error* resident_acquire(resident_client* client, const char* source,
 /* Asks the server to load what resident_acquire would map. It is a hint, and other loads take
  * precedence. It uses the options `device`, `format`, `dtype`, `shape`, `rank`, `offset`,
  * `handle_kind`, `timeout_ms`, `on_wait` and `priority`. With RESIDENT_ACQUIRE_NO_WAIT it returns
- * without waiting for the load. */
+ * without waiting for the load. RESIDENT_ACQUIRE_MAY_BORROW is the only other flag. */
 resident_error* resident_prefetch(resident_client* client, const char* source,
                                   const resident_acquire_options* options);
 
@@ -245,7 +251,8 @@ resident_error* resident_prefetch(resident_client* client, const char* source,
  * for an unresponsive server. */
 void resident_release(resident_dataset** dataset);
 
-/* Everything that the functions below return stays valid until the dataset is released. */
+/* Everything that the functions below return stays valid until the dataset is released. For a
+ * loader with RESIDENT_ACQUIRE_MAY_BORROW, see resident_seal. */
 
 typedef enum resident_role { RESIDENT_ROLE_READER = 1, RESIDENT_ROLE_LOADER = 2 } resident_role;
 
@@ -361,6 +368,19 @@ resident_error* resident_resume(resident_dataset* dataset, const resident_resume
 resident_error* resident_allocate(resident_dataset* dataset, const resident_tensor* tensors,
                                   size_t count);
 
+/* As resident_allocate, for a version that differs from `base` only in some tensors. The caller
+ * promises that the tensors named in `unchanged` equal those of the same names in `base`, which is
+ * a mapped dataset on the same device. They have those bytes on return, and must not be written.
+ * With RESIDENT_ACQUIRE_MAY_BORROW they usually take no new memory. */
+resident_error* resident_allocate_changes(resident_dataset* dataset, const resident_tensor* tensors,
+                                          size_t count, const resident_dataset* base,
+                                          const char* const* unchanged, size_t unchanged_count);
+
+/* Sets `*equal` to 1 if the `size` bytes at `offset` in a mapped dataset equal `bytes`, and else to
+ * 0. The bytes may be wherever those of resident_write may. */
+resident_error* resident_compare(const resident_dataset* dataset, uint64_t offset,
+                                 const void* bytes, uint64_t size, int32_t* equal);
+
 /* Copies `size` bytes to `offset` from the dataset's start, and returns when the copy has finished.
  * The bytes may be in host memory or, for a dataset on a GPU, on any GPU. Work that writes them
  * must have finished. */
@@ -382,7 +402,10 @@ typedef struct resident_seal_options {
 
 /* Waits for the work that this process has queued on the GPU, makes the memory read-only at the
  * same address, and publishes it. The caller is then a reader. Even after a failure, the memory may
- * be read-only and published. */
+ * be read-only and published.
+ *
+ * If the server has equal bytes already, the dataset shares those and its own memory is freed. With
+ * RESIDENT_ACQUIRE_MAY_BORROW that may move the tensors, so get them again after this call. */
 resident_error* resident_seal(resident_dataset* dataset, const resident_seal_options* options);
 
 #ifdef __cplusplus

@@ -111,15 +111,20 @@ class Draft {
 
   // Allocates the tensors, which are row-major and start as zeros. Call it only once.
   void Allocate(const std::vector<Tensor>& tensors) {
-    std::vector<resident_tensor> described(tensors.size());
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      described[index].struct_size = sizeof(resident_tensor);
-      described[index].name = internal::Text(tensors[index].name);
-      described[index].dtype = internal::Text(tensors[index].dtype);
-      described[index].rank = tensors[index].shape.size();
-      described[index].shape = tensors[index].shape.data();
-    }
+    const std::vector<resident_tensor> described = Describe(tensors);
     internal::Check(resident_allocate(handle(), described.data(), described.size()));
+  }
+
+  // The same for a version whose `unchanged` tensors equal those of `base`. See
+  // resident_allocate_changes.
+  void Allocate(const std::vector<Tensor>& tensors, const Dataset& base,
+                const std::vector<std::string>& unchanged) {
+    const std::vector<resident_tensor> described = Describe(tensors);
+    std::vector<const char*> names;
+    names.reserve(unchanged.size());
+    for (const std::string& name : unchanged) names.push_back(internal::Text(name));
+    internal::Check(resident_allocate_changes(handle(), described.data(), described.size(),
+                                              base.dataset_.get(), names.data(), names.size()));
   }
 
   // Returns a tensor's address, for kernels to write to.
@@ -142,6 +147,18 @@ class Draft {
   explicit Draft(Dataset dataset) : dataset_(std::move(dataset)) {}
 
   resident_dataset* handle() const { return dataset_.dataset_.get(); }
+
+  static std::vector<resident_tensor> Describe(const std::vector<Tensor>& tensors) {
+    std::vector<resident_tensor> described(tensors.size());
+    for (size_t index = 0; index < tensors.size(); ++index) {
+      described[index].struct_size = sizeof(resident_tensor);
+      described[index].name = internal::Text(tensors[index].name);
+      described[index].dtype = internal::Text(tensors[index].dtype);
+      described[index].rank = tensors[index].shape.size();
+      described[index].shape = tensors[index].shape.data();
+    }
+    return described;
+  }
 
   Dataset Seal() {
     std::vector<resident_metadata> entries;

@@ -38,6 +38,8 @@ struct TensorSpec {
 
 PyObject* Allocate(Arguments& arguments) {
   const auto dicts = arguments.Get<std::vector<PyObject*>>("tensors");
+  auto* base_handle = arguments.Get<PyObject*>("base");
+  const auto unchanged = arguments.Get<std::vector<const char*>>("unchanged");
   resident_dataset* dataset = FinishWithDataset(arguments);
   if (!dataset) return nullptr;
   std::vector<TensorSpec> specs(dicts.size());
@@ -46,7 +48,29 @@ PyObject* Allocate(Arguments& arguments) {
     if (!specs[i].Read(dicts[i])) return nullptr;
     tensors[i] = specs[i].ToTensor();
   }
-  return NoneIf(Call([&] { return resident_allocate(dataset, tensors.data(), tensors.size()); }));
+  if (base_handle == Py_None) {
+    return NoneIf(Call([&] { return resident_allocate(dataset, tensors.data(), tensors.size()); }));
+  }
+  const resident_dataset* base = DatasetOf(base_handle);
+  return NoneIf(base && Call([&] {
+                  return resident_allocate_changes(dataset, tensors.data(), tensors.size(), base,
+                                                   unchanged.data(), unchanged.size());
+                }));
+}
+
+PyObject* Compare(Arguments& arguments) {
+  const auto index = arguments.Get<Py_ssize_t>("index");
+  const auto* bytes = std::bit_cast<const void*>(arguments.Get<uintptr_t>("address"));
+  const auto size = arguments.Get<uint64_t>("nbytes");
+  const resident_dataset* dataset = FinishWithDataset(arguments);
+  if (!dataset) return nullptr;
+  const resident_tensor* tensor = resident_get_tensor(dataset, index);
+  if (!tensor) return PyErr_Format(PyExc_IndexError, "the lease has no tensor %zd", index);
+  int32_t equal = 0;
+  const auto compare = [&] {
+    return resident_compare(dataset, tensor->offset, bytes, size, &equal);
+  };
+  return Call(compare) ? PyBool_FromLong(equal) : nullptr;
 }
 
 PyObject* Write(Arguments& arguments) {

@@ -250,6 +250,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"arrived", Arrived, METH_O},
     WithKeywords<AwaitOnStream>("await_on_stream"),
     {"check", Check, METH_O},
+    WithKeywords<Compare>("compare"),
     WithKeywords<CurrentVersion>("current_version"),
     {"describe", Describe, METH_O},
     {"library_release", LibraryRelease, METH_NOARGS},

@@ -56,6 +56,7 @@ bool Call(const auto& call) {
 }
 
 PyObject* Allocate(Arguments& arguments);
+PyObject* Compare(Arguments& arguments);
 PyObject* Write(Arguments& arguments);
 PyObject* ReportProgress(Arguments& arguments);
 PyObject* Seal(Arguments& arguments);

@@ -31,7 +31,7 @@ resident_error* AcquireWithFeed(bool paged, resident_client* client, const char*
     ASSIGN_OR_RETURN(const resident_acquire_options known, Read(options));
     ASSIGN_OR_RETURN(const resident_streaming_options own, Read(streaming));
     if (own.first_count) RETURN_IF_ERROR(CheckNotNull(own.first));
-    if (known.flags & ~uint64_t{RESIDENT_ACQUIRE_LOCAL}) {
+    if (known.flags & ~uint64_t{RESIDENT_ACQUIRE_LOCAL | RESIDENT_ACQUIRE_MAY_BORROW}) {
       return Fail(kInvalidArgument, "an early or paged acquire takes no flag but LOCAL.");
     }
     auto feed = std::make_unique<Feed>(paged, own);

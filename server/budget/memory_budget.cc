@@ -121,9 +121,9 @@ Status MemoryBudget::AwaitChange(const QueuedRequest& queued, const RequestConte
   return CheckNotCancelled(context.cancellation);
 }
 
-void MemoryBudget::Charge(const DeviceBuffer& buffer, Footprint footprint) {
+void MemoryBudget::Charge(SegmentSpan segments, Footprint footprint) {
   const MutexLock lock(mutex_);
-  ChargeSegments(buffer.segments(), footprint.get()->tenant);
+  ChargeSegments(segments, footprint.get()->tenant);
   EndReservation(*footprint.get());
 }
 

@@ -71,7 +71,7 @@ class MemoryBudget {
 
   // Turns a reserved footprint into a charge on each segment that was allocated for it. A segment
   // is charged once, however many replicas share it, and until it is freed.
-  void Charge(const DeviceBuffer& buffer, Footprint footprint);
+  void Charge(SegmentSpan segments, Footprint footprint);
 
   // Charges memory that exists already to `tenant`, whether or not it fits.
   void ChargeAdopted(SegmentSpan segments, const std::string& tenant);

@@ -153,7 +153,8 @@ Result<DatasetPtr> Reconciler::TakeStep(const std::string& name, const Entry& en
                                .priority = wanted.priority,
                                .cache_bytes = wanted.cache_bytes},
                    .lazy = wanted.lazy || only_the_name,
-                   .ends_with_caller = true},
+                   .ends_with_caller = true,
+                   .may_borrow = true},
                   entry.cancellation.token());
 }
 

@@ -1,6 +1,7 @@
 #include "server/device/device.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "server/device/heap_buffer.h"
 
@@ -18,7 +19,7 @@ uint64_t DeviceBuffer::footprint() const {
 
 void DeviceBuffer::BeginFreeing() const {
   for (const auto& segment : segments_) {
-    if (segment->charge && segment.use_count() == 1) segment->charge->BeginFreeing();
+    if (segment->charge) segment->charge->BeginFreeing();
   }
 }
 
@@ -34,13 +35,29 @@ Status DeviceBuffer::Read(uint64_t offset, uint64_t size, const Sink& sink) cons
   return {};
 }
 
+Result<DeviceBuffer::Comparer> DeviceBuffer::OpenComparer() const {
+  ASSIGN_OR_RETURN(Reader read, OpenReader());
+  return [read = std::move(read)](uint64_t offset, std::span<const std::byte> bytes) {
+    const auto own = NewHeapBuffer(bytes.size());
+    return read(offset, {own.get(), bytes.size()}).transform([&] {
+      return std::memcmp(own.get(), bytes.data(), bytes.size()) == 0;
+    });
+  };
+}
+
 Result<Digest> DeviceBuffer::CompleteDigest(Digest digest, uint64_t size,
                                             const CancellationToken& token) const {
-  const uint64_t done = digest.size() * kBlockSize;
-  RETURN_IF_ERROR(Read(done, size - done, [&](std::span<const std::byte> block) {
-    digest.push_back(HashOf(block));
-    return CheckNotCancelled(token);
-  }));
+  digest.resize(BlocksIn(size));
+  if (!std::ranges::contains(digest, Hash())) return digest;
+  ASSIGN_OR_RETURN(const Reader read, OpenReader());
+  const auto buffer = NewHeapBuffer(std::min(kBlockSize, size));
+  for (uint64_t block = 0; block < digest.size(); ++block) {
+    if (digest[block] != Hash()) continue;
+    const std::span bytes(buffer.get(), std::min(kBlockSize, size - (block * kBlockSize)));
+    RETURN_IF_ERROR(read(block * kBlockSize, bytes));
+    digest[block] = HashOf(bytes);
+    RETURN_IF_ERROR(CheckNotCancelled(token));
+  }
   return digest;
 }
 

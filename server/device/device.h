@@ -93,6 +93,10 @@ class DeviceBuffer {
   // Fills a span with the bytes at an offset. Thread-safe.
   using Reader = std::move_only_function<Status(uint64_t, std::span<std::byte>) const>;
 
+  // Tells whether the bytes at an offset equal a span of at most one block. Thread-safe.
+  using Comparer =
+      std::move_only_function<Result<bool>(uint64_t, std::span<const std::byte>) const>;
+
   explicit DeviceBuffer(Segments segments, std::string identity = "")
       : segments_(std::move(segments)), identity_(std::move(identity)) {}
   virtual ~DeviceBuffer() = default;
@@ -105,7 +109,7 @@ class DeviceBuffer {
   // A text that is equal for the same memory in any process. It is empty if the device cannot tell.
   const std::string& identity() const { return identity_; }
 
-  // Tells the charges of the segments that no other buffer shares that they are about to be freed.
+  // Tells the segments' charges that they are about to be freed.
   void BeginFreeing() const;
 
   // The result is null in the host cache.
@@ -131,24 +135,29 @@ class DeviceBuffer {
   // The buffer must outlive the reader. A GPU's reader keeps the server's context in use.
   virtual Result<Reader> OpenReader() const = 0;
 
+  // The same holds for a comparer.
+  virtual Result<Comparer> OpenComparer() const;
+
   // Passes a range to `sink` a block at a time, until that fails. Only the last piece is shorter.
   Status Read(uint64_t offset, uint64_t size, const Sink& sink) const;
 
   // The digest of the first `size` bytes, as they are now.
   Result<Digest> ComputeDigest(uint64_t size, const CancellationToken& token) const {
-    return CompleteDigest(HashOnDevice(size / kBlockSize), size, token);
+    return CompleteDigest(HashOnDevice(0, size / kBlockSize), size, token);
   }
 
-  // The same, given the hashes of the first blocks. The processor hashes the others.
+  // The same, given some of the hashes. The processor hashes the blocks whose hash is missing.
   Result<Digest> CompleteDigest(Digest digest, uint64_t size, const CancellationToken& token) const;
 
- private:
-  // The hashes of as many of the first `count` blocks as the device can compute by itself.
-  virtual Digest HashOnDevice(uint64_t /*count*/) const { return {}; }
+  // The hashes of `count` blocks from `offset`, or of those that the device can compute by itself.
+  virtual Digest HashOnDevice(uint64_t /*offset*/, uint64_t /*count*/) const { return {}; }
 
+ private:
   const Segments segments_;
   const std::string identity_;
 };
+
+using BufferPtr = std::shared_ptr<const DeviceBuffer>;
 
 struct Capacity {
   uint64_t total = 0;

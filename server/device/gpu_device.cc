@@ -1,6 +1,7 @@
 #include "server/device/gpu_device.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "common/gpu.h"
 #include "server/device/gpu_context.h"
@@ -43,6 +44,24 @@ class GpuBuffer final : public DeviceBuffer {
     return ReaderThroughGpu(gpu_, std::move(context), std::move(mapping));
   }
 
+  // It reads into pinned buffers, because the driver copies to other memory one call at a time.
+  Result<Comparer> OpenComparer() const override {
+    ASSIGN_OR_RETURN(Owned<CUcontext> context, context_.Use());
+    ASSIGN_OR_RETURN(StagingPool* const staging_pool, context_.staging_pool());
+    ASSIGN_OR_RETURN(Owned<CUdeviceptr> mapping, Map(/*writable=*/false));
+    return [&gpu = gpu_, staging_pool, context = std::move(context), mapping = std::move(mapping)](
+               uint64_t offset, std::span<const std::byte> bytes) -> Result<bool> {
+      ASSIGN_OR_RETURN(const Owned<CUcontext> entered, gpu.Enter(context.get()));
+      bool is_equal = false;
+      RETURN_IF_ERROR(
+          staging_pool->Read(mapping.get() + offset, bytes.size(), [&](std::span<std::byte> own) {
+            is_equal = std::memcmp(own.data(), bytes.data(), bytes.size()) == 0;
+            return Status();
+          }));
+      return is_equal;
+    };
+  }
+
   Status CopyToHostCache(const DeviceBuffer& cached, uint64_t offset,
                          uint64_t size) const override {
     ASSIGN_OR_RETURN(const CUdeviceptr to,
@@ -61,17 +80,17 @@ class GpuBuffer final : public DeviceBuffer {
     return std::make_unique<GpuBuffer>(std::move(both), gpu_, context_);
   }
 
- private:
-  Digest HashOnDevice(uint64_t count) const override {
+  Digest HashOnDevice(uint64_t offset, uint64_t count) const override {
     Digest digest;
     std::ignore = WithMapping([&](CUdeviceptr start) -> Status {
       ASSIGN_OR_RETURN(const GpuHasher* hasher, context_.hasher());
-      ASSIGN_OR_RETURN(digest, hasher->HashBlocks(start, count));
+      ASSIGN_OR_RETURN(digest, hasher->HashBlocks(start + offset, count));
       return {};
     });
     return digest;
   }
 
+ private:
   Result<Owned<CUdeviceptr>> Map(bool writable) const {
     if (const auto* ipc = dynamic_cast<const IpcSegment*>(segments().front().get())) {
       return Owned<CUdeviceptr>(ipc->address.get(), nullptr);

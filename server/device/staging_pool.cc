@@ -34,6 +34,16 @@ Status StagingPool::Write(CUdeviceptr address, uint64_t size, const Upload::Fill
   });
 }
 
+Status StagingPool::Read(CUdeviceptr address, uint64_t size, const Upload::Fill& use) {
+  ASSIGN_OR_RETURN(const Owned<Buffer> borrowed, BorrowBuffer());
+  const Buffer& buffer = borrowed.get();
+  auto* bytes = static_cast<std::byte*>(buffer.memory.get());
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyDtoHAsync, bytes, address, size, stream_.get()));
+  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get()));
+  RETURN_IF_ERROR(AwaitEvent(buffer.copied.get()));
+  return use({bytes, size});
+}
+
 Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, stream_.get()); }
 
 Status StagingPool::WithBuffer(const Upload::Fill& use) {

@@ -26,6 +26,9 @@ class StagingPool {
   // Has `fill` write at most a block, and queues the copy of those bytes to `address`.
   Status Write(CUdeviceptr address, uint64_t size, const Upload::Fill& fill);
 
+  // Copies at most a block from `address`, and lends `use` those bytes.
+  Status Read(CUdeviceptr address, uint64_t size, const Upload::Fill& use);
+
   // Lends `use` a pinned buffer of one block.
   Status WithBuffer(const Upload::Fill& use);
 

@@ -24,6 +24,7 @@ struct Grant {
   struct Segment {
     std::string handle;  // A ticket, or a cuda-ipc handle.
     uint64_t size;
+    bool borrowed;  // A loader must not write it.
   };
 
   LeaseId id;
@@ -34,6 +35,7 @@ struct Grant {
   bool loader = false;
   std::optional<Receipt> receipt;  // Nothing for a loader, for cuda-ipc memory and for a cache.
   bool complete = true;            // An early reader must not get the receipt before this is true.
+  Arrangement arrangement;
 };
 
 }  // namespace resident::server

@@ -13,7 +13,7 @@
 
 namespace resident::server {
 
-// What a client that writes a dataset holds until it seals it. Only WriteSessions looks inside.
+// What a client that writes a dataset holds until it seals it. Only the service looks inside.
 struct Draft;
 
 // A reader's hold on one replica, or a loader's on the replica that it writes.

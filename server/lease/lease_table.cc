@@ -12,9 +12,13 @@ std::optional<Receipt> ReceiptOf(const Lease& lease, const ReplicaView& replica)
   if (lease.draft || placement.kind == HandleKind::kCudaIpc || placement.is_cache()) {
     return std::nullopt;
   }
-  uint64_t segment_size = 0;
-  for (const auto& segment : replica.memory->segments()) {
-    segment_size = std::max(segment_size, segment->handle.size);
+  std::vector<Receipt::Part> parts;
+  for (const auto& [id, origin, size, buffer] : replica.composition->parts) {
+    uint64_t segment_size = 0;
+    for (const auto& segment : buffer->segments()) {
+      segment_size = std::max(segment_size, segment->handle.size);
+    }
+    parts.push_back({id, origin, size, buffer->footprint(), segment_size, buffer->identity()});
   }
   return Receipt{.lease = lease.id,
                  .request_id = lease.request_id,
@@ -27,10 +31,10 @@ std::optional<Receipt> ReceiptOf(const Lease& lease, const ReplicaView& replica)
                  .replica = replica.id,
                  .device = placement.device->id(),
                  .kind = placement.kind,
-                 .footprint = replica.memory->footprint(),
-                 .segment_size = segment_size,
-                 .identity = replica.memory->identity(),
-                 .gpu_bytes = placement.gpu_bytes};
+                 .gpu_bytes = placement.gpu_bytes,
+                 .audience = replica.spec.audience,
+                 .parts = std::move(parts),
+                 .arrangement = replica.composition->arrangement};
 }
 
 Grant GrantOf(const Lease& lease, const ReplicaView& replica) {
@@ -39,6 +43,7 @@ Grant GrantOf(const Lease& lease, const ReplicaView& replica) {
   grant.loader = lease.draft != nullptr;
   grant.receipt = ReceiptOf(lease, replica);
   grant.complete = replica.state != ReplicaState::kLoading && !replica.failure;
+  if (replica.composition) grant.arrangement = replica.composition->arrangement;
   return grant;
 }
 
@@ -282,10 +287,14 @@ Grant LeaseTable::IssueHandles(Lease& lease) {
 
   const bool by_ticket = grant.placement.kind != HandleKind::kCudaIpc;
   if (by_ticket) index_.IssueTickets(lease, replica.memory->segments().size());
-  for (const auto& segment : replica.memory->segments()) {
-    const size_t number = grant.segments.size();
-    grant.segments.push_back({by_ticket ? lease.tickets[number].text : segment->handle.ipc_handle,
-                              segment->handle.size});
+  const Composition& composition = *replica.composition;
+  for (size_t part = 0; part < composition.parts.size(); ++part) {
+    for (const auto& segment : composition.parts[part].buffer->segments()) {
+      const size_t number = grant.segments.size();
+      grant.segments.push_back({by_ticket ? lease.tickets[number].text : segment->handle.ipc_handle,
+                                segment->handle.size,
+                                grant.loader && part < composition.borrowed_count});
+    }
   }
   return grant;
 }

@@ -46,7 +46,7 @@ class LeaseTable {
   };
   Result<Found> Find(const LeaseId& id);
 
-  // Gives a loader's lease the version that it is writing now, and fresh tickets.
+  // Gives a loader's lease the version that it is writing now, and any lease fresh tickets.
   Result<Grant> Revise(const LeaseId& id, VersionPtr version);
 
   // Ends the loader role, and makes the lease a reader's of the version that it has sealed.

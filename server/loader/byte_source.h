@@ -5,7 +5,6 @@
 #include <array>
 #include <optional>
 
-#include "server/device/device.h"
 #include "server/loader/opened_source.h"
 #include "server/model/content.h"
 
@@ -27,13 +26,6 @@ class ByteSource {
 
   // Returns null if the source cannot supply the bytes now. An error ends the load.
   virtual Result<OpenedSourcePtr> Open() = 0;
-
-  // Copies what Open gave without the loader, and returns the copy's digest. Returns nothing unless
-  // a GPU can do that by itself. `upload` is null in the host cache.
-  virtual Result<std::optional<Digest>> CopyDirectly(const DeviceBuffer& /*memory*/,
-                                                     Upload* /*upload*/) {
-    return std::nullopt;
-  }
 
   // Takes the outcome of reading what Open gave, and the count of right bytes that came. Fails if
   // no other source could help.

@@ -14,8 +14,9 @@ class LoadState : public SharedUrgency {
   LoadState() = default;
   explicit LoadState(const Urgency& urgency) : SharedUrgency(urgency) {}
 
-  std::atomic<uint64_t> loaded = 0;    // In bytes.
-  std::atomic<bool> has_tail = false;  // A spilled replica has its part of the host cache.
+  std::atomic<uint64_t> loaded = 0;     // In bytes.
+  std::atomic<bool> has_tail = false;   // A spilled replica has its part of the host cache.
+  std::atomic<bool> has_moved = false;  // Seal has replaced the memory that a client wrote.
   EarlyProgress early;
 };
 

@@ -78,6 +78,7 @@ class Loader::Job {
         upload_(upload),
         load_(load),
         expected_(options.expected),
+        needs_block_(options.needs_block),
         cancellation_(options.cancellation),
         seeking_(source.seeking()),
         resources_(seeking_ == Seeking::kFree ? loader.local_ : loader.downloads_),
@@ -87,14 +88,13 @@ class Loader::Job {
         keep_cached_(options.will_be_read_again),
         regions_((BlocksIn(upload.size()) / kBlocksInARegion) + 1),
         digest_(options.arrived ? *options.arrived : own_digest_),
-        publisher_(load.early, source.is_piecewise() ? BlocksIn(source.layout().size) : 0, [&] {
-          return source.CheckUnchanged().and_then([this] { return FlushAndHash(); });
-        }) {
+        publisher_(
+            load.early, source.is_piecewise() && !needs_block_ ? BlocksIn(source.layout().size) : 0,
+            [&] { return source.CheckUnchanged().and_then([this] { return FlushAndHash(); }); }) {
     const uint64_t size = source.layout().size;
     digest_.resize(BlocksIn(size));
     for (uint64_t block = 0; block < digest_.size(); ++block) {
-      if (IsAlreadyLoaded(block))
-        resumed_bytes_ += std::min(kBlockSize, size - (block * kBlockSize));
+      if (IsSkipped(block)) resumed_bytes_ += std::min(kBlockSize, size - (block * kBlockSize));
     }
     load_.loaded = resumed_bytes_;
   }
@@ -129,7 +129,8 @@ class Loader::Job {
     bool cached = true;
   };
 
-  bool IsAlreadyLoaded(uint64_t block) const {
+  bool IsSkipped(uint64_t block) const {
+    if (needs_block_) return !needs_block_(block);
     return expected_ && block < std::min(digest_.size(), expected_->size()) &&
            digest_[block] != Hash() && digest_[block] == (*expected_)[block];
   }
@@ -142,13 +143,12 @@ class Loader::Job {
     const uint64_t last = std::min(first + run_length_, BlocksIn(upload_.size()));
     for (uint64_t position = first; position < last && !failed_;) {
       const uint64_t start = BlockAt(position++);
-      if (IsAlreadyLoaded(start)) {
+      if (IsSkipped(start)) {
         RETURN_IF_ERROR(publisher_.MarkWritten(start));
         continue;
       }
       uint64_t end = start + 1;
-      for (; position < last && BlockAt(position) == end && !IsAlreadyLoaded(end); ++position)
-        ++end;
+      for (; position < last && BlockAt(position) == end && !IsSkipped(end); ++position) ++end;
       OpenedSource::Cursor cursor(source_, start * kBlockSize, end * kBlockSize,
                                   ChooseReading(start));
       for (uint64_t block = start; block < end && !failed_; ++block) {
@@ -246,6 +246,7 @@ class Loader::Job {
   Upload& upload_;
   LoadState& load_;
   const Digest* const expected_;
+  const std::function<bool(uint64_t)> needs_block_;
   const CancellationToken cancellation_;
   const Seeking seeking_;
   Resources& resources_;
@@ -299,6 +300,28 @@ Result<Digest> Loader::Scan(const OpenedSource& source, const Digest* expected,
   return Load(
       source, upload, load,
       {.expected = expected, .will_be_read_again = true, .cancellation = context.cancellation});
+}
+
+Result<std::vector<std::string>> Loader::ReadSamples(const OpenedSource& source,
+                                                     std::span<const ByteRange> ranges,
+                                                     const SharedUrgency& urgency) {
+  std::vector<std::string> samples;
+  for (const ByteRange& range : ranges) samples.emplace_back(range.size, '\0');
+  std::atomic<bool> failed = false;
+  const auto read = [&](uint64_t index) noexcept {
+    try {
+      OpenedSource::Cursor cursor(source, ranges[index].offset, ranges[index].end(),
+                                  Reading::kCached);
+      if (!cursor.Read(std::as_writable_bytes(std::span(samples[index])))) failed = true;
+    } catch (const std::exception&) {
+      failed = true;
+    }
+    return !failed;
+  };
+  (source.seeking() == Seeking::kFree ? local_ : downloads_)
+      .workers.Run(ranges.size(), urgency, read);
+  if (failed) return Fail(kSourceUnreadable, "cannot read a sample");
+  return samples;
 }
 
 Failure NoLongerTheSame(const Source& source) {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include "common/digest.h"
 #include "server/base/quota.h"
@@ -33,6 +36,10 @@ class Loader {
     // one. The load skips the blocks that match `expected`, and records the others here.
     Digest* arrived = nullptr;
 
+    // If it is set, the load reads only the blocks for which it is true at that moment, leaves the
+    // others' hashes unknown, and shows early readers no progress.
+    std::function<bool(uint64_t)> needs_block;
+
     // It is checked between reads. Only the source's own token interrupts a read that is waiting.
     CancellationToken cancellation;
   };
@@ -45,6 +52,11 @@ class Loader {
   // Reads and digests a source as Load does, but discards the bytes.
   Result<Digest> Scan(const OpenedSource& source, const Digest* expected,
                       const RequestContext& context);
+
+  // Reads small ranges of a source that can seek, in parallel.
+  Result<std::vector<std::string>> ReadSamples(const OpenedSource& source,
+                                               std::span<const ByteRange> ranges,
+                                               const SharedUrgency& urgency);
 
  private:
   class Job;

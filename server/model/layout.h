@@ -9,6 +9,13 @@
 
 namespace resident::server {
 
+struct ByteRange {
+  uint64_t end() const { return offset + size; }
+
+  uint64_t offset = 0;
+  uint64_t size = 0;
+};
+
 // Mirrors resident.v1.Tensor, which documents the fields.
 struct Tensor {
   std::string name;
@@ -24,7 +31,7 @@ struct Tensor {
 // The entries are sorted by key.
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
-// Where a version's tensors lie in each of its replicas.
+// A version's canonical layout, which defines its digest and the bytes that are read and stored.
 struct Layout {
   // Files guarantee no alignment, and a misaligned weight makes a matmul several times slower.
   static constexpr uint64_t kAlignment = 256;

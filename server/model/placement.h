@@ -14,6 +14,10 @@ class Device;
 struct Placement {
   bool is_cache() const { return cache_bytes > 0; }
   bool is_spilled() const { return spill_device != nullptr; }
+
+  // Whether the replica may have memory in common with others. cuda-ipc memory is writable.
+  bool can_share() const { return kind != HandleKind::kCudaIpc && !is_cache() && !is_spilled(); }
+
   bool operator==(const Placement&) const = default;
 
   // The devices whose memory the replica takes.

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "common/device_id.h"
 #include "common/handle_kind.h"
+#include "server/model/arrangement.h"
 #include "server/model/ids.h"
 
 namespace resident::server {
@@ -18,6 +20,16 @@ struct Reader {
 // All that a later server must know of a lease to take it back. The reader carries it, so an
 // Acquire writes nothing to disk, and a reader may stay away for any number of restarts.
 struct Receipt {
+  // A Part of the replica.
+  struct Part {
+    std::string id;
+    std::string origin;
+    uint64_t size = 0;
+    uint64_t footprint = 0;     // The sum of the segments' sizes.
+    uint64_t segment_size = 0;  // Only the last segment on each device may be smaller.
+    std::string identity;       // See DeviceBuffer::Identity.
+  };
+
   LeaseId lease;
   std::string request_id;
   Reader reader;
@@ -29,10 +41,10 @@ struct Receipt {
   std::string replica;
   DeviceId device;
   HandleKind kind = HandleKind::kUnspecified;
-  uint64_t footprint = 0;     // The sum of the segments' sizes.
-  uint64_t segment_size = 0;  // Only the last segment on each device may be smaller.
-  std::string identity;       // See DeviceBuffer::Identity.
-  uint64_t gpu_bytes = 0;     // As in Placement.
+  uint64_t gpu_bytes = 0;  // As in Placement.
+  std::string audience;    // As in ReplicaSpec.
+  std::vector<Part> parts;
+  Arrangement arrangement;
 };
 
 }  // namespace resident::server

@@ -72,6 +72,22 @@ bool Registry::IsSharedWith(const std::string& name, const std::string& tenant) 
   return declared != declared_.end() && declared->second.tenants.contains(tenant);
 }
 
+std::set<std::string> Registry::TenantsOf(const std::string& name,
+                                          const std::string& content_id) const {
+  const MutexLock lock(mutex_);
+  std::set<std::string> tenants;
+  std::vector<std::string> names = {name};
+  for (const DatasetPtr& dataset : FindIn(by_content_, content_id)) {
+    names.push_back(dataset->version->name);
+  }
+  for (const std::string& each : names) {
+    const auto declared = declared_.find(each);
+    if (declared == declared_.end()) continue;
+    tenants.insert(declared->second.tenants.begin(), declared->second.tenants.end());
+  }
+  return tenants;
+}
+
 DatasetPtr Registry::SharedAfter(const std::string& name, const std::string& tenant) const {
   const MutexLock lock(mutex_);
   for (auto next = declared_.upper_bound(name); next != declared_.end(); ++next) {

@@ -49,6 +49,9 @@ class Registry {
 
   bool IsSharedWith(const std::string& name, const std::string& tenant) const;
 
+  // The tenants that may see a content, under `name` or under any of its other names.
+  std::set<std::string> TenantsOf(const std::string& name, const std::string& content_id) const;
+
   // As After, of the names that have a declared version and are shared with `tenant`.
   DatasetPtr SharedAfter(const std::string& name, const std::string& tenant) const;
 

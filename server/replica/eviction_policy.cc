@@ -6,12 +6,15 @@
 namespace resident::server {
 
 std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,
-                                       const EvictionGoal& goal) {
-  std::vector<std::string> victims;
+                                       const EvictionGoal& goal, const PartsOfCandidate& parts_of) {
+  std::vector<const EvictionCandidate*> taken;
+  std::map<const void*, size_t> users_taken;
   uint64_t bytes = 0;
   const auto take = [&](const EvictionCandidate& candidate) {
-    victims.push_back(candidate.replica_id);
-    bytes += candidate.bytes;
+    taken.push_back(&candidate);
+    for (const PartUse& use : parts_of(candidate)) {
+      if (++users_taken[use.part] == use.users) bytes += use.bytes;
+    }
   };
 
   using Remaining = std::ranges::subrange<std::set<EvictionCandidate>::const_iterator>;
@@ -32,7 +35,14 @@ std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,
     take(oldest->front());
     if (oldest->advance(1).empty()) others.erase(oldest);
   }
-  if (bytes < goal.bytes) victims.clear();
+  if (bytes < goal.bytes) return {};
+
+  std::vector<std::string> victims;
+  const auto is_freed = [&](const PartUse& use) { return users_taken[use.part] == use.users; };
+  for (const EvictionCandidate* candidate : taken) {
+    if (std::ranges::any_of(parts_of(*candidate), is_freed))
+      victims.push_back(candidate->replica_id);
+  }
   return victims;
 }
 

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <set>
 #include <string>
@@ -19,8 +20,15 @@ struct EvictionCandidate {
   int32_t priority;
   Time last_used;
   std::string replica_id;
-  uint64_t bytes;
 };
+
+// Memory that is freed when all the replicas that use it have been evicted.
+struct PartUse {
+  const void* part;
+  uint64_t bytes;
+  size_t users;
+};
+using PartsOfCandidate = std::function<std::vector<PartUse>(const EvictionCandidate&)>;
 
 // The candidates on one device, by the tenant that owns them.
 using EvictionCandidates = std::map<std::string, std::set<EvictionCandidate>>;
@@ -32,10 +40,11 @@ struct EvictionGoal {
   bool may_evict_other_tenants = false;
 };
 
-// Returns the ids of victims with `goal.bytes` in all, or none if all that may go are not enough.
+// Returns the ids of victims that free `goal.bytes`, or none if all that may go are not enough. A
+// replica stays if all its memory would.
 // The tenant's own go first: the lowest priority, and of equals the least recently used. Priorities
 // do not compare across tenants, so of other tenants' next candidates the least recently used goes.
 std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,
-                                       const EvictionGoal& goal);
+                                       const EvictionGoal& goal, const PartsOfCandidate& parts_of);
 
 }  // namespace resident::server

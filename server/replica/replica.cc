@@ -4,6 +4,12 @@
 
 namespace resident::server {
 
+bool ReplicaView::Fits(const WantedArrangement& wanted) const {
+  if (!wanted) return true;
+  return composition ? composition->arrangement == *wanted
+                     : !spec.arrangement || spec.arrangement == wanted;
+}
+
 bool Replica::IsUnattendedLoad() const {
   return state == ReplicaState::kLoading &&
          std::ranges::none_of(references, [](const Reference& reference) {
@@ -14,6 +20,12 @@ bool Replica::IsUnattendedLoad() const {
 bool Replica::HasHolder() const {
   return std::ranges::any_of(references,
                              [](const Reference& each) { return each.holder.has_value(); });
+}
+
+bool IsDirectCopy(const Placement& from, const Placement& to) {
+  const Placement& other = from.device->is_host_cache() ? to : from;
+  return from.device->is_host_cache() != to.device->is_host_cache() && !other.device->is_host() &&
+         !other.is_spilled() && !other.is_cache();
 }
 
 Status CheckEvictable(const Replica& replica, const std::string& name, bool force) {
@@ -41,13 +53,17 @@ Status CheckEvictable(const Replica& replica, const std::string& name, bool forc
                 "If that reader is gone, force the eviction.");
 }
 
-std::shared_ptr<Replica> ReplicaSet::Find(const Placement& placement) const {
+std::shared_ptr<Replica> ReplicaSet::Find(const Placement& placement,
+                                          const WantedArrangement& wanted) const {
+  std::shared_ptr<Replica> first;
   for (const std::shared_ptr<Replica>& replica : replicas) {
-    const bool is_usable =
-        replica->state == ReplicaState::kLoading || replica->state == ReplicaState::kResident;
-    if (is_usable && replica->spec.placement == placement) return replica;
+    if (replica->spec.placement != placement || replica->is_retired || !replica->Fits(wanted))
+      continue;
+    const bool is_resident = replica->state == ReplicaState::kResident;
+    if (is_resident && replica->Fits(Arrangement())) return replica;
+    if (!first && (is_resident || replica->state == ReplicaState::kLoading)) first = replica;
   }
-  return nullptr;
+  return first;
 }
 
 bool ReplicaSet::IsPreloaded(const Placement& placement) const {

@@ -4,6 +4,7 @@
 #include <list>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "server/model/content.h"
 #include "server/model/placement.h"
 #include "server/model/receipt.h"
+#include "server/replica/composition.h"
 #include "server/replica/eviction_policy.h"
 #include "server/replica/replica_event.h"
 
@@ -48,15 +50,25 @@ struct ReplicaSpec {
   ContentPtr content;
   Placement placement;
   uint64_t size;  // The content's size, or the cache's.
+  WantedArrangement arrangement = Arrangement();
+
+  // Stands for the tenants that may see the content. A reader can reach all of a part, so replicas
+  // share one only if their audiences are equal. A replica without an audience shares none.
+  std::string audience;
 };
 
 // The part of a replica that those who refer to it can read.
 struct ReplicaView {
+  // Whether it has the arrangement or, before it has memory, may get it.
+  bool Fits(const WantedArrangement& wanted) const;
+
   std::string id;
   ReplicaSpec spec;
   ReplicaState state = ReplicaState::kLoading;
-  std::shared_ptr<const DeviceBuffer> memory;  // Null until the load has allocated it.
-  std::shared_ptr<CacheFiller> cache_filler;   // Null unless it is a cache.
+  bool is_retired = false;  // Its audience has changed, so no new request gets it.
+  BufferPtr memory;         // Null until the load has allocated it.
+  std::shared_ptr<const Composition> composition;  // What `memory` is made of.
+  std::shared_ptr<CacheFiller> cache_filler;       // Null unless it is a cache.
   std::shared_ptr<LoadState> load;
   std::optional<Error> failure;  // Why the load failed.
 };
@@ -81,12 +93,10 @@ struct Replica : ReplicaView {
 
   bool HasHolder() const;
 
-  // How much of its memory, which it must have, is on a device.
-  uint64_t BytesOn(const Device* device) const {
-    return spec.placement.BytesOn(device, memory->footprint());
-  }
-
   std::list<Reference> references;
+  std::vector<Part> used_parts;   // Those of its composition, and those that its load has in mind.
+  std::shared_ptr<void> listing;  // Its entry in the LenderIndex.
+  std::set<std::string> turns;    // See ReplicaTable::AwaitTurn.
   CancellationSource load_cancellation;
   std::optional<Error> shortage;  // Why its load cannot begin, while that waits for memory.
   CondVar changed;
@@ -95,6 +105,10 @@ struct Replica : ReplicaView {
   std::optional<EvictionCandidate> candidate;  // Its key in the table's indexes, while it is idle.
   ReplicaEvent::Kind eviction_cause{};
 };
+
+// Whether a GPU can copy between the two places by itself: one is the host cache, and the other is
+// all on a GPU.
+bool IsDirectCopy(const Placement& from, const Placement& to);
 
 // Fails with REPLICA_IN_USE, and says who uses it. `name` is the name that the caller gave.
 Status CheckEvictable(const Replica& replica, const std::string& name, bool force);
@@ -113,8 +127,10 @@ struct RetentionPolicy {
 // A content's replicas, and the policies that keep them, of which the strongest counts.
 struct ReplicaSet {
   // The replica that new requests get in that place, or null. A reader that returns late after a
-  // restart may have brought a second one.
-  std::shared_ptr<Replica> Find(const Placement& placement) const;
+  // restart may have brought a second one. A resident canonical one comes first, since it suits
+  // all.
+  std::shared_ptr<Replica> Find(const Placement& placement,
+                                const WantedArrangement& wanted = {}) const;
 
   bool IsPreloaded(const Placement& placement) const;
   bool IsPinnedOrPreloaded(const Placement& placement) const;

@@ -6,10 +6,24 @@
 
 namespace resident::server {
 
-void ReplicaTable::MarkDamaged(const ReplicaRef& reference) {
+void ReplicaTable::MarkDamaged(const ReplicaRef& reference, const std::set<std::string>& part_ids) {
+  Cleanup cleanup(*this);
   const MutexLock lock(mutex_);
-  Replica& replica = reference.replica();
-  if (replica.state == ReplicaState::kResident) replica.state = ReplicaState::kDamaged;
+  std::set<Replica*> damaged = {&reference.replica()};
+  for (const std::string& id : part_ids) {
+    const PartIndex::Entry* entry = parts_.Find(id);
+    if (entry) damaged.insert(entry->users.begin(), entry->users.end());
+  }
+  std::set<ContentPtr> contents;
+  for (Replica* replica : damaged) {
+    if (replica->state != ReplicaState::kResident) continue;
+    replica->state = ReplicaState::kDamaged;
+    contents.insert(replica->spec.content);
+  }
+  for (const ContentPtr& content : contents) {
+    ApplyRetention(*content, cleanup);
+    cleanup.Drop(content);
+  }
 }
 
 Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const Device* device,
@@ -35,13 +49,12 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
 
   Evicted evicted;
   for (const ReplicaPtr& victim : victims) {
-    if (victim->state != ReplicaState::kLoading && victim->memory)
-      evicted.bytes += victim->memory->footprint();
     for (const auto& [holder, waiter] : victim->references) {
       if (holder) evicted.lapsed_leases.push_back(holder->lease);
     }
-    BeginEviction(victim, ReplicaEvent::Kind::kEvicted, cleanup);
+    evicted.bytes += BeginEviction(victim, ReplicaEvent::Kind::kEvicted, cleanup);
   }
+  ChoosePendingVictims(cleanup);  // Idle replicas may now be the only users of a part.
   return evicted;
 }
 
@@ -65,8 +78,7 @@ uint64_t ReplicaTable::EvictIdle(const std::string& owner, const Device& device)
   const MutexLock lock(mutex_);
   uint64_t bytes = 0;
   for (const EvictionCandidate& idle : std::set(candidates_[&device][owner])) {
-    bytes += by_id_.at(idle.replica_id)->memory->footprint();
-    BeginEviction(by_id_.at(idle.replica_id), ReplicaEvent::Kind::kEvicted, cleanup);
+    bytes += BeginEviction(by_id_.at(idle.replica_id), ReplicaEvent::Kind::kEvicted, cleanup);
   }
   return bytes;
 }
@@ -166,9 +178,9 @@ const EvictionCandidate* ReplicaTable::FirstCandidateOf(const std::string& owner
 }
 
 void ReplicaTable::AddToIdle(Replica& replica, int32_t priority) {
+  replica.candidate.emplace(priority, replica.last_used, replica.id);
   for (const Device* device : replica.spec.placement.devices()) {
-    candidates_[device][replica.spec.owner].insert(replica.candidate.emplace(
-        priority, replica.last_used, replica.id, replica.BytesOn(device)));
+    candidates_[device][replica.spec.owner].insert(*replica.candidate);
   }
   owners_.at(replica.spec.owner).idle.emplace(replica.last_used, replica.id);
   alarm_.WakeBy(replica.last_used + idle_timeout_);
@@ -177,17 +189,17 @@ void ReplicaTable::AddToIdle(Replica& replica, int32_t priority) {
 void ReplicaTable::RemoveFromIdle(Replica& replica) {
   if (!replica.candidate) return;
   for (const Device* device : replica.spec.placement.devices()) {
-    replica.candidate->bytes = replica.BytesOn(device);
     candidates_[device][replica.spec.owner].erase(*replica.candidate);
   }
   owners_.at(replica.spec.owner).idle.erase({replica.candidate->last_used, replica.id});
   replica.candidate.reset();
 }
 
-// Moves a replica to the state kEvicting, and frees it unless something still refers to it. It
-// takes its own pointer, since it erases the table's.
+// Moves a replica to the state kEvicting, and frees it unless something still refers to it. Returns
+// the size of the parts that go with it. It takes its own pointer, since it erases the table's.
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-void ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, Cleanup& cleanup) {
+uint64_t ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause,
+                                     Cleanup& cleanup) {
   const bool is_loading = replica->state == ReplicaState::kLoading;
   if (is_loading) cleanup.CancelLoad(*replica);
   replica->eviction_cause = is_loading ? ReplicaEvent::Kind::kAbandoned : cause;
@@ -203,22 +215,30 @@ void ReplicaTable::BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, C
   if (by_id_.empty()) alarm_.WakeBy(emptied_ = clock_());
 
   // Nothing else need be evicted for these bytes, unless a load that may hang is still using them.
-  if (replica->memory && !is_loading) {
-    replica->memory->BeginFreeing();
-    for (auto& [device, goal, victims] : pending_evictions_) {
-      if (goal.tenant != replica->spec.owner && !goal.may_evict_other_tenants) continue;
-      goal.bytes -= std::min(goal.bytes, replica->BytesOn(device));
-    }
+  uint64_t bytes = 0;
+  for (const Part& part : replica->used_parts) {
+    if (!parts_.RemoveUser(part, *replica) || is_loading) continue;
+    part.buffer->BeginFreeing();
+    bytes += part.buffer->footprint();
+  }
+  for (auto& [device, goal, victims] : pending_evictions_) {
+    if (goal.tenant != replica->spec.owner && !goal.may_evict_other_tenants) continue;
+    goal.bytes -= std::min(goal.bytes, replica->spec.placement.BytesOn(device, bytes));
   }
   if (replica->references.empty()) cleanup.Free(replica);
+  return bytes;
 }
 
 void ReplicaTable::ChoosePendingVictims(Cleanup& cleanup) {
   for (auto& [device, goal, victims] : pending_evictions_) {
-    for (const std::string& id : ChooseVictims(candidates_[device], goal)) {
+    const auto parts_of = [&](const EvictionCandidate& candidate) REQUIRES(mutex_) {
+      return PartUsesOf(*by_id_.at(candidate.replica_id), device);
+    };
+    for (const std::string& id : ChooseVictims(candidates_[device], goal, parts_of)) {
       const ReplicaPtr replica = by_id_.at(id);
-      victims.push_back({NewRef(replica), replica->BytesOn(device)});
-      BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
+      ReplicaRef victim = NewRef(replica);
+      const uint64_t bytes = BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
+      victims.push_back({std::move(victim), replica->spec.placement.BytesOn(device, bytes)});
     }
   }
 }

@@ -5,12 +5,21 @@
 #include <string>
 #include <vector>
 
+#include "server/replica/part_index.h"
 #include "server/replica/replica.h"
 
 namespace resident::server {
 
+// Another replica that uses some of the same memory.
+struct Sharer {
+  std::string name;  // The name that it was loaded for.
+  std::string content_id;
+  uint64_t bytes;
+};
+
 struct ReplicaReport {
   bool is_idle() const { return !loaded && !pinned && lease_count == 0; }
+  uint64_t shared_bytes() const;
 
   std::string id;
   std::string owner;
@@ -26,14 +35,17 @@ struct ReplicaReport {
   size_t lease_count;
   std::vector<Holder> holders;  // Only the first few are listed.
   uint64_t paged_in;
+  bool is_rearranged;
+  std::vector<PartUse> shared_parts;
+  std::vector<Sharer> sharers;  // Only the first few are listed.
 };
 
 // Appends a report with the leases of the tenant `viewer`, or with all leases for the operator. A
 // failed load is reported only while it has early readers.
-void AppendReport(const Replica& replica, const ReplicaSet& set, const std::string& viewer,
-                  std::vector<ReplicaReport>& reports);
+void AppendReport(const Replica& replica, const ReplicaSet& set, const PartIndex& parts,
+                  const std::string& viewer, std::vector<ReplicaReport>& reports);
 
-// Sums over replicas. The first three are bytes.
+// Sums over replicas. The first three are bytes, in which shared memory counts once.
 struct ReplicaTotals {
   uint64_t resident = 0;
   uint64_t idle = 0;

@@ -1,4 +1,5 @@
-// ReplicaTable's references, lookups, loads and reports. replica_eviction.cc has the rest.
+// ReplicaTable's references, lookups, loads and reports. replica_eviction.cc and
+// replica_sharing.cc have the rest.
 #include "server/replica/replica_table.h"
 
 #include <algorithm>
@@ -27,6 +28,7 @@ void ReplicaRef::SetHolder(Holder holder) const {
 ReplicaTable::Cleanup::~Cleanup() {
   for (const CancellationSource& load : loads_) load.Cancel();
   freed_.clear();
+  dropped_.clear();
   for (const ReplicaEvent& event : events_) table_.listener_(event);
 }
 
@@ -41,7 +43,10 @@ void ReplicaTable::Cleanup::Free(const ReplicaPtr& replica) {
   if (replica->memory || replica->failure) Emit(*replica, replica->eviction_cause);
   freed_.push_back({.spec = replica->spec,
                     .memory = std::move(replica->memory),
+                    .composition = std::move(replica->composition),
                     .cache_filler = std::move(replica->cache_filler)});
+  for (Part& part : std::exchange(replica->used_parts, {})) Drop(std::move(part.buffer));
+  Drop(std::move(replica->listing));
 }
 
 ReplicaTable::ReplicaTable(Clock clock, Duration idle_timeout, Alarm& alarm,
@@ -67,22 +72,27 @@ RetentionRef ReplicaTable::Retain(ContentPtr content, RetentionPolicy policy) {
           }};
 }
 
-ReplicaRef ReplicaTable::FindResident(const Content& content, const Placement& placement) {
+ReplicaRef ReplicaTable::FindResident(const Content& content, const Placement& placement,
+                                      const WantedArrangement& wanted) {
   const MutexLock lock(mutex_);
-  const ReplicaPtr replica = SetOf(content).Find(placement);
+  const ReplicaPtr replica = SetOf(content).Find(placement, wanted);
   return replica && replica->state == ReplicaState::kResident ? NewRef(replica) : ReplicaRef();
 }
 
-ReplicaRef ReplicaTable::FindSource(const Content& content, const Placement& target) {
+ReplicaRef ReplicaTable::FindSource(const Content& content, const Placement& target,
+                                    const WantedArrangement& wanted) {
   const MutexLock lock(mutex_);
+  const auto rank = [&](const Replica& replica) {
+    return std::pair(replica.Fits(wanted), replica.spec.placement.device->is_host_cache());
+  };
   ReplicaPtr best;
   for (const ReplicaPtr& replica : SetOf(content).replicas) {
     const Placement& source = replica->spec.placement;
     if (replica->state != ReplicaState::kResident || source.is_cache()) continue;
-    if (source.device == target.device) continue;
-    if (target.device->is_host_cache() && (source.device->is_host() || source.is_spilled()))
+    if (source.device == target.device && source != target) continue;
+    if (target.device->is_host_cache() && !(IsDirectCopy(source, target) && replica->Fits(wanted)))
       continue;
-    if (!best || source.device->is_host_cache()) best = replica;
+    if (!best || rank(*replica) > rank(*best)) best = replica;
   }
   return best ? NewRef(best) : ReplicaRef();
 }
@@ -106,11 +116,11 @@ std::shared_ptr<const DeviceBuffer> ReplicaTable::PeekMemory(const Content& cont
   return nullptr;
 }
 
-std::shared_ptr<const DeviceBuffer> ReplicaTable::PeekMemory(const std::string& id) const {
+std::optional<ReplicaView> ReplicaTable::Peek(const std::string& id) const {
   const MutexLock lock(mutex_);
   const auto found = by_id_.find(id);
-  if (found == by_id_.end() || found->second->state != ReplicaState::kResident) return nullptr;
-  return found->second->memory;
+  if (found == by_id_.end() || found->second->state != ReplicaState::kResident) return {};
+  return static_cast<const ReplicaView&>(*found->second);
 }
 
 bool ReplicaTable::Has(const Content& content, const Placement& placement) const {
@@ -129,7 +139,7 @@ Result<ReplicaTable::Joined> ReplicaTable::JoinOrBegin(const ReplicaSpec& spec, 
                                                        const CancellationSource& cancellation) {
   Cleanup cleanup(*this);
   const MutexLock lock(mutex_);
-  if (const ReplicaPtr replica = SetOf(*spec.content).Find(spec.placement)) {
+  if (const ReplicaPtr replica = SetOf(*spec.content).Find(spec.placement, spec.arrangement)) {
     replica->load->RaiseUrgency(context.urgency);
     return Joined{NewRef(replica, context.cancellation), /*is_new=*/false};
   }
@@ -150,13 +160,20 @@ void ReplicaTable::SetShortage(const ReplicaRef& loading, std::optional<Error> s
   if (begins) loading.replica().changed.NotifyAll();
 }
 
-void ReplicaTable::SetMemory(const ReplicaRef& loading, std::shared_ptr<const DeviceBuffer> memory,
+bool ReplicaTable::SetMemory(const ReplicaRef& loading, Composition composition,
                              std::shared_ptr<CacheFiller> cache_filler) {
+  auto shared = std::make_shared<const Composition>(std::move(composition));
+  BufferPtr memory = shared->Join();
+  Cleanup cleanup(*this);
   const MutexLock lock(mutex_);
   Replica& replica = loading.replica();
+  if (replica.memory && replica.load->early.is_watched()) return false;
+  UseParts(replica, shared->parts, cleanup);
   replica.memory.swap(memory);
+  replica.composition.swap(shared);
   replica.cache_filler.swap(cache_filler);
   replica.changed.NotifyAll();
+  return true;
 }
 
 void ReplicaTable::SetContent(const ReplicaRef& loading, ContentPtr content) {
@@ -180,7 +197,9 @@ void ReplicaTable::FinishLoad(const ReplicaRef& loading, const Status& outcome) 
   replica.state = outcome ? ReplicaState::kResident : ReplicaState::kFailed;
   owners_.at(replica.spec.owner).loading.erase(&replica);
   replica.changed.NotifyAll();
-  if (outcome) cleanup.Emit(replica, ReplicaEvent::Kind::kLoaded);
+  if (!outcome) return;
+  cleanup.Emit(replica, ReplicaEvent::Kind::kLoaded);
+  ApplyRetention(*replica.spec.content, cleanup);  // A rearranged replica may be a duplicate now.
 }
 
 Status ReplicaTable::AwaitLoad(const ReplicaRef& reference, const RequestContext& context,
@@ -199,13 +218,18 @@ Status ReplicaTable::AwaitLoad(const ReplicaRef& reference, const RequestContext
 }
 
 Result<ReplicaRef> ReplicaTable::Adopt(const std::string& id, const ReplicaSpec& spec,
-                                       const Tenant& owner,
-                                       std::shared_ptr<const DeviceBuffer> memory, bool damaged) {
+                                       const Tenant& owner, Composition composition, bool damaged) {
   Cleanup cleanup(*this);
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const ReplicaPtr replica, Insert(id, spec, owner, {}, cleanup));
   replica->state = damaged ? ReplicaState::kDamaged : ReplicaState::kResident;
-  replica->memory = std::move(memory);
+  for (Part& part : composition.parts) {
+    const PartIndex::Entry* known = parts_.Find(part.id);
+    if (known) cleanup.Drop(std::exchange(part.buffer, known->part.buffer));
+  }
+  UseParts(*replica, composition.parts, cleanup);
+  replica->memory = composition.Join();
+  replica->composition = std::make_shared<const Composition>(std::move(composition));
   replica->load = std::make_shared<LoadState>();
   replica->load->early.End({});
   cleanup.Emit(*replica, ReplicaEvent::Kind::kAdopted);
@@ -217,7 +241,7 @@ std::vector<ReplicaReport> ReplicaTable::Report(const Content& content,
   const MutexLock lock(mutex_);
   std::vector<ReplicaReport> reports;
   for (const ReplicaPtr& replica : SetOf(content).replicas) {
-    AppendReport(*replica, SetOf(content), viewer, reports);
+    AppendReport(*replica, SetOf(content), parts_, viewer, reports);
   }
   return reports;
 }
@@ -227,7 +251,7 @@ std::vector<ReplicaReport> ReplicaTable::ReportAll(const std::string& viewer) co
   std::vector<ReplicaReport> reports;
   for (const ReplicaPtr& replica : std::views::values(by_id_)) {
     if (!viewer.empty() && replica->spec.owner != viewer) continue;
-    AppendReport(*replica, SetOf(*replica->spec.content), viewer, reports);
+    AppendReport(*replica, SetOf(*replica->spec.content), parts_, viewer, reports);
   }
   return reports;
 }

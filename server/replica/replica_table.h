@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "server/base/alarm.h"
 #include "server/base/request_context.h"
 #include "server/model/tenant.h"
+#include "server/replica/part_index.h"
 #include "server/replica/replica.h"
 #include "server/replica/replica_report.h"
 
@@ -67,11 +69,14 @@ class ReplicaTable {
   // Lookups. Each gives an empty result if there is no such replica.
 
   // The resident replica in that place.
-  ReplicaRef FindResident(const Content& content, const Placement& placement);
+  ReplicaRef FindResident(const Content& content, const Placement& placement,
+                          const WantedArrangement& wanted = {});
 
-  // A whole resident replica on another device, which a load into that place can copy. For a GPU
-  // the host cache's is the best. The host cache itself can copy only what is all on a GPU.
-  ReplicaRef FindSource(const Content& content, const Placement& target);
+  // A whole resident replica that a load into that place can copy: one on another device, or one
+  // there with another arrangement. The best has the wanted arrangement and, for a GPU, is in the
+  // host cache. The host cache itself can copy only what is all on a GPU, as it is arranged there.
+  ReplicaRef FindSource(const Content& content, const Placement& target,
+                        const WantedArrangement& wanted = {});
 
   // The resident or damaged replica with that id.
   ReplicaRef FindById(const std::string& id);
@@ -81,7 +86,10 @@ class ReplicaTable {
   std::shared_ptr<const DeviceBuffer> PeekMemory(const Content& content) const;
 
   // The same for the resident replica with that id.
-  std::shared_ptr<const DeviceBuffer> PeekMemory(const std::string& id) const;
+  std::optional<ReplicaView> Peek(const std::string& id) const;
+
+  // The same for the part with that id, if a GPU can copy it to `target` by itself.
+  BufferPtr PeekPart(const std::string& id, const Device& target) const;
 
   // Whether a replica is loading or resident in that place.
   bool Has(const Content& content, const Placement& placement) const;
@@ -105,7 +113,9 @@ class ReplicaTable {
   // Records why the load is waiting for memory, or that it no longer is.
   void SetShortage(const ReplicaRef& loading, std::optional<Error> shortage);
 
-  void SetMemory(const ReplicaRef& loading, std::shared_ptr<const DeviceBuffer> memory,
+  // Gives the replica its memory, in place of any earlier memory and of the parts that it holds.
+  // Returns false, and changes nothing, if an early reader may have the earlier memory.
+  bool SetMemory(const ReplicaRef& loading, Composition composition,
                  std::shared_ptr<CacheFiller> cache_filler = nullptr);
 
   // Changes the content of a replica that a client is writing.
@@ -117,14 +127,44 @@ class ReplicaTable {
   // the load's shortage if the load is still waiting for memory at the request's deadline.
   Status AwaitLoad(const ReplicaRef& replica, const RequestContext& context, bool early);
 
-  // Adds a complete replica that a reader has handed back, with the id that it had before.
+  // Adds a complete replica that a reader has handed back, with the id that it had before. It uses
+  // the parts that other readers have handed back already, in place of its own with the same ids.
   Result<ReplicaRef> Adopt(const std::string& id, const ReplicaSpec& spec, const Tenant& owner,
-                           std::shared_ptr<const DeviceBuffer> memory, bool damaged);
+                           Composition composition, bool damaged);
+
+  // Sharing parts.
+
+  // Keeps the parts in the load's place that have the origins of the `wanted` ones from being
+  // freed, in place of any that it held before. Returns them, or else a part without a buffer.
+  std::vector<Part> HoldParts(const ReplicaRef& loading, std::span<const Part> wanted);
+
+  // Holds a part that the load has made, besides those.
+  void HoldNewPart(const ReplicaRef& loading, const Part& part);
+
+  // The sizes of those parts of a replica that the host cache does not have yet.
+  uint64_t BytesMissingIn(const Device& host_cache, const ReplicaRef& source) const;
+
+  // A load that copies another replica takes over that one's audience.
+  void SetAudience(const ReplicaRef& loading, std::string audience);
+
+  // Keeps `listing` until the replica is freed.
+  void SetListing(const ReplicaRef& replica, std::shared_ptr<void> listing);
+
+  // Loads that may have bytes in common take turns, so that the later ones can borrow. This waits
+  // for the owner's loads that have taken the same turn, and lends them its urgency. It does not
+  // wait for one that lacks memory, or has made no progress for `patience`.
+  void AwaitTurn(const ReplicaRef& loading, const std::string& turn, Duration patience,
+                 const CancellationToken& token);
+
+  // Prepares the content's replicas for a reader from `audience`. Those of another audience are
+  // retired if they share memory, and otherwise never will.
+  void Confine(const Content& content, const std::string& audience);
 
   // Eviction.
 
-  // No new request gets the replica, and it is freed when its readers have left.
-  void MarkDamaged(const ReplicaRef& replica);
+  // No new request gets the replica, or any that uses one of the parts with these ids. Each is
+  // freed when its readers have left.
+  void MarkDamaged(const ReplicaRef& replica, const std::set<std::string>& part_ids = {});
 
   struct Evicted {
     uint64_t bytes = 0;
@@ -206,7 +246,12 @@ class ReplicaTable {
   void AddToIdle(Replica& replica, int32_t priority) REQUIRES(mutex_);
   void RemoveFromIdle(Replica& replica) REQUIRES(mutex_);
   void RemoveFromSet(const Replica& replica) REQUIRES(mutex_);
-  void BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, Cleanup& cleanup)
+  uint64_t BeginEviction(ReplicaPtr replica, ReplicaEvent::Kind cause, Cleanup& cleanup)
+      REQUIRES(mutex_);
+  void UseParts(Replica& replica, std::vector<Part> parts, Cleanup& cleanup) REQUIRES(mutex_);
+  const Part* FindEqualPart(const Part& wanted, const Device& device, const Replica& user) const
+      REQUIRES(mutex_);
+  std::vector<PartUse> PartUsesOf(const Replica& replica, const Device* device) const
       REQUIRES(mutex_);
   void ChoosePendingVictims(Cleanup& cleanup) REQUIRES(mutex_);
 
@@ -218,6 +263,7 @@ class ReplicaTable {
   mutable Mutex mutex_;
   std::map<std::string, ReplicaPtr> by_id_ GUARDED_BY(mutex_);
   std::map<const Content*, ReplicaSet> sets_ GUARDED_BY(mutex_);
+  PartIndex parts_ GUARDED_BY(mutex_);
   std::map<std::string, OwnerIndex> owners_ GUARDED_BY(mutex_);
   std::map<const Device*, EvictionCandidates> candidates_ GUARDED_BY(mutex_);
   std::list<PendingEviction> pending_evictions_ GUARDED_BY(mutex_);
@@ -234,6 +280,9 @@ class ReplicaTable::Cleanup {
   void Emit(const Replica& replica, ReplicaEvent::Kind kind);
   void CancelLoad(const Replica& replica) { loads_.push_back(replica.load_cancellation); }
 
+  // Drops a reference to memory, which may be its last.
+  void Drop(std::shared_ptr<const void> memory) { dropped_.push_back(std::move(memory)); }
+
   // Frees an evicting replica that has no reference left.
   void Free(const ReplicaPtr& replica);
 
@@ -241,6 +290,7 @@ class ReplicaTable::Cleanup {
   const ReplicaTable& table_;
   std::vector<CancellationSource> loads_;
   std::vector<ReplicaView> freed_;
+  std::vector<std::shared_ptr<const void>> dropped_;
   std::vector<ReplicaEvent> events_;
 };
 

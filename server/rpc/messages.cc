@@ -57,6 +57,8 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
   replica.set_cache_bytes(report.placement.cache_bytes);
   replica.set_gpu_bytes(report.placement.gpu_bytes);
   replica.set_paged_in_bytes(report.paged_in);
+  replica.set_exclusive_bytes(report.allocated - report.shared_bytes());
+  replica.set_shared_bytes(report.shared_bytes());
   for (const Holder& held : report.holders) {
     v1::Holder& holder = *replica.add_holders();
     holder.mutable_reader()->set_pid(held.reader.pid);
@@ -70,8 +72,15 @@ void AddReplicas(const Version& version, const TenantService& service, v1::Datas
   for (const ReplicaReport& report :
        service.node.replicas.Report(*version.content, service.tenant.name)) {
     const bool is_cached = report.placement.device->is_host_cache();
-    *(is_cached ? dataset.add_cached_replicas() : dataset.add_replicas()) =
-        ToMessage(report, version.number);
+    v1::Replica& replica = *(is_cached ? dataset.add_cached_replicas() : dataset.add_replicas());
+    replica = ToMessage(report, version.number);
+    for (const Sharer& sharer : report.sharers) {
+      const std::string name = service.NameOf(sharer, report.owner);
+      if (name.empty()) continue;
+      v1::Sharer& message = *replica.add_shared_with();
+      message.set_name(name);
+      message.set_bytes(sharer.bytes);
+    }
   }
 }
 
@@ -93,7 +102,8 @@ Result<RegisterCommand> FromMessage(const v1::RegisterRequest& request) {
                                       .priority = hints.priority,
                                       .cache_bytes = request.cache_bytes()},
                           .lazy = request.lazy(),
-                          .deadline = hints.deadline};
+                          .deadline = hints.deadline,
+                          .may_borrow = request.may_borrow()};
   ASSIGN_OR_RETURN(command.source, SourceFrom(request.source()));
   ASSIGN_OR_RETURN(command.options.handle_kind, FromMessage(request.handle_kind()));
   return command;
@@ -136,6 +146,7 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
                                    .device = {request.device()},
                                    .may_wait = !request.no_wait(),
                                    .local = request.local() || request.no_wait(),
+                                   .may_borrow = request.may_borrow(),
                                    .gpu_bytes = request.gpu_bytes()},
                          .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
                                    .request_id = request.request_id(),
@@ -158,6 +169,7 @@ Result<PrefetchCommand> FromMessage(const v1::PrefetchRequest& request) {
   if (request.has_source()) *acquire.mutable_source() = request.source();
   acquire.set_device(request.device());
   acquire.set_handle_kind(request.handle_kind());
+  acquire.set_may_borrow(request.may_borrow());
   ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(acquire));
   return PrefetchCommand{std::move(command.query), request.priority()};
 }
@@ -179,7 +191,8 @@ std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
 }
 
 Result<SealCommand> FromMessage(const v1::SealRequest& request) {
-  SealCommand command{.metadata = {request.metadata().begin(), request.metadata().end()}};
+  SealCommand command{.metadata = {request.metadata().begin(), request.metadata().end()},
+                      .samples = request.samples()};
   if (!request.has_digest()) return command;
   if (request.digest().algorithm() != kDigestAlgorithm) {
     return Fail(kInvalidArgument, "the digest's algorithm must be ", Quote(kDigestAlgorithm), ".");

@@ -59,7 +59,8 @@ size_t NextCharacterBoundary(const std::string& text, size_t byte) {
   return std::min(byte, text.size());
 }
 
-v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, size_t page_size) {
+v1::ListTensorsResponse TensorPage(const Version& version, const Arrangement& arrangement,
+                                   TensorToken next, size_t page_size) {
   const Layout& layout = version.content->layout();
   v1::ListTensorsResponse page;
   PageBudget budget(page_size);
@@ -70,7 +71,9 @@ v1::ListTensorsResponse TensorPage(const Version& version, TensorToken next, siz
       break;
     }
     if (next.entry < layout.tensors.size()) {
-      budget.Add((*page.add_tensors() = ToMessage(layout.tensors[next.entry++])).ByteSizeLong());
+      v1::Tensor& tensor = *page.add_tensors() = ToMessage(layout.tensors[next.entry++]);
+      tensor.set_offset(arrangement.PositionOf(tensor.offset()));
+      budget.Add(tensor.ByteSizeLong());
       continue;
     }
     const auto& [key, value] = layout.metadata[next.entry - layout.tensors.size()];
@@ -105,6 +108,7 @@ Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
                                             const v1::ListTensorsRequest& request) {
   ASSIGN_OR_RETURN(const TensorToken token, ParsePageToken(request));
   std::shared_ptr<const Version> version;
+  Arrangement arrangement;
   if (request.lease_id().empty()) {
     ASSIGN_OR_RETURN(const auto dataset, token.version ? service.Find(request.name())
                                                        : ResolveName(service, request.name()));
@@ -113,8 +117,9 @@ Result<v1::ListTensorsResponse> ListTensors(TenantService& service,
     ASSIGN_OR_RETURN(const LeaseTable::Found lease,
                      service.node.leases.Find(service.OwnId<LeaseId>(request.lease_id())));
     version = lease.version;
+    if (const auto memory = lease.replica.View().composition) arrangement = memory->arrangement;
   }
-  return TensorPage(*version, token, request.page_size());
+  return TensorPage(*version, arrangement, token, request.page_size());
 }
 
 v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& signer,
@@ -123,12 +128,14 @@ v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& s
   v1::AcquireResponse response;
   response.set_handle_socket(handle_socket);
   *response.mutable_lease() = ToMessage(grant, signer);
-  for (const auto& [handle, size] : grant.segments) {
+  for (const auto& [handle, size, borrowed] : grant.segments) {
     v1::Segment& segment = *response.add_segments();
     segment.set_handle_kind(static_cast<v1::HandleKind>(grant.placement.kind));
     segment.set_handle(handle);
     segment.set_size(size);
+    segment.set_borrowed(borrowed);
   }
+  response.set_rearranged(!grant.arrangement.is_canonical());
   response.set_size(grant.version->content->layout().size);
   if (const Digest* digest = grant.version->content->digest(); digest && request.with_digest()) {
     response.mutable_digest()->set_algorithm(kDigestAlgorithm);
@@ -136,7 +143,7 @@ v1::AcquireResponse ToAcquireResponse(const Grant& grant, const ReceiptSigner& s
   }
   const bool wants_page = request.lease_id().empty();
   v1::ListTensorsResponse page;
-  if (wants_page) page = TensorPage(*grant.version, {}, 0);
+  if (wants_page) page = TensorPage(*grant.version, grant.arrangement, {}, 0);
   if (!wants_page || response.ByteSizeLong() + page.ByteSizeLong() > limit) {
     page.Clear();
     page.set_next_page_token(TensorToken{grant.version->number}.text());

@@ -26,7 +26,10 @@ class AdmissionTest : public ServiceTest {
 
   Result<uint64_t> Add(const std::string& name, uint64_t units, const RegisterCommand& more = {}) {
     now = now.load() + seconds(1);
-    return Register(name, scratch.Write(name, std::string(units * kUnit, name[0])), more);
+    std::string bytes(units * kUnit, name[0]);
+    bytes.back() =
+        static_cast<char>(std::hash<std::string>()(name));  // Equal bytes would be shared.
+    return Register(name, scratch.Write(name, bytes), more);
   }
 
   Grant Hold(const std::string& name, uint64_t units) {

@@ -38,19 +38,15 @@ void CacheWriter::CopyToHostCache(const std::string& content_id) {
   const LoadRequest load{.name = dataset->version->name,
                          .content = dataset->version->content,
                          .placement = {node.devices.host_cache(), HandleKind::kCudaVmm},
+                         .arrangement = std::nullopt,
                          .cancellation = node.NewCancellation(),
                          .is_unattended = true};
-  const auto is_all_on_a_gpu = [](const ReplicaReport& replica) {
-    const Placement& place = replica.placement;
-    return !replica.loaded && !replica.damaged && !place.is_cache() && !place.is_spilled() &&
-           !place.device->is_host();
+  const auto has_space = [&] {
+    const ReplicaRef source = node.replicas.FindSource(*load.content, load.placement);
+    return source && service_.evictor.HasSpaceInHostCache(
+                         node.replicas.BytesMissingIn(*load.placement.device, source));
   };
-  if (node.replicas.Has(*load.content, load.placement) ||
-      std::ranges::none_of(node.replicas.Report(*load.content), is_all_on_a_gpu) ||
-      !service_.evictor.HasSpaceInHostCache(
-          load.placement.device->Footprint(load.content->layout().size))) {
-    return;
-  }
+  if (node.replicas.Has(*load.content, load.placement) || !has_space()) return;
   RequestState request({.priority = dataset->options.priority, .prefetch = true},
                        load.cancellation.token());
   std::ignore = LoadPipeline(service_, load, request).Run();

@@ -1,5 +1,7 @@
 #include "server/service/evictor.h"
 
+#include <algorithm>
+
 #include "server/service/shortage_message.h"
 
 namespace resident::server {
@@ -21,21 +23,35 @@ Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placeme
                                                         const ReplicaRef* loading,
                                                         RequestState& request,
                                                         const DeviceBuffer* tail) {
+  ASSIGN_OR_RETURN(auto parts,
+                   ReserveAndAllocateParts(placement, {&size, 1}, loading, request, tail));
+  return std::move(parts.front());
+}
+
+Result<std::vector<Evictor::Allocation>> Evictor::ReserveAndAllocateParts(
+    const Placement& placement, std::span<const uint64_t> sizes, const ReplicaRef* loading,
+    RequestState& request, const DeviceBuffer* tail) {
   const Device& device = *placement.device;
+  uint64_t footprint = 0;
+  for (const uint64_t size : sizes) footprint += device.Footprint(size);
   const Overhead overhead = device.overhead();
   for (bool was_refused = false;; was_refused = true) {
     const bool makes_context = (loading || placement.kind == HandleKind::kCudaIpc) &&
                                !device.is_host_cache() && !device.has_context();
-    const MemoryRequest wanted{.footprint = device.Footprint(size),
+    const MemoryRequest wanted{.footprint = footprint,
                                .promised = request.unpromised_bytes(),
                                .margin = overhead.slack + (makes_context ? overhead.context : 0),
                                .needs_margin = was_refused,
                                .tenant = tenant_.name,
                                .quota = tenant_.quota};
     ASSIGN_OR_RETURN(Reserved reserved, Reserve(device, wanted, loading, request));
-    Result<Allocation> allocation = Allocate(placement, size, loading != nullptr, tail);
+    auto allocation = Allocate(placement, sizes, loading != nullptr, tail);
     if (allocation) {
-      node_.BudgetOf(device).Charge(*allocation->memory, std::move(reserved.footprint));
+      DeviceBuffer::Segments segments;
+      for (const Allocation& part : *allocation) {
+        std::ranges::copy(part.memory->segments(), std::back_inserter(segments));
+      }
+      node_.BudgetOf(device).Charge(segments, std::move(reserved.footprint));
       if (reserved.promise) request.promise = std::move(reserved.promise);
       return allocation;
     }
@@ -52,6 +68,13 @@ Result<Evictor::Allocation> Evictor::ReserveAndAllocate(const Placement& placeme
     const Error refusal = makes_context ? MentionContext(allocation.error()) : allocation.error();
     RETURN_IF_ERROR(AwaitDriver(refusal, loading, request));
   }
+}
+
+uint64_t Evictor::LargestFootprint(const Device& device) const {
+  const MemoryBudget::Usage usage = node_.BudgetOf(device).UsageOf({});
+  return std::min({usage.limit.value_or(UINT64_MAX),
+                   usage.capacity.value_or(Capacity{UINT64_MAX}).total,
+                   tenant_.quota.value_or(UINT64_MAX)});
 }
 
 bool Evictor::HasSpaceInHostCache(uint64_t bytes) const {
@@ -128,17 +151,22 @@ Result<Evictor::Reserved> Evictor::Reserve(const Device& device, const MemoryReq
   }
 }
 
-Result<Evictor::Allocation> Evictor::Allocate(const Placement& placement, uint64_t size,
-                                              bool with_upload, const DeviceBuffer* tail) {
-  Allocation allocation;
-  ASSIGN_OR_RETURN(allocation.memory, placement.device->Allocate(size, placement.kind));
-  if (tail) {
-    ASSIGN_OR_RETURN(allocation.memory, allocation.memory->FollowedBy(*tail));
+Result<std::vector<Evictor::Allocation>> Evictor::Allocate(const Placement& placement,
+                                                           std::span<const uint64_t> sizes,
+                                                           bool with_upload,
+                                                           const DeviceBuffer* tail) {
+  std::vector<Allocation> allocations;
+  for (const uint64_t size : sizes) {
+    Allocation& allocation = allocations.emplace_back();
+    ASSIGN_OR_RETURN(allocation.memory, placement.device->Allocate(size, placement.kind));
+    if (tail) {
+      ASSIGN_OR_RETURN(allocation.memory, allocation.memory->FollowedBy(*tail));
+    }
+    if (with_upload) {
+      ASSIGN_OR_RETURN(allocation.upload, allocation.memory->OpenUpload());
+    }
   }
-  if (with_upload) {
-    ASSIGN_OR_RETURN(allocation.upload, allocation.memory->OpenUpload());
-  }
-  return allocation;
+  return allocations;
 }
 
 // Makes `spare` bytes free besides the request's private bytes, and returns the bytes it evicted.

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "server/base/quota.h"
 #include "server/service/node_state.h"
@@ -29,6 +31,16 @@ class Evictor {
                                         const ReplicaRef* loading, RequestState& request,
                                         const DeviceBuffer* tail = nullptr);
 
+  // The same for several parts at once, so that no load holds some while it waits for the others.
+  Result<std::vector<Allocation>> ReserveAndAllocateParts(const Placement& placement,
+                                                          std::span<const uint64_t> sizes,
+                                                          const ReplicaRef* loading,
+                                                          RequestState& request,
+                                                          const DeviceBuffer* tail = nullptr);
+
+  // The most that one of this tenant's replicas could ever take of the device.
+  uint64_t LargestFootprint(const Device& device) const;
+
   // Whether the host cache has that many bytes for this tenant now, if its idle replicas make way.
   bool HasSpaceInHostCache(uint64_t bytes) const;
 
@@ -50,8 +62,9 @@ class Evictor {
 
   Result<Reserved> Reserve(const Device& device, const MemoryRequest& wanted,
                            const ReplicaRef* loading, const RequestState& request);
-  Result<Allocation> Allocate(const Placement& placement, uint64_t size, bool with_upload,
-                              const DeviceBuffer* tail);
+  Result<std::vector<Allocation>> Allocate(const Placement& placement,
+                                           std::span<const uint64_t> sizes, bool with_upload,
+                                           const DeviceBuffer* tail);
   Result<uint64_t> MakeFree(const Device& device, uint64_t spare, RequestState& request);
   Status AwaitDriver(const Error& refusal, const ReplicaRef* loading, const RequestState& request);
   ReplicaTable::EvictionRequest RequestEviction(const Device& device, uint64_t bytes,

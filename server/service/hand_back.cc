@@ -1,28 +1,47 @@
 #include "server/service/hand_back.h"
 
+#include <algorithm>
+
+#include "server/service/lender_search.h"
+
 namespace resident::server {
 namespace {
 
-// Makes a replica of the memory that a reader has handed back, if it is what the receipt says.
+// Takes over the memory that a reader has handed back, if it is what the receipt says.
+Result<Composition> AdoptMemory(const Receipt& receipt, Device& device,
+                                std::vector<Segment> segments) {
+  Composition composition{.arrangement = receipt.arrangement};
+  auto next = segments.begin();
+  for (const Receipt::Part& part : receipt.parts) {
+    std::vector<Segment> own;
+    while (TotalSize(own) < part.footprint) own.push_back(std::move(*next++));
+    ASSIGN_OR_RETURN(BufferPtr memory, device.Adopt(part.size, std::move(own)));
+    if (memory->identity() != part.identity) return Fail(kInvalidArgument, "it is other memory");
+    composition.parts.push_back({part.id, part.origin, part.size, std::move(memory)});
+  }
+  return composition;
+}
+
+// The size of the segment at a position, or zero at the end of the replica.
+uint64_t SegmentSizeAt(const Receipt& receipt, uint64_t position) {
+  for (const Receipt::Part& part : receipt.parts) {
+    const uint64_t end = position < receipt.gpu_bytes ? receipt.gpu_bytes : part.footprint;
+    if (position < end) return std::min(end - position, part.segment_size);
+    position -= part.footprint;
+  }
+  return 0;
+}
+
 Result<ReplicaRef> AdoptReplica(TenantService& owner, const Receipt& receipt,
                                 std::vector<Segment> segments) {
   NodeState& node = owner.node;
   ASSIGN_OR_RETURN(Placement placement, node.devices.PlaceForLease(receipt.device, receipt.kind));
   placement = node.devices.Spill(placement, receipt.gpu_bytes, receipt.size);
-  auto memory = placement.device->Adopt(receipt.size, std::move(segments));
-  if (memory && (*memory)->identity() != receipt.identity) {
-    memory = Fail(kInvalidArgument, "it is other memory");
-  }
+  Result<Composition> memory = AdoptMemory(receipt, *placement.device, std::move(segments));
   if (!memory) {
     return Reword(memory.error(), "cannot take ", Quote(receipt.name),
                   " back: ", memory.error().message,
                   ". Hand back the descriptors that its tickets gave, in their order.");
-  }
-  for (uint64_t offset = 0; const auto& segment : (*memory)->segments()) {
-    const bool is_in_tail = placement.is_spilled() && offset >= placement.gpu_bytes;
-    node.BudgetOf(is_in_tail ? *placement.spill_device : *placement.device)
-        .ChargeAdopted({&segment, 1}, owner.tenant.name);
-    offset += segment->handle.size;
   }
 
   ContentPtr content = owner.contents.Find(receipt.content);
@@ -30,11 +49,25 @@ Result<ReplicaRef> AdoptReplica(TenantService& owner, const Receipt& receipt,
     content = std::make_shared<Content>(receipt.content, Layout{.size = receipt.size});
     owner.contents.Restore(content);
   }
+  const auto is_damaged = std::bind_front(&MetadataStore::IsDamaged, owner.store.get());
   ASSIGN_OR_RETURN(
       ReplicaRef replica,
-      node.replicas.Adopt(
-          receipt.replica, {owner.tenant.name, receipt.name, "", content, placement, receipt.size},
-          owner.tenant, *std::move(memory), owner.store->IsDamaged(receipt.replica)));
+      node.replicas.Adopt(receipt.replica,
+                          {owner.tenant.name, receipt.name, "", content, placement, receipt.size,
+                           receipt.arrangement, receipt.audience},
+                          owner.tenant, *std::move(memory),
+                          is_damaged(receipt.replica) ||
+                              std::ranges::any_of(receipt.parts, is_damaged, &Receipt::Part::id)));
+
+  // Another reader may have brought some of the parts, which are then charged already.
+  const BufferPtr adopted = replica.View().memory;
+  for (uint64_t offset = 0; const auto& segment : adopted->segments()) {
+    const bool is_in_tail = placement.is_spilled() && offset >= placement.gpu_bytes;
+    node.BudgetOf(is_in_tail ? *placement.spill_device : *placement.device)
+        .ChargeAdopted({&segment, 1}, owner.tenant.name);
+    offset += segment->handle.size;
+  }
+  LenderSearch(owner, replica).List();
   node.recovery.NotifyAdopted();
   return replica;
 }
@@ -61,10 +94,9 @@ Status HandBackReceiver::Receive(const std::string& signed_receipt, size_t segme
   if (!descriptor || segment != segments.size() || signed_receipt != current_receipt_) {
     return Fail(kInvalidArgument, "hand back each segment in turn, with its descriptor.");
   }
-  const uint64_t offset = TotalSize(segments);
-  const uint64_t end = offset < receipt.gpu_bytes ? receipt.gpu_bytes : receipt.footprint;
-  segments.push_back({std::min(end - offset, receipt.segment_size), std::move(descriptor)});
-  if (TotalSize(segments) == receipt.footprint) return RestoreLease(receipt, std::move(segments));
+  segments.push_back({SegmentSizeAt(receipt, TotalSize(segments)), std::move(descriptor)});
+  if (SegmentSizeAt(receipt, TotalSize(segments)) == 0)
+    return RestoreLease(receipt, std::move(segments));
   segments_ = std::move(segments);
   return {};
 }

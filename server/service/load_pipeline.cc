@@ -1,5 +1,7 @@
 #include "server/service/load_pipeline.h"
 
+#include "server/loader/arranged_upload.h"
+#include "server/service/borrower.h"
 #include "server/service/paged_cache.h"
 
 namespace resident::server {
@@ -32,26 +34,86 @@ Result<ReplicaRef> LoadPipeline::Run() {
                         .transform_error(explain));
 
     const ReplicaView found = replica_.View();
-    if (found.state == ReplicaState::kResident || found.state == ReplicaState::kLoading) {
-      return std::move(replica_);
-    }
+    const bool is_usable =
+        found.state == ReplicaState::kResident || found.state == ReplicaState::kLoading;
+    if (is_usable && found.Fits(load_.arrangement)) return std::move(replica_);
     if (found.failure && (is_new || WouldFailAlike(load_, found.spec, *found.failure))) {
       return Failure(explain(*found.failure));
     }
-    replica_ = {};  // Another load may do better than the one that has failed.
+    replica_ = {};  // The load has failed, or has borrowed where this request may not.
     RETURN_IF_ERROR(CheckNotCancelled(request_.cancellation));
   }
 }
 
-// The steps of a cold load. A source is chosen first, so that a missing file takes nobody's memory.
 Status LoadPipeline::Load() {
   if (load_.placement.is_cache()) return StartPagedCache(service_, load_, replica_, request_);
+  ASSIGN_OR_RETURN(const bool is_copied, CopyFromParts());
+  return is_copied ? StoreDigest() : LoadFromSource();
+}
 
+// Only the host cache has no other way. Elsewhere the loader may succeed where a copy has failed.
+Result<bool> LoadPipeline::CopyFromParts() {
+  ReplicaTable& replicas = service_.node.replicas;
+  const std::string audience = replica_.View().spec.audience;
+  for (;;) {
+    PartCopier copier(service_, replica_, request_, load_.cancellation.token());
+    Result<Composition> copy = copier.CopyReplica(load_);
+    if (copy) {
+      replicas.SetMemory(replica_, *std::move(copy));
+      LenderSearch(service_, replica_).List();
+      return true;
+    }
+    replicas.SetAudience(replica_, audience);
+    const Error& error = copy.error();
+    if (error.Is(kCancelled)) return Failure(error);
+    if (!load_.placement.device->is_host_cache()) return false;
+    if (error.Is(kSourceNotFound)) RETURN_IF_ERROR(CheckHasOrigin(load_));
+    if (!error.Is(kSourceChanged)) return Failure(error);
+  }
+}
+
+// The steps of a cold load. A source is chosen first, so that a missing file takes nobody's memory.
+Status LoadPipeline::LoadFromSource() {
+  ReplicaTable& replicas = service_.node.replicas;
   SourceSelector sources(service_, load_, request_);
   ASSIGN_OR_RETURN(source_, sources.OpenNext());
-  ASSIGN_OR_RETURN(Evictor::Allocation allocation, Allocate());
 
-  ASSIGN_OR_RETURN(const Digest digest, Copy(sources, allocation));
+  const CancellationToken token = load_.cancellation.token();
+  Borrower borrower(service_, replica_, request_, token);
+  const bool may_share = !load_.early && (!load_.arrangement || load_.arrangement->is_canonical());
+  if (auto borrowed =
+          may_share ? borrower.LoadFrom(*source_, sources.expected_digest()) : std::nullopt) {
+    RETURN_IF_ERROR(sources.current().Report({}, load_.content->layout().size));
+    RETURN_IF_ERROR(Verify(borrowed->digest));
+    replicas.SetMemory(replica_, std::move(borrowed->composition));
+  } else {
+    RETURN_IF_ERROR(CheckNotCancelled(token));
+    RETURN_IF_ERROR(LoadPlainly(sources));
+    if (auto shared = may_share ? borrower.Deduplicate() : std::nullopt) {
+      replicas.SetMemory(replica_, *std::move(shared));
+    }
+  }
+  borrower.search().List();
+  return {};
+}
+
+// A reader that resumes needs its arrangement, even if no replica is left that has it.
+Status LoadPipeline::LoadPlainly(SourceSelector& sources) {
+  ASSIGN_OR_RETURN(Evictor::Allocation allocation, Allocate());
+  const Arrangement arrangement = load_.arrangement.value_or(Arrangement());
+  const bool is_canonical = arrangement.is_canonical();
+  const uint64_t size = load_.content->layout().size;
+  const Part part = is_canonical ? NewPart(allocation.memory, size, load_.content->id())
+                                 : NewPart(allocation.memory, arrangement.footprint);
+  service_.node.replicas.SetMemory(replica_, {{part}, arrangement});
+  if (!is_canonical) {
+    auto arranged =
+        std::make_unique<ArrangedUpload>(std::move(allocation.upload), arrangement, 0, size);
+    RETURN_IF_ERROR(arranged->ZeroFrom(0));
+    allocation.upload = std::move(arranged);
+  }
+
+  ASSIGN_OR_RETURN(const Digest digest, Copy(sources, *allocation.upload));
   allocation.upload.reset();
 
   RETURN_IF_ERROR(Verify(digest));
@@ -61,7 +123,8 @@ Status LoadPipeline::Load() {
 // A spilled replica gets its tail first, so that a full host cache evicts nothing from the GPU.
 Result<Evictor::Allocation> LoadPipeline::Allocate() {
   const Placement& placement = load_.placement;
-  const uint64_t size = ReplicaSizeOf(load_);
+  const uint64_t size =
+      std::max(ReplicaSizeOf(load_), load_.arrangement.value_or(Arrangement()).footprint);
   Evictor::Allocation tail;
   if (placement.is_spilled()) {
     RequestState request = request_.ForSubtask(request_.cancellation);
@@ -71,12 +134,8 @@ Result<Evictor::Allocation> LoadPipeline::Allocate() {
                                                   &replica_, request));
     replica_.View().load->has_tail = true;
   }
-  ASSIGN_OR_RETURN(
-      Evictor::Allocation allocation,
-      service_.evictor.ReserveAndAllocate(placement, placement.BytesOn(placement.device, size),
-                                          &replica_, request_, tail.memory.get()));
-  service_.node.replicas.SetMemory(replica_, allocation.memory);
-  return allocation;
+  return service_.evictor.ReserveAndAllocate(placement, placement.BytesOn(placement.device, size),
+                                             &replica_, request_, tail.memory.get());
 }
 
 // Returns true if no replica is loading or resident in that place, so that this request must load.
@@ -84,8 +143,14 @@ Result<bool> LoadPipeline::JoinOrBegin() {
   NodeState& node = service_.node;
   RETURN_IF_ERROR(node.recovery.AwaitReaders(*load_.content, load_.placement, /*may_wait=*/true,
                                              request_.cancellation));
-  const ReplicaSpec spec{service_.tenant.name, load_.name,      load_.built ? load_.built->key : "",
-                         load_.content,        load_.placement, ReplicaSizeOf(load_)};
+  const ReplicaSpec spec{service_.tenant.name,
+                         load_.name,
+                         load_.built ? load_.built->key : "",
+                         load_.content,
+                         load_.placement,
+                         ReplicaSizeOf(load_),
+                         load_.arrangement,
+                         service_.AudienceOf(load_.name, *load_.content, load_.placement)};
   ASSIGN_OR_RETURN(ReplicaTable::Joined joined,
                    node.replicas.JoinOrBegin(spec, service_.tenant, request_, load_.cancellation));
   replica_ = load_.is_unattended ? joined.replica.Share() : std::move(joined.replica);
@@ -116,25 +181,17 @@ void LoadPipeline::LoadInBackground(const std::vector<std::string>& first_tensor
   if (!started) service_.node.replicas.FinishLoad(replica_, started);
 }
 
-// If a source fails, the next one goes on from the blocks that have arrived. Only the loader can do
-// that: a direct copy would overwrite those blocks, which an early reader may already be using.
-Result<Digest> LoadPipeline::Copy(SourceSelector& sources, const Evictor::Allocation& allocation) {
+// If a source fails, the next one goes on from the blocks that have arrived.
+Result<Digest> LoadPipeline::Copy(SourceSelector& sources, Upload& upload) {
   const std::shared_ptr<LoadState> state = replica_.View().load;
-  Upload* const upload = allocation.upload.get();
+  state->loaded = 0;
   for (Digest arrived;;) {
-    const auto copy = [&]() -> Result<Digest> {
-      if (arrived.empty()) {
-        ASSIGN_OR_RETURN(std::optional<Digest> direct,
-                         sources.current().CopyDirectly(*allocation.memory, upload));
-        if (direct) return *std::move(direct);
-      }
-      return service_.loader.Load(*source_, *upload, *state,
-                                  {.expected = sources.expected_digest(),
-                                   .arrived = &arrived,
-                                   .cancellation = load_.cancellation.token()});
-    };
     const uint64_t before = state->loaded;
-    const Result<Digest> digest = copy();
+    const Result<Digest> digest =
+        service_.loader.Load(*source_, upload, *state,
+                             {.expected = sources.expected_digest(),
+                              .arrived = &arrived,
+                              .cancellation = load_.cancellation.token()});
     RETURN_IF_ERROR(
         sources.current().Report(digest.transform([](const Digest&) {}),
                                  state->loaded - std::min<uint64_t>(before, state->loaded)));
@@ -146,9 +203,12 @@ Result<Digest> LoadPipeline::Copy(SourceSelector& sources, const Evictor::Alloca
 // The first load gives a content its digest, and every later one must match it.
 Status LoadPipeline::Verify(const Digest& digest) const {
   if (!load_.content->ConfirmDigest(digest)) return NoLongerTheSame(source_->source());
+  return StoreDigest();
+}
 
-  // The store's failure counts only for a load that has files or a URL, whose digest detects a
-  // later change. A full disk must not keep a reader of built data from resuming.
+// The store's failure counts only for a load that has files or a URL, whose digest detects a
+// later change. A full disk must not keep a reader of built data from resuming.
+Status LoadPipeline::StoreDigest() const {
   const Status stored = service_.store->PutDigest(*load_.content);
   return load_.opened || (load_.dataset && !load_.dataset->has_no_source()) ? stored : Status();
 }

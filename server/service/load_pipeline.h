@@ -19,12 +19,16 @@ class LoadPipeline {
 
  private:
   Status Load();
+  Result<bool> CopyFromParts();
+  Status LoadFromSource();
+  Status LoadPlainly(SourceSelector& sources);
   Result<Evictor::Allocation> Allocate();
   Result<bool> JoinOrBegin();
   void LoadAndCommit();
   void LoadInBackground(const std::vector<std::string>& first_tensors) const;
-  Result<Digest> Copy(SourceSelector& sources, const Evictor::Allocation& allocation);
+  Result<Digest> Copy(SourceSelector& sources, Upload& upload);
   Status Verify(const Digest& digest) const;
+  Status StoreDigest() const;
   Failure ExplainToAll(const Error& cause) const;
   Error ExplainToCaller(const Error& cause) const;
 

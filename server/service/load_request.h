@@ -6,6 +6,7 @@
 
 #include "server/base/cancellation.h"
 #include "server/loader/opened_source.h"
+#include "server/model/arrangement.h"
 #include "server/registry/dataset.h"
 
 namespace resident::server {
@@ -16,6 +17,7 @@ struct LoadRequest {
   std::string name;
   ContentPtr content;
   Placement placement;
+  WantedArrangement arrangement = Arrangement();
 
   // Ends the load at any step. The caller's own token ends only the waits before the first byte is
   // copied, so a load that is under way goes on when its callers leave.

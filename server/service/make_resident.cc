@@ -9,21 +9,33 @@
 namespace resident::server {
 namespace {
 
+// A caller that needs the canonical layout and waits for no load still gets a resident dataset.
+// Every client repeats its request over gRPC after REPLY_TOO_LARGE.
+Status CheckIsRearranged(NodeState& node, const Version& version, const Placement& placement,
+                         const ReplicaQuery& query) {
+  if (!query.lease.empty() || !node.replicas.FindResident(*version.content, placement)) {
+    return Fail(kReplicaAbsent, Quote(version.name), " is not resident there. Acquire loads it.");
+  }
+  if (query.may_block) return {};
+  return Fail(kReplyTooLarge, Quote(version.name),
+              " must be copied to the canonical layout. Use the RPC.");
+}
+
 // Without a `dataset`, and for the host cache, only another replica can supply the bytes.
 Result<ResidentVersion> FindOrLoad(TenantService& service, const DatasetPtr& dataset,
                                    const VersionPtr& version, const Placement& placement,
-                                   const ReplicaQuery& query, RequestState& request) {
+                                   const WantedArrangement& arrangement, const ReplicaQuery& query,
+                                   RequestState& request) {
   NodeState& node = service.node;
   if (dataset && request.urgency.priority == 0)
     request.urgency.priority = dataset->options.priority;
-  ReplicaRef replica = node.replicas.FindResident(*version->content, placement);
+  ReplicaRef replica = node.replicas.FindResident(*version->content, placement, arrangement);
   if (replica) return ResidentVersion{version, placement, std::move(replica)};
-  if (!query.may_wait) {
-    return Fail(kReplicaAbsent, Quote(version->name), " is not resident there. Acquire loads it.");
-  }
+  if (!query.may_wait) RETURN_IF_ERROR(CheckIsRearranged(node, *version, placement, query));
   const LoadRequest load{.name = version->name,
                          .content = version->content,
                          .placement = placement,
+                         .arrangement = arrangement,
                          .cancellation = node.NewCancellation(),
                          .dataset = placement.device->is_host_cache() ? nullptr : dataset,
                          .early = query.early};
@@ -46,8 +58,10 @@ Result<DatasetPtr> RegisterAgain(TenantService& service, const std::string& name
   const Registry::ChangeNumber number = service.registry.BeginYieldingChange(name);
   ASSIGN_OR_RETURN(const DatasetPtr old, service.registry.Find(name));
   RequestState request = reader.ForSubtask(reader.cancellation);
-  const Result<Registered> registered = RegisterSource(
-      service, number, {name, old->sighting.source, {}, old->options}, old->preloaded, request);
+  const RegisterCommand command{
+      .name = name, .source = old->sighting.source, .options = old->options, .may_borrow = true};
+  const Result<Registered> registered =
+      RegisterSource(service, number, command, old->preloaded, request);
   if (registered) return registered->dataset;
   if (registered.error().Is(kSuperseded)) return service.registry.Find(name);
   return Failure(registered.error());
@@ -85,7 +99,10 @@ Result<ResidentVersion> MakeSourceResident(TenantService& service, const Replica
   RETURN_IF_ERROR(service.CheckMayWrite());
   ASSIGN_OR_RETURN(const Placement placement, service.node.devices.Place(query.device, query.kind));
   const RegisterCommand command{
-      NameOf(query), source, {}, {.automatic = true, .priority = request.urgency.priority}};
+      .name = NameOf(query),
+      .source = source,
+      .options = {.automatic = true, .priority = request.urgency.priority},
+      .may_borrow = query.may_borrow};
   const std::vector<Placement> placements(query.is_plain() ? 1 : 0, placement);
   ASSIGN_OR_RETURN(const Registered registered,
                    RegisterSource(service, service.registry.BeginChange(command.name), command,
@@ -149,7 +166,8 @@ Result<ResidentVersion> MakeLeasedResident(TenantService& service, const Replica
       held.spec.owner == service.tenant.name ? service : *service.operator_service;
   const DatasetPtr dataset = owner.registry.FindOrNull(version->name);
   const auto load = [&](RequestState& state) {
-    return FindOrLoad(owner, dataset, version, placement, query, state);
+    return FindOrLoad(owner, dataset, version, placement, held.composition->arrangement, query,
+                      state);
   };
   return &owner == &service ? load(request) : LoadForTenant(version->name, request, load);
 }
@@ -177,11 +195,16 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
   const HandleKind usual = query.is_plain() ? dataset->options.handle_kind : HandleKind();
   ASSIGN_OR_RETURN(Placement placement, node.devices.Place(query.device, query.kind, usual));
   const uint64_t size = version->content->layout().size;
+  if (request.is_for_a_tenant) {
+    const Placement whole{placement.device, HandleKind::kUnspecified};
+    node.replicas.Confine(*version->content,
+                          service.AudienceOf(version->name, *version->content, whole));
+  }
   if (query.paged) {
     ASSIGN_OR_RETURN(const uint64_t cache_bytes, CacheBytesFor(*dataset, *query.paged));
     const Placement spilled = node.devices.Spill(placement, cache_bytes, size);
     if (query.may_spill && CanSpillInsteadOfPaging(service, *version->content, spilled)) {
-      auto resident = FindOrLoad(service, dataset, version, spilled, query, request);
+      auto resident = FindOrLoad(service, dataset, version, spilled, Arrangement(), query, request);
 
       // Another request may have taken the space in the host cache meanwhile.
       if (resident || CanSpillInsteadOfPaging(service, *version->content, spilled)) return resident;
@@ -190,7 +213,9 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
     RetireStaleCache(service, *dataset, *version, placement);
   }
   placement = node.devices.Spill(placement, query.gpu_bytes, size);
-  return FindOrLoad(service, dataset, version, placement, query, request);
+  const bool may_borrow = query.may_borrow && !query.early && !query.paged;
+  return FindOrLoad(service, dataset, version, placement, ArrangementFor(placement, may_borrow),
+                    query, request);
 }
 
 }  // namespace resident::server

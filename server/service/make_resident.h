@@ -20,8 +20,10 @@ struct ReplicaQuery {
   uint64_t version = 0;
   DeviceId device;
   HandleKind kind = HandleKind::kUnspecified;
-  bool may_wait = true;  // If it is false, only a resident replica or the loader role will do.
-  bool local = false;    // No other node is asked what the name means.
+  bool may_wait = true;   // If it is false, only a resident replica or the loader role will do.
+  bool local = false;     // No other node is asked what the name means.
+  bool may_block = true;  // If it is false, the caller's thread must not copy anything either.
+  bool may_borrow = false;
 
   // At most one of the next three is set. See streaming.proto for the last two.
   uint64_t gpu_bytes = 0;

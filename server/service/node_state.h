@@ -8,6 +8,7 @@
 #include "server/cluster/load_intents.h"
 #include "server/device/devices.h"
 #include "server/lease/lease_table.h"
+#include "server/replica/lender_index.h"
 #include "server/replica/replica_table.h"
 #include "server/service/lease_recovery.h"
 
@@ -49,6 +50,7 @@ struct NodeState {
   KeyedMutex loader_roles;  // By tenant and name. The client that writes a dataset holds one.
   LoadIntents load_intents;
   std::map<const Device*, MemoryBudget> budgets;
+  LenderIndex lenders;
   ReplicaTable replicas;
   LeaseTable leases;
   LeaseRecovery recovery;

@@ -96,7 +96,7 @@ Status StartPagedCache(TenantService& service, const LoadRequest& load, const Re
   cache->reads = load.cancellation;
   ASSIGN_OR_RETURN(cache->pager,
                    Pager::Start(std::move(origin), shape, std::move(allocation.upload), threads));
-  service.node.replicas.SetMemory(replica, allocation.memory, cache);
+  service.node.replicas.SetMemory(replica, {{NewPart(allocation.memory, shape.size())}}, cache);
   return {};
 }
 

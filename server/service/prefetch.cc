@@ -34,8 +34,11 @@ void ReloadPinned(TenantService& service) {
   std::map<std::string, std::vector<PrefetchCommand>> by_server;
   for (const DatasetPtr& dataset : service.registry.All()) {
     for (const auto& [device, kind] : dataset->pinned_on) {
-      by_server[ServerOf(dataset->sighting.source)].push_back(
-          {{.name = dataset->version->name, .device = {device}, .kind = kind, .local = true}});
+      by_server[ServerOf(dataset->sighting.source)].push_back({{.name = dataset->version->name,
+                                                                .device = {device},
+                                                                .kind = kind,
+                                                                .local = true,
+                                                                .may_borrow = true}});
     }
   }
   for (auto& [server, commands] : by_server) {

@@ -10,11 +10,6 @@
 namespace resident::server {
 namespace {
 
-struct ByteRange {
-  uint64_t offset;
-  uint64_t size;
-};
-
 Result<ByteRange> RangeOf(const Version& version, const std::optional<std::string>& name) {
   const Layout& layout = version.content->layout();
   if (!name) return ByteRange{0, layout.size};
@@ -32,8 +27,11 @@ Status ReadBytes(TenantService& service, const ReadCommand& command, const Devic
   ASSIGN_OR_RETURN(const VersionPtr version, dataset->FindVersion(command.version));
   RETURN_IF_ERROR(RangeOf(*version, command.tensor));  // A wrong name should not cause a load.
 
-  ReplicaQuery query{
-      .name = command.name, .version = command.version, .device = command.device, .local = true};
+  ReplicaQuery query{.name = command.name,
+                     .version = command.version,
+                     .device = command.device,
+                     .local = true,
+                     .may_borrow = true};
   for (const ReplicaReport& replica : service.node.replicas.Report(*version->content)) {
     const Placement& placement = replica.placement;
     if (placement.is_cache() || placement.device->is_host_cache()) continue;

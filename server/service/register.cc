@@ -80,6 +80,7 @@ Result<Registered> RegisterSource(TenantService& service, const Registry::Change
   Registered registered{.retention = service.names.RetainForRequest(load.content)};
   for (const Placement& placement : placements) {
     load.placement = placement;
+    load.arrangement = ArrangementFor(placement, command.may_borrow);
     RETURN_IF_ERROR(LoadPipeline(service, load, request).Run());
   }
   RETURN_IF_ERROR(CheckNotCancelled(load.cancellation.token())

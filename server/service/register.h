@@ -18,6 +18,7 @@ struct RegisterCommand {
   bool lazy = false;
   std::optional<Duration> deadline;
   bool ends_with_caller = false;  // Otherwise a load that has begun goes on if its caller leaves.
+  bool may_borrow = false;
 };
 
 Result<DatasetPtr> Register(TenantService& service, const RegisterCommand& command,

@@ -8,8 +8,14 @@
 
 namespace resident::server {
 
-// The content's replicas on this node's other devices, as a source for one load. A replica whose
+// A replica's memory as a source. It keeps the memory, but not the replica from being evicted.
+OpenedSource ImageOf(const ReplicaView& replica);
+
+// The content's other replicas on this node, as a source for one load. A replica whose
 // bytes turn out to be wrong is marked as damaged. The arguments must outlive the result.
 std::unique_ptr<ByteSource> NewReplicaSource(TenantService& service, const LoadRequest& load);
+
+// Marks the replica with that id, also for later servers.
+void MarkReplicaDamaged(TenantService& service, const std::string& replica_id);
 
 }  // namespace resident::server

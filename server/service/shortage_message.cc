@@ -40,7 +40,11 @@ std::string DescribeHeld(std::vector<ReplicaReport>& held, const Tenant& viewer)
   for (const ReplicaReport& replica : held | std::views::take(kListed)) {
     text += Cat(text.empty() ? " Held: " : ", ", Quote(replica.name),
                 replica.owner == viewer.name ? "" : Cat(" of the tenant ", Quote(replica.owner)),
-                " (", ByteSize(replica.size), ", ", WhyItStays(replica), ")");
+                " (", ByteSize(replica.size),
+                replica.shared_parts.empty()
+                    ? ""
+                    : Cat(" with ", ByteSize(replica.allocated - replica.shared_bytes()), " alone"),
+                ", ", WhyItStays(replica), ")");
   }
   return Cat(text, held.size() > kListed ? Cat(" and ", held.size() - kListed, " more") : "", ".");
 }

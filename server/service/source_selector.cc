@@ -146,9 +146,7 @@ SourceSelector::SourceSelector(TenantService& service, const LoadRequest& load,
       is_own_(load.opened || (load.dataset && !load.dataset->options.copied)),
       expected_{*load.content} {
   if (CheckHasOrigin(load)) AddOriginAndPeers(service, request);
-  if (!load.placement.device->is_host_cache()) {
-    sources_.insert(sources_.begin(), std::make_unique<DiskCacheSource>(service, load));
-  }
+  sources_.insert(sources_.begin(), std::make_unique<DiskCacheSource>(service, load));
 
   // Reading a GPU takes a CUDA context, which a load from local files to the host does not need.
   const bool is_last = load.placement.device->is_host() && is_own_ && !IsDownload(load);

@@ -17,11 +17,9 @@ constexpr const char* kNoReadersFile = "vacated";
 uint64_t LargestReplica(NodeState& node, const Tenant& tenant) {
   uint64_t largest = 0;
   for (const auto& device : node.devices.all()) {
-    const MemoryBudget::Usage usage = node.BudgetOf(*device).UsageOf({});
-    largest = std::max(largest, std::min(usage.limit.value_or(UINT64_MAX),
-                                         usage.capacity.value_or(Capacity{UINT64_MAX}).total));
+    largest = std::max(largest, Evictor(node, tenant).LargestFootprint(*device));
   }
-  return std::min(largest, tenant.quota.value_or(UINT64_MAX));
+  return largest;
 }
 
 }  // namespace

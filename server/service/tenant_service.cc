@@ -78,6 +78,24 @@ Status TenantService::CheckMayChange(const std::string& name) const {
               " is shared by the server's configuration file, and only that can change it.");
 }
 
+std::string TenantService::AudienceOf(const std::string& name, const Content& content,
+                                      const Placement& placement) const {
+  if (!placement.can_share()) return "";
+  std::string audience = tenant.name + "/";
+  if (!tenant.is_operator()) return audience;
+  for (const std::string& each : registry.TenantsOf(name, content.id())) audience += each + "/";
+  return Fingerprint(audience);
+}
+
+std::string TenantService::NameOf(const Sharer& sharer, const std::string& owner) const {
+  const bool is_own = owner == tenant.name;
+  const Registry& owners = is_own ? registry : operator_service->registry;
+  for (const DatasetPtr& dataset : owners.FindByContent(sharer.content_id)) {
+    if (is_own || IsShared(dataset->version->name)) return dataset->version->name;
+  }
+  return is_own || IsShared(sharer.name) ? sharer.name : "";
+}
+
 Result<ContentPtr> TenantService::NewContent(std::string id, Layout layout) {
   names.MakeSpaceForMetadata(ContentIndex::MetadataSize(layout));
   return contents.Create(std::move(id), std::move(layout));

@@ -70,6 +70,14 @@ class TenantService {
   // The same, and fails with DATASET_DECLARED for a shared name.
   Status CheckMayChange(const std::string& name) const;
 
+  // The audience of a replica of this tenant's, as in ReplicaSpec.
+  std::string AudienceOf(const std::string& name, const Content& content,
+                         const Placement& placement) const;
+
+  // The name under which this tenant knows a replica that shares memory with one of `owner`'s. It
+  // is empty if the tenant may not see it.
+  std::string NameOf(const Sharer& sharer, const std::string& owner) const;
+
   // As ContentIndex::Create, but idle data makes way if the tenant's metadata is at its limit.
   Result<ContentPtr> NewContent(std::string id, Layout layout);
 

@@ -1,12 +1,17 @@
 #include "server/service/verify.h"
 
+#include <set>
+
 #include "server/service/prefetch.h"
 #include "server/service/read.h"
 
 namespace resident::server {
 namespace {
 
-void CompareDigests(const Digest& found, const Content& content, Verdict& verdict) {
+// Returns the ids of the parts that have a damaged block.
+std::set<std::string> CompareDigests(const Digest& found, const Content& content,
+                                     const Composition& composition, Verdict& verdict) {
+  std::set<std::string> part_ids;
   const Digest* expected = content.digest();
   for (size_t block = 0; block < found.size(); ++block) {
     const uint64_t size = std::min(kBlockSize, content.layout().size - (block * kBlockSize));
@@ -16,8 +21,12 @@ void CompareDigests(const Digest& found, const Content& content, Verdict& verdic
       if (verdict.damaged_bytes == 0) verdict.first_damaged_offset = block * kBlockSize;
       verdict.damaged_bytes += size;
       verdict.replica.damaged = true;
+      for (const auto& run : composition.arrangement.RunsOf({block * kBlockSize, size})) {
+        part_ids.insert(composition.parts[composition.Locate(run.position).first].id);
+      }
     }
   }
+  return part_ids;
 }
 
 // Fills in the verdict. Returns false if the replica is still loading, or has gone. A damaged
@@ -30,12 +39,14 @@ Result<bool> Examine(TenantService& service, const Version& version, Verdict& ve
   Content& content = *version.content;
   ASSIGN_OR_RETURN(const Digest found,
                    replica.View().memory->ComputeDigest(content.layout().size, token));
-  CompareDigests(found, content, verdict);
+  const std::set<std::string> part_ids =
+      CompareDigests(found, content, *replica.View().composition, verdict);
 
   MetadataStore& store = *service.OwnerOf(version.name).store;
   if (verdict.replica.damaged) {
-    service.node.replicas.MarkDamaged(replica);
+    service.node.replicas.MarkDamaged(replica, part_ids);
     RETURN_IF_ERROR(store.MarkDamaged(verdict.replica.id));
+    for (const std::string& id : part_ids) RETURN_IF_ERROR(store.MarkDamaged(id));
   } else {
     content.ConfirmDigest(found);
     RETURN_IF_ERROR(store.PutDigest(content));
@@ -67,6 +78,7 @@ Result<std::vector<Verdict>> Verify(TenantService& service, const VerifyCommand&
                                .device = placement.device->id(),
                                .kind = placement.kind,
                                .local = true,
+                               .may_borrow = verdict.replica.is_rearranged,
                                .gpu_bytes = placement.gpu_bytes};
       const Result<DatasetPtr> reloaded = Prefetch(service, {again}, token);
       if (!reloaded) verdict.reload_error = reloaded.error();

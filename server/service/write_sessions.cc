@@ -1,19 +1,10 @@
 #include "server/service/write_sessions.h"
 
 #include "common/id.h"
-#include "server/formats/client_layout.h"
 #include "server/model/names.h"
 #include "server/service/load_pipeline.h"
 
 namespace resident::server {
-
-struct Draft {
-  KeyedMutex::Guard role;
-  DatasetOptions options;
-  Hints hints;  // They apply to Allocate.
-  Bid bid;
-};
-
 namespace {
 
 // One Acquire with a key, or to publish.
@@ -69,7 +60,9 @@ class WriteSession {
                           node_.replicas.FindSource(content, placement_);
     const ReplicaQuery query{.device = placement_.device->id(),
                              .kind = placement_.kind,
-                             .may_wait = may_wait && can_load};
+                             .may_wait = may_wait && can_load,
+                             .may_block = command_.query.may_block,
+                             .may_borrow = command_.query.may_borrow};
     Result<ResidentVersion> resident = FindOrLoadReplica(service_, dataset, query, request_);
     if (resident) return GrantLease(service_, command_.terms, *std::move(resident), request_);
     const bool would_load = can_load && !may_wait;
@@ -89,6 +82,7 @@ class WriteSession {
     }
     LoadRequest load{.name = name_,
                      .placement = placement_,
+                     .arrangement = arrangement_,
                      .cancellation = node_.NewCancellation(),
                      .built = LoadRequest::Built{command_.query.name, command_.key}};
     PeerSearch search(*node_.peers, node_.load_intents,
@@ -120,7 +114,8 @@ class WriteSession {
     ASSIGN_OR_RETURN(const ContentPtr empty, service_.NewContent(RandomToken(), {}));
     ASSIGN_OR_RETURN(
         ReplicaTable::Joined joined,
-        node_.replicas.JoinOrBegin({service_.tenant.name, name_, command_.key, empty, placement_},
+        node_.replicas.JoinOrBegin({service_.tenant.name, name_, command_.key, empty, placement_, 0,
+                                    arrangement_, service_.AudienceOf(name_, *empty, placement_)},
                                    service_.tenant, request_, CancellationSource()));
     const Hints hints{command_.hints.priority, command_.hints.deadline};
     return GrantLease(
@@ -133,6 +128,7 @@ class WriteSession {
   NodeState& node_ = service_.node;
   const AcquireCommand& command_;
   const Placement placement_;
+  const WantedArrangement arrangement_ = ArrangementFor(placement_, command_.query.may_borrow);
   RequestState& request_;
   const std::string name_ =
       command_.key.empty()
@@ -140,13 +136,6 @@ class WriteSession {
           : BuiltName(command_.query.name, command_.key, command_.durable ? nullptr : &placement_);
   ReplicaRef fetched_;  // Keeps what TryToFetch has loaded until TryToRead has leased it.
 };
-
-// Gives a loader's replica and its lease a new content, which has no version number yet.
-Result<Grant> SetContent(TenantService& service, const LeaseId& id, const LeaseTable::Found& lease,
-                         const ContentPtr& content) {
-  service.node.replicas.SetContent(lease.replica, content);
-  return service.node.leases.Revise(id, std::make_shared<Version>(lease.version->name, 0, content));
-}
 
 }  // namespace
 
@@ -161,76 +150,6 @@ Result<Grant> AcquireToWrite(TenantService& service, const AcquireCommand& comma
   RETURN_IF_ERROR(command.publish ? service.CheckMayChange(query.name) : service.CheckMayWrite());
   ASSIGN_OR_RETURN(const Placement placement, service.node.devices.Place(query.device, query.kind));
   return WriteSession(service, command, placement, request).Run();
-}
-
-Result<Grant> Allocate(TenantService& service, const LeaseId& id, std::vector<Tensor> tensors,
-                       const CancellationToken& token) {
-  ASSIGN_OR_RETURN(Layout layout, LayoutFromClient(std::move(tensors)));
-  const KeyedMutex::Guard call = service.write_calls.Lock(id.text);
-  ASSIGN_OR_RETURN(const LeaseTable::Found lease, service.node.leases.Find(id));
-  if (!lease.draft) {
-    return Fail(kInvalidArgument, "only a loader can allocate, and this is a reader.");
-  }
-  const ReplicaView replica = lease.replica.View();
-  if (replica.memory) {  // It is a retry.
-    if (lease.version->content->layout() == layout) {
-      return service.node.leases.Revise(id, lease.version);
-    }
-    return Fail(kInvalidArgument, "the lease has memory for other tensors. Acquire anew.");
-  }
-
-  ASSIGN_OR_RETURN(const ContentPtr content, service.NewContent(RandomToken(), std::move(layout)));
-  const Placement& placement = replica.spec.placement;
-  const uint64_t size = content->layout().size;
-  RequestState request(lease.draft->hints, token);
-  auto allocation = service.evictor.ReserveAndAllocate(placement, size, nullptr, request);
-  if (!allocation) {
-    return service.evictor.ExplainLoadFailure(allocation.error(), lease.version->name, size,
-                                              *placement.device, request);
-  }
-  service.node.replicas.SetMemory(lease.replica, std::move(allocation->memory));
-  return SetContent(service, id, lease, content);
-}
-
-// This call has its own reference to the replica. So if the loader dies while the name is being
-// stored, the name still gets the data.
-Result<Sealed> Seal(TenantService& service, const LeaseId& id, const SealCommand& command) {
-  NodeState& node = service.node;
-  const KeyedMutex::Guard call = service.write_calls.Lock(id.text);
-  ASSIGN_OR_RETURN(const LeaseTable::Found lease, node.leases.Find(id));
-  Sealed sealed;
-  if (!lease.draft) {  // It is a retry.
-    ASSIGN_OR_RETURN(sealed.grant, node.leases.Renew(id, std::nullopt));
-    return sealed;
-  }
-  const std::shared_ptr<const DeviceBuffer> memory = lease.replica.View().memory;
-  if (!memory) return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
-
-  Layout layout = lease.version->content->layout();
-  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(command.metadata));
-  const uint64_t digest_size = BlocksIn(layout.size) * sizeof(Hash);
-  if (command.digest && command.digest->size() != digest_size) {
-    return Fail(kInvalidArgument, "the digest must have ", digest_size, " bytes.");
-  }
-  ASSIGN_OR_RETURN(const ContentPtr content, service.NewContent(RandomToken(), std::move(layout)));
-  RETURN_IF_ERROR(memory->Seal());
-
-  // The server takes the loader's word for the digest, unless it reads the data to store it.
-  const DatasetOptions& options = lease.draft->options;
-  Owned<std::string> file;
-  if (options.durable) {
-    ASSIGN_OR_RETURN(file, service.blobs.Write(*content, *memory));
-  } else if (command.digest) {
-    content->ConfirmDigest(DigestFrom(*command.digest));
-  }
-
-  const std::string& name = lease.version->name;
-  RETURN_IF_ERROR(SetContent(service, id, lease, content));
-  sealed.dropped_durable_copy = !options.durable && !service.registry.CheckNotDurable(name);
-  ASSIGN_OR_RETURN(const DatasetPtr dataset, service.names.Put({name, content, {}, options}));
-  node.replicas.FinishLoad(lease.replica, {});
-  ASSIGN_OR_RETURN(sealed.grant, node.leases.MakeReader(id, dataset->version));
-  return sealed;
 }
 
 }  // namespace resident::server

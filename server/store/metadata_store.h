@@ -59,7 +59,7 @@ class MetadataStore {
   // turn out to have named one.
   std::set<std::string> UnnamedContents() const;
 
-  // Records that Verify found a replica damaged, in case a reader hands the replica back.
+  // Records that Verify found a replica or a part damaged, in case a reader hands it back.
   Status MarkDamaged(const std::string& replica_id);
   bool IsDamaged(const std::string& replica_id) const;
 

@@ -9,18 +9,55 @@
 #include <tuple>
 
 namespace resident::server {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Receipt::Part, id, origin, size, footprint, segment_size,
+                                   identity)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Arrangement::Extent, offset, position)
+
 namespace {
 
 // A signed receipt is an HMAC-SHA256 followed by what it signs: a MessagePack array of these
 // fields. Receipts outlive upgrades and rollbacks, so a new field goes at the end. Check ignores
 // fields that it does not know, and leaves the default in a missing field that is not one of the
-// required ones.
+// required ones. `first` is the first part, which is the only one in a canonical replica.
 constexpr size_t kRequiredReceiptFields = 16;
-auto FieldsOf(auto& receipt) {
+auto FieldsOf(auto& receipt, auto& first) {
   return std::tie(receipt.lease.text, receipt.lease.tenant, receipt.request_id, receipt.reader.pid,
                   receipt.reader.program, receipt.owner, receipt.name, receipt.version,
                   receipt.content, receipt.size, receipt.replica, receipt.device.text, receipt.kind,
-                  receipt.footprint, receipt.segment_size, receipt.identity, receipt.gpu_bytes);
+                  first.footprint, first.segment_size, first.identity, receipt.gpu_bytes,
+                  receipt.audience, first.id, first.origin);
+}
+
+// The receipt of a rearranged replica is a map, which a server that knows only canonical layouts
+// refuses.
+nlohmann::json Encode(const Receipt& receipt) {
+  nlohmann::json fields = FieldsOf(receipt, receipt.parts.front());
+  if (receipt.arrangement.is_canonical()) return fields;
+  return {{"fields", std::move(fields)},
+          {"parts", receipt.parts},
+          {"extents", receipt.arrangement.extents},
+          {"footprint", receipt.arrangement.footprint}};
+}
+
+Receipt Decode(const nlohmann::json& body) {
+  const nlohmann::json& values = body.is_object() ? body.at("fields") : body;
+  Receipt receipt;
+  Receipt::Part first;
+  size_t index = 0;
+  const auto read = [&](auto& field) {
+    if (index < std::max(kRequiredReceiptFields, values.size())) values.at(index++).get_to(field);
+  };
+  std::apply([&](auto&... fields) { (read(fields), ...); }, FieldsOf(receipt, first));
+  if (body.is_object()) {
+    body.at("parts").get_to(receipt.parts);
+    receipt.arrangement = {body.at("extents"), body.at("footprint")};
+    return receipt;
+  }
+  if (first.id.empty()) first.id = receipt.replica, first.origin = receipt.content;
+  first.size = receipt.size;
+  receipt.parts = {std::move(first)};
+  return receipt;
 }
 
 Owned<EVP_MAC_CTX*> NewHmac(const std::string& key) {
@@ -43,7 +80,7 @@ ReceiptSigner::ReceiptSigner(const std::string& key) : keyed_(NewHmac(key)) {}
 
 std::string ReceiptSigner::Sign(const Receipt& receipt) const {
   std::string body;
-  nlohmann::json::to_msgpack(FieldsOf(receipt), body);
+  nlohmann::json::to_msgpack(Encode(receipt), body);
   return SignatureOf(body) + body;
 }
 
@@ -57,13 +94,7 @@ Result<Receipt> ReceiptSigner::Check(std::string_view signed_receipt,
   if (CRYPTO_memcmp(SignatureOf(body).data(), signed_receipt.data(), SHA256_DIGEST_LENGTH) != 0) {
     return invalid;
   }
-  Receipt receipt;
-  const nlohmann::json values = nlohmann::json::from_msgpack(body);
-  size_t index = 0;
-  const auto read = [&](auto& field) {
-    if (index < std::max(kRequiredReceiptFields, values.size())) values.at(index++).get_to(field);
-  };
-  std::apply([&](auto&... fields) { (read(fields), ...); }, FieldsOf(receipt));
+  Receipt receipt = Decode(nlohmann::json::from_msgpack(body));
   if (receipt.lease.tenant != tenant) return invalid;
   return receipt;
 } catch (const nlohmann::json::exception&) {

@@ -131,6 +131,19 @@ class Gauges final : public prometheus::Collectable {
         add("resident_dataset_bytes", "What a dataset's current version takes.", labels,
             replica.placement.BytesOn(replica.placement.device, replica.allocated));
         add("resident_dataset_leases", "Leases on that version.", labels, replica.lease_count);
+        add("resident_dataset_exclusive_bytes", "The part of its bytes that only it uses.", labels,
+            replica.placement.BytesOn(replica.placement.device,
+                                      replica.allocated - replica.shared_bytes()));
+        add("resident_dataset_shared_bytes", "The part of its bytes that other replicas use too.",
+            labels, replica.shared_bytes());
+        for (const Sharer& sharer : replica.sharers) {
+          const DatasetPtr other =
+              service.registry.FindOrNull(service.NameOf(sharer, replica.owner));
+          if (!other || other->options.automatic) continue;
+          labels["other"] = other->version->name;
+          add("resident_dataset_shared_with_bytes", "What it shares with another dataset.", labels,
+              sharer.bytes);
+        }
       }
     }
   }

@@ -74,17 +74,29 @@ class Endpoint:
         self.process.wait()
 
 
-def _make_models(machine):
-    """The disk cannot hold five checkpoints, so they link to the same files for their layers. They
-    differ in their embeddings and heads, and the server keeps all of each."""
+def _start_models(machine, numbers, oracles, endpoints):
+    """Starts an endpoint for each of a few models, and returns a stock engine's tokens for them.
+    The first model also gets an active engine, which is the first of the `endpoints`."""
     call = f"llama({{}}, {engines.SHAPE!r}, device='cuda'"
-    calls = {f"model-{n}": f"{call}, seed={n}, ends_only={n > 0})" for n in range(MODELS)}
-    folders = make_checkpoints(machine, **calls)
-    first, *others = map(Path, folders.values())
-    for folder in others:
-        for layer in first.glob("model-[0-9]*"):
-            (folder / layer.name).symlink_to(layer)
-    return list(folders.values())
+    folders = make_checkpoints(machine, **{f"model-{n}": f"{call}, seed={n})" for n in numbers})
+    if not endpoints:
+        endpoints.append(
+            Endpoint(machine, folders["model-0"], deadline=START_SECONDS, sleep_after=3)
+        )
+    endpoints += (
+        Endpoint(machine, each, deadline=START_SECONDS, sleep_after=0) for each in folders.values()
+    )
+    expected = []
+    for number, model in zip(numbers, folders.values(), strict=True):
+        oracles[number].start(model=model, enforce_eager=True, kv_cache_memory_bytes=GIB)
+        expected.append(oracles[number]("generate(prompts[0], 8, None)"))
+        oracles[number].kill()
+    for endpoint in endpoints:
+        endpoint.await_start()
+    for folder in folders.values():  # The disk cannot hold all the checkpoints.
+        for weights in Path(folder).glob("*.safetensors"):
+            weights.unlink()
+    return expected
 
 
 def serve(machine, default_server, report):
@@ -92,25 +104,17 @@ def serve(machine, default_server, report):
     flags = "--budget=38GiB", "--host-cache=80GiB"
     server = Server(machine, *flags, stderr=subprocess.DEVNULL)
     oracles = [Engine(machine, f"stock-{number}", VLLM) for number in range(MODELS)]
-    models = _make_models(machine)
-    options = {"sleep_after": 0, "deadline": START_SECONDS}
-    expected = []
-    for oracle, model in zip(oracles, models, strict=True):
-        oracle.start(model=model, enforce_eager=True, kv_cache_memory_bytes=GIB)
-        expected.append(oracle("generate(prompts[0], 8, None)"))
-        oracle.kill()
-    assert len(set(map(tuple, expected))) == MODELS
-
-    endpoints = [Endpoint(machine, model, **options) for model in models]
-    endpoints.append(active := Endpoint(machine, models[0], deadline=START_SECONDS, sleep_after=3))
+    started, expected = [], []
     try:
-        for endpoint in endpoints:
-            endpoint.await_start()
-        _take_turns(server, report, endpoints[:MODELS], expected)
+        for numbers in (range(3), range(3, MODELS)):
+            expected += _start_models(machine, numbers, oracles, started)
+        assert len(set(map(tuple, expected))) == MODELS
+        active, *endpoints = started
+        _take_turns(server, report, endpoints, expected)
 
         server.kill()
         server = Server(machine, *flags, stderr=subprocess.DEVNULL)
-        right = [each.complete(8)[1] for each in endpoints[:MODELS]] == expected
+        right = [each.complete(8)[1] for each in endpoints] == expected
         print(f"After a kill of Resident's server, all five answer right: {right}")
 
         assert active.complete(8)[1] == expected[0]
@@ -120,7 +124,7 @@ def serve(machine, default_server, report):
         report.target("A standby's seconds to its first token", seconds, at_most=1)
         assert (right, tokens) == (True, expected[0])
     finally:
-        for endpoint in endpoints:
+        for endpoint in started:
             if endpoint.process.poll() is None:
                 endpoint.kill()
         server.stop()

@@ -59,8 +59,9 @@ def room(machine, server, report):
     with tmpfs_directory() as tmpfs:
         while server.status().devices[0].free_bytes > 3 * GIB:
             path = os.path.join(tmpfs, f"idle{server.status().load_count}")
-            with open(path, "wb") as zeros:
-                zeros.truncate(2 * GIB)
+            with open(path, "wb") as file:
+                file.write(path.encode())  # Equal files would share their memory.
+                file.truncate(2 * GIB)
             server.register(os.path.basename(path), path)
         rows = []
         for name, hints in [("None", "None"), ("40 GiB", "resident.Hints(private_bytes=needed)")]:

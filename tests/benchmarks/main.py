@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import crowding
+import deduplication
 import engine_servers
 import engines
 import generation
@@ -38,6 +39,9 @@ TARGETED = {
     "paging": overlap.paging,
     "cache": overlap.cache,
     "spill": spill.spill,
+    "fine-tunes": deduplication.fine_tunes,
+    "versions": deduplication.versions,
+    "unrelated": deduplication.unrelated,
     "idle": speed.idle,
     "urgent": hints.urgent,
     "room": hints.room,

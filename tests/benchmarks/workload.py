@@ -19,9 +19,9 @@ def tmpfs_directory():
 
 
 def random_file(directory, size, name=None, header=b""):
-    """In the page cache, and already written back."""
+    """In the page cache, and already written back. Each name has other bytes."""
     path = Path(directory, name or f"{size}.bin")
-    block = memoryview(random.Random(0).randbytes(32 * MIB))
+    block = memoryview(random.Random(path.name).randbytes(32 * MIB))
 
     def write(offset):
         shift = offset // (16 * MIB)  # So that no two blocks are the same.
@@ -35,7 +35,7 @@ def random_file(directory, size, name=None, header=b""):
     return path
 
 
-def checkpoint(directory, size, count):
+def checkpoint(directory, size, count, prefix=""):
     """`count` tensors of about `size` bytes in all."""
     each = size // count // 2 * 2
     entries = {
@@ -49,7 +49,7 @@ def checkpoint(directory, size, count):
     header = json.dumps(entries, separators=(",", ":")).encode()
     header += b" " * (-len(header) % 8)
     header = len(header).to_bytes(8, "little") + header
-    return random_file(directory, each * count, f"{size}-{count}.safetensors", header)
+    return random_file(directory, each * count, f"{prefix}{size}-{count}.safetensors", header)
 
 
 def drop_from_cache(path):

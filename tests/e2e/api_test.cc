@@ -46,6 +46,36 @@ TEST(Api, HintsReachTheServer) {
   client.Unregister("h");
 }
 
+TEST(Api, ALoaderNamesTheTensorsThatHaveNotChanged) {
+  constexpr int64_t kSize = 4 << 20;
+  const resident::Client client;
+  const std::vector<resident::Draft::Tensor> tensors = {{"new", "U8", {1}}, {"old", "U8", {kSize}}};
+  const std::string old(kSize, 'o');
+  const resident::Dataset base = client.Publish("changes",
+                                                [&](resident::Draft& draft) {
+                                                  draft.Allocate(tensors);
+                                                  draft.Write("old", old.data());
+                                                },
+                                                {.device = "cpu"});
+
+  for (const uint64_t flags : {0, +RESIDENT_ACQUIRE_MAY_BORROW}) {
+    const resident::Dataset next = client.Publish(
+        "changes",
+        [&](resident::Draft& draft) {
+          EXPECT_THAT([&] { draft.Allocate(tensors, base, {"none"}); }, Throws("INVALID_ARGUMENT"));
+          draft.Allocate(tensors, base, {"old"});
+          draft.Write("new", "n");
+          if (!flags) return;
+          EXPECT_THAT([&] { draft.Write("old", old.data()); }, Throws("INVALID_ARGUMENT"));
+        },
+        {.device = "cpu", .flags = flags});
+    EXPECT_EQ(next["new"].offset > next["old"].offset, flags != 0);
+    EXPECT_EQ(*static_cast<const char*>(next["new"].data), 'n');
+    EXPECT_TRUE(std::string_view(static_cast<const char*>(next["old"].data), kSize) == old);
+  }
+  client.Unregister("changes");
+}
+
 TEST(Api, ADatasetResumesAtItsAddress) {
   resident::Dataset dataset = resident::Client().Acquire(Write("./s", "bytes"));
   const void* address = dataset["data"].data;

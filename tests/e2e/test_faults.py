@@ -16,10 +16,10 @@ import residency_pb2 as pb
 
 from faults import MODES, Faults
 from harness import PATIENCE, Caller, Reader, RemoteError, Server, channel_to, stopped, wait_until
-from operations import data_of, seed_in
+from operations import data_of, safetensors_of, seed_in, tensors_of
 
 FLAGS = ["--max-segment-size=2MiB", "--context-timeout=0"]
-SEEDS = {"file": 16, "kept": 32, "built": 48, "old": 1}
+SEEDS = {"file": 2, "kept": 18, "built": 34, "old": 1}  # The first three share memory.
 REASONS = {
     *("DRIVER_FAILED", "STATE_FAILED", "SYSTEM_FAILED", "SOURCE_UNREADABLE", "TOO_MANY_REQUESTS"),
     *("SERVER_UNAVAILABLE", "DEADLINE_EXCEEDED", "OUT_OF_MEMORY", "STATE_NOT_DURABLE"),
@@ -30,7 +30,7 @@ WORK = """
     def work(timeout):
         try:
             do = Operations(timeout)
-            do.register("file", os.path.abspath("file.bin"))
+            do.register("file", os.path.abspath("file.safetensors"))
             done.append("file")
             held["file"] = do.open("file")
             do.publish("kept", SEEDS["kept"]).close()
@@ -69,8 +69,8 @@ class Bench:
     def __init__(self, machine, state, victim, is_long):
         self.machine, self.state, self.victim, self.is_long = machine, state, victim, is_long
         self.faults = Faults(machine)
-        for name in ("file", "old"):
-            machine.write(f"{name}.bin", data_of(SEEDS[name]))
+        machine.write("file.safetensors", safetensors_of(tensors_of(SEEDS["file"])))
+        machine.write("old.bin", data_of(SEEDS["old"]))
         self.start_server()
         self.start_client()
         self.at_rest = None
@@ -178,7 +178,7 @@ def test_at_work(machine, state, is_long, record_property, victim, kind, mode):
 def test_at_a_start(machine, state, is_long, record_property, is_first, kind, mode):
     """A later one finds names, durable data and a reader."""
     faults, reader = Faults(machine), Reader(machine)
-    machine.write("file.bin", data_of(SEEDS["file"]))
+    machine.write("file.safetensors", safetensors_of(tensors_of(SEEDS["file"])))
     if not is_first:
         server = Server(machine, *FLAGS, "--state-dir", state)
         server.register("old", machine.write("old.bin", data_of(SEEDS["old"])))
@@ -212,7 +212,7 @@ def test_at_a_start(machine, state, is_long, record_property, is_first, kind, mo
         server = Server(machine, *flags)
         if not is_first:
             server.await_leases(3)
-            assert [seed_in(server.read(name)) for name in server.names()] == [48, 16, 32]
+            assert [seed_in(server.read(name)) for name in server.names()] == [34, 2, 18]
             assert server.status().load_count == 0
         server.kill()
 

@@ -110,7 +110,9 @@ def crowded(request, machine, server, reader):
     """A GPU with four idle datasets of 64 MiB, little free, and a reader that has a context."""
     reader("cuda_driver.use_device(0)")
     for name in ("a", "b", "c", "d", "model"):
-        os.truncate(machine.write(f"{name}.bin", b""), (2 if name == "model" else 64) * MIB)
+        os.truncate(
+            machine.write(f"{name}.bin", name.encode()), (2 if name == "model" else 64) * MIB
+        )
         server.register(name, machine.directory / f"{name}.bin")
     server.used_memory()
     free = getattr(request, "param", 160 * MIB)
@@ -146,7 +148,7 @@ def test_any_program_can_reclaim(machine, crowded, reader):
 @pytest.mark.parametrize("crowded", [570 * MIB], indirect=True)
 @pytest.mark.whole_gpu
 def test_a_load_leaves_room_for_the_servers_context(machine, crowded):
-    os.truncate(machine.write("e.bin", b""), 64 * MIB)
+    os.truncate(machine.write("e.bin", b"e"), 64 * MIB)
     crowded.register("e", machine.directory / "e.bin")
     assert resident_names(crowded) == ["b", "c", "d", "e", "model"]
 

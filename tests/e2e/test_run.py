@@ -164,3 +164,29 @@ def test_suggest_tells_gpus_apart_and_counts_only_what_is_there_at_once(machine)
         "resident: use --size 32MiB to save 32.0 MiB for each process after the first; "
         "unsafe: 9.0 MiB (a kernel wrote to it)\n"
     )
+
+
+@with_a_driver
+def test_suggest_gives_flags_that_share_two_equal_matrices(machine, server):
+    program = Program(machine, "--suggest")
+    program("put(A), put(A)")
+    assert program.report() == (
+        f"resident: use --size {SIZE} --duplicates to save 18.0 MiB "
+        "for each process after the first\n"
+    )
+    programs = [Program(machine, BY_SIZE, "--duplicates") for _ in range(2)]
+    both = "[seen(p, SIZE) for p in ps]"
+    assert together(programs, f"ps = put(A), put(A); {both}") == [[expected()] * 2] * 2
+    assert readers(server) == [4]
+    assert programs[0](f"upload(ps[0], data(1, SIZE)); {both}") == [expected(1), expected()]
+    assert programs[1](both) == [expected()] * 2
+
+
+@with_a_driver
+def test_suggest_leaves_equal_scratch_buffers_private(machine):
+    program = Program(machine, "--suggest")
+    program("put(data(1, SIZE)), put(A); scribble(put(A), b'xx')")
+    assert program.report() == (
+        f"resident: use --size {SIZE} to save 9.0 MiB for each process after the first; "
+        "cannot be shared: 18.0 MiB in 2 allocations (the process has the same bytes twice)\n"
+    )

@@ -87,7 +87,7 @@ def test_a_quota_is_met_by_evicting_ones_own(start):
     _, a, b = start(a={"quota": "8MiB"}, b={})
     b.put("idle", BLOCK)
     for name in ("first", "second", "third"):
-        a.put(name, BLOCK)
+        a.put(name, name.encode().ljust(len(BLOCK)))
     assert [len(each.replicas) for each in a.call("ListDatasets").datasets] == [0, 1, 1]
     device = a.status().devices[0]
     assert (device.resident_bytes, device.budget_bytes) == (8 * MIB, 8 * MIB)
@@ -99,7 +99,7 @@ def test_a_quota_is_met_by_evicting_ones_own(start):
 def test_the_operator_sees_and_reclaims_what_a_tenant_holds_idle(machine, start):
     operator, a, b = start("--budget=12MiB", a={}, b={})
     a.put("idle", BLOCK)
-    a.put("pinned", BLOCK, pinned=True)
+    a.put("pinned", b"pinned".ljust(len(BLOCK)), pinned=True)
     b.put("read", BLOCK)
     reader = b.reader()
     reader("data = resident.open('read')")

@@ -30,6 +30,30 @@ def copies(pair):
     return {one.id for each in with_weights for one in each.replicas if one.lease_count}
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"], ids=["as saved", "converted"])
+def test_fine_tunes_share_their_frozen_layers(pair, dtype):
+    def used():
+        return pair.server.status().devices[0].resident_bytes
+
+    pair.first("""
+        sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 8}
+        config = transformers.LlamaConfig(vocab_size=1024, num_attention_heads=4, **sizes)
+        whole = Causal.from_config(config)
+        whole.save_pretrained("frozen")
+        with torch.no_grad():
+            whole.model.layers[-1].mlp.up_proj.weight.mul_(2)
+        whole.save_pretrained("tuned")""")
+    logits = "net(torch.arange(5, device=device)[None]).logits.tolist()"
+    before = used()
+    pair.first("net = shared(Causal, './frozen', dtype=dtype)", dtype=dtype)
+    one = used() - before
+    found = pair.second(f"net = shared(Causal, './tuned', dtype=dtype); {logits}", dtype=dtype)
+    assert used() - before < 1.15 * one
+    assert found == pair.first(
+        f"other, net = net, Causal.from_pretrained('tuned', dtype=dtype).to(device); {logits}"
+    )
+
+
 def test_a_llama_whose_buffers_are_not_saved_runs_while_it_loads(pair):
     assert pair.first("""
         import accelerate

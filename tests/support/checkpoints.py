@@ -15,18 +15,8 @@ SHAPES = {
 GROUP = 128
 
 
-def llama(
-    folder,
-    shape,
-    *,
-    seed=0,
-    dtype=torch.bfloat16,
-    experts=0,
-    awq=False,
-    device="cpu",
-    ends_only=False,
-):
-    """With `experts` it is a Mixtral. Each layer has a file, and `ends_only` leaves those out."""
+def llama(folder, shape, *, seed=0, dtype=torch.bfloat16, experts=0, awq=False, device="cpu"):
+    """With `experts` it is a Mixtral. Each layer has a file."""
     width, inner, layers, heads, kv_heads, vocabulary = SHAPES[shape]
     folder = Path(folder)
     folder.mkdir()
@@ -55,7 +45,7 @@ def llama(
         tensors = linear(f"{prefix}.{gate}", inner, width) | linear(f"{prefix}.{up}", inner, width)
         return tensors | linear(f"{prefix}.{down}", width, inner)
 
-    for index in range(0 if ends_only else layers):
+    for index in range(layers):
         layer = f"model.layers.{index}"
         tensors = norm(f"{layer}.input_layernorm") | norm(f"{layer}.post_attention_layernorm")
         for name, count in {"q": heads, "k": kv_heads, "v": kv_heads, "o": heads}.items():

@@ -7,6 +7,7 @@ What is published is durable, and so cannot be registered over until it is remov
 
 import bisect
 import collections
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -15,7 +16,7 @@ import os
 import random
 import time
 
-from operations import Operations, data_of, seed_of
+from operations import Operations, as_the_first_release, seed_of, write_file
 
 NAMES = [f"name{number}" for number in range(6)]
 WEIGHTS = {
@@ -52,8 +53,10 @@ class Worker:
             kind = "release" if len(self.held) > 8 else kind
             name, seed = self.random.choice(NAMES), next(self.seeds)
             self._note(kind=kind, name=name, seed=seed, start=time.monotonic())
+            release = as_the_first_release if self.random.random() < 0.2 else contextlib.nullcontext
             try:
-                outcome = getattr(self, kind)(name, seed) or {}
+                with release():
+                    outcome = getattr(self, kind)(name, seed) or {}
             except Exception as error:
                 reason = getattr(error, "reason", None)
                 outcome = {"error": reason if reason in REFUSALS.get(kind, ()) else repr(error)}
@@ -85,9 +88,7 @@ class Worker:
                 dataset.suspend()
 
     def register(self, name, seed):
-        with open(f"{seed}.bin", "wb") as file:
-            file.write(data_of(seed))
-        return {"version": self.do.register(name, os.path.abspath(file.name)), "seen": seed}
+        return {"version": self.do.register(name, write_file(seed, seed)), "seen": seed}
 
     def publish(self, name, seed):
         return self._hold(self.do.publish(name, seed))

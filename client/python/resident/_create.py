@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from resident._arrays import Array, as_array, is_array
 from resident._builder import Builder
+from resident._changes import find_base
 from resident._dataset import Dataset
 from resident._draft import Draft, Request
 from resident._hints import Hints
@@ -68,8 +69,9 @@ def publish(
     """Publishes a copy of `tensors` as the name's next version, and returns that version.
 
     From then on, `open(name)` returns it. Readers of the previous version are not affected, and can
-    call `wait_for_update`. The previous version is freed when its last reader leaves. The arguments
-    that are not listed here are as for `get_or_create`.
+    call `wait_for_update`. The previous version is freed when its last reader leaves. Tensors that
+    equal its tensors of the same names need no new memory. The arguments that are not listed here
+    are as for `get_or_create`.
 
     Args:
         tensors: An array or a mapping of arrays, as `get_or_create`'s builder returns.
@@ -84,7 +86,8 @@ def publish(
         raise TypeError("metadata must have strings for its keys and values")
 
     def store(draft: Draft) -> Dataset:
-        dataset = _store(draft, arrays, entries)
+        draft.allocate(arrays, find_base(draft.lease.identity, arrays))
+        dataset = draft.complete(arrays, entries)
         if draft.lease.dropped_durable_copy:
             warn(
                 f"{name!r} was durable, and its new version is only in memory."

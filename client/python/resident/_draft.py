@@ -11,6 +11,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from resident import _native
 from resident._arrays import Array
+from resident._changes import Base
 from resident._dataset import Dataset
 from resident._hints import Hints
 from resident._lease import DURABLE, LOCAL, PUBLISH, Lease, Socket, acquire, socket_path
@@ -115,16 +116,24 @@ class Draft:
 
     def __init__(self, name: str, lease: Lease) -> None:
         self._name = name
+        self._unchanged: set[str] = set()
         self.lease = lease
 
     @_detect_server_loss
-    def allocate(self, arrays: Mapping[str, Array]) -> None:
+    def allocate(self, arrays: Mapping[str, Array], base: Base | None = None) -> None:
         """Allocates a tensor for each array. It may be retried after a MemoryError."""
         tensors: list[_native.TensorSpec] = [
             {"name": name, "dtype": array.dtype, "shape": array.shape, "strides": array.strides}
             for name, array in arrays.items()
         ]
-        _native.allocate(handle=self.lease.handle, tensors=tuple(tensors))
+        unchanged = base.unchanged if base else ()
+        _native.allocate(
+            handle=self.lease.handle,
+            tensors=tuple(tensors),
+            base=base.lease.handle if base else None,
+            unchanged=unchanged,
+        )
+        self._unchanged = set(unchanged)
         self._describe()
 
     @_detect_server_loss
@@ -134,6 +143,9 @@ class Draft:
         with Progress(self._name) as progress:
             for index, array in enumerate(arrays.values()):
                 size = self.lease.tensors[index].nbytes
+                if self.lease.tensors[index].name in self._unchanged:
+                    written += size
+                    continue
                 address, owner = array.locate(self.lease.ordinal >= 0)
                 for start in range(0, size, _CHUNK_SIZE):
                     piece = min(_CHUNK_SIZE, size - start)

@@ -16,7 +16,7 @@ from resident._progress import Progress
 
 Socket = str | os.PathLike[str] | None
 
-PUBLISH, DURABLE, LOCAL = 8, 16, 32  # Values of resident_acquire_flag.
+NO_WAIT, PUBLISH, DURABLE, LOCAL, _MAY_BORROW = 1, 8, 16, 32, 64  # Values of resident_acquire_flag.
 INPUTS_ENTRY = "@inputs"  # The hidden metadata entry that holds a builder's Record.
 _LOADER = 2
 
@@ -165,7 +165,7 @@ def acquire(
             key=key,
             handle_kind=handle_kind,
             version=version,
-            flags=flags,
+            flags=flags | _MAY_BORROW,
             timeout_ms=milliseconds(timeout),
             priority=hints.priority,
             deadline_ms=deadline_ms(hints),
@@ -184,7 +184,7 @@ def acquire(
             may_spill=streaming_options.may_spill,
         )
     lease = Lease(handle, socket, gpu_bytes)
-    if key is None and not flags & PUBLISH:
+    if key is None and not flags & (PUBLISH | NO_WAIT):
         on_open(source, lease.identity)
     return lease
 

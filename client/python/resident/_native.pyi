@@ -93,8 +93,17 @@ def to_dlpack(
     `layout` is empty, or a shape followed by strides that replace the tensor's own.
     """
 
-def allocate(*, handle: Handle, tensors: tuple[TensorSpec, ...]) -> None:
+def allocate(
+    *,
+    handle: Handle,
+    tensors: tuple[TensorSpec, ...],
+    base: Handle | None,
+    unchanged: tuple[str, ...],
+) -> None:
     """No other thread may change the dicts in `tensors` during the call."""
+
+def compare(*, handle: Handle, index: int, address: int, nbytes: int) -> bool:
+    """Tells whether a tensor begins with the bytes at `address`."""
 
 def write(*, handle: Handle, index: int, start: int, address: int, nbytes: int) -> None: ...
 def report_progress(*, handle: Handle, nbytes: int) -> None: ...

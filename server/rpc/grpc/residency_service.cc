@@ -77,8 +77,11 @@ class ResidencyService final
                         v1::AllocateResponse* response) override {
     return Answer(context, __func__, other_calls_, [&](const CancellationToken& token) -> Status {
       ASSIGN_OR_RETURN(const std::string handle_socket, HandleSocket());
-      ASSIGN_OR_RETURN(const Grant grant,
-                       server::Allocate(service_, LeaseOf(*request), FromMessage(*request), token));
+      const Base base{request->base_lease_id(),
+                      {request->unchanged().begin(), request->unchanged().end()}};
+      ASSIGN_OR_RETURN(const Grant grant, server::Allocate(service_, LeaseOf(*request),
+                                                           FromMessage(*request), base, token));
+      for (const uint64_t offset : SampleOffsetsOf(grant)) response->add_sample_offsets(offset);
       *response->mutable_acquired() =
           ToAcquireResponse(grant, server_.tenants.signer(), handle_socket);
       return {};
@@ -88,13 +91,17 @@ class ResidencyService final
   grpc::Status Seal(grpc::ServerContext* context, const v1::SealRequest* request,
                     v1::SealResponse* response) override {
     return Answer(context, __func__, other_calls_, [&]() -> Status {
-      RETURN_IF_ERROR(HandleSocket());
+      ASSIGN_OR_RETURN(const std::string handle_socket, HandleSocket());
       ASSIGN_OR_RETURN(const SealCommand command, FromMessage(*request));
       ASSIGN_OR_RETURN(const Sealed sealed, server::Seal(service_, LeaseOf(*request), command));
       const Grant& grant = sealed.grant;
       if (sealed.dropped_durable_copy) LogDurableCopyDropped(tenant_.name, grant.version->name);
       response->set_dropped_durable_copy(sealed.dropped_durable_copy);
       LogVersion(tenant_.name, grant.version->name, grant.version->number, /*source=*/"");
+      if (!grant.segments.empty()) {
+        *response->mutable_acquired() =
+            ToAcquireResponse(grant, server_.tenants.signer(), handle_socket);
+      }
       *response->mutable_lease() = ToMessage(grant, server_.tenants.signer());
       return {};
     });

@@ -97,7 +97,8 @@ class HandleConnection {
     }
     ASSIGN_OR_RETURN(AcquireCommand command, FromMessage(request));
     command.terms.lifeline = lifeline_.get().text;
-    command.query.may_wait = false;  // This thread must stay free to notice the client's death.
+    // This thread must stay free to notice the client's death.
+    command.query.may_wait = command.query.may_block = false;
     ASSIGN_OR_RETURN(const Grant grant, server::Acquire(service_, command));
 
     constexpr size_t kMaxSize =

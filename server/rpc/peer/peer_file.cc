@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <vector>
+
+#include "common/digest.h"
 
 namespace resident::server {
 namespace {
@@ -76,13 +79,15 @@ class PeerFile final : public File {
     return [this, end, transfer = std::unique_ptr<Transfer>()](
                uint64_t offset, std::span<std::byte> bytes) mutable -> Status {
       if (!peer_) return PeerHasLeft();
+      std::vector<std::byte> skipped;
       if (!transfer) {
         wire::ReadRequest request = whole_;
-        request.set_offset(offset);
-        request.set_size(end - offset);
+        skipped.resize(offset % kBlockSize);  // A peer's reply begins with a whole block.
+        request.set_offset(offset - skipped.size());
+        request.set_size(end - request.offset());
         transfer = std::make_unique<Transfer>(peer_->DataStub(), request, stop_);
       }
-      Status read = transfer->Read(bytes);
+      Status read = transfer->Read(skipped).and_then([&] { return transfer->Read(bytes); });
       if (!read && read.error().Is(kSourceUnavailable)) peer_->Reset();
       return read;
     };
