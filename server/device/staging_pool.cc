@@ -39,9 +39,13 @@ Status StagingPool::Read(CUdeviceptr address, uint64_t size, const Upload::Fill&
   const Buffer& buffer = borrowed.get();
   auto* bytes = static_cast<std::byte*>(buffer.memory.get());
   RETURN_IF_ERROR(CALL_DRIVER(driver_, cuMemcpyDtoHAsync, bytes, address, size, stream_.get()));
-  RETURN_IF_ERROR(CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get()));
-  RETURN_IF_ERROR(AwaitEvent(buffer.copied.get()));
-  return use({bytes, size});
+  const Status copied =
+      CALL_DRIVER(driver_, cuEventRecord, buffer.copied.get(), stream_.get()).and_then([&] {
+        return AwaitEvent(buffer.copied.get());
+      });
+  if (copied) return use({bytes, size});
+  std::ignore = Drain();  // The caller is about to unmap what the copy may still be reading.
+  return copied;
 }
 
 Status StagingPool::Drain() { return CALL_DRIVER(driver_, cuStreamSynchronize, stream_.get()); }
