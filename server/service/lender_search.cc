@@ -15,8 +15,8 @@ constexpr uint64_t kProbes = 8;
 // Smaller loads end so soon that they may as well find each other afterwards.
 constexpr uint64_t kMinSizeToTakeTurns = 64 << 20;
 
-// A load's first block may have to wait this long for a CUDA context.
-constexpr std::chrono::seconds kPatienceWithLoads{1};
+// On a busy GPU, a load's first block may have to wait this long for a CUDA context.
+constexpr std::chrono::seconds kPatienceWithLoads{5};
 
 size_t PieceAt(std::span<const Piece> pieces, uint64_t offset) {
   return std::ranges::upper_bound(pieces, offset, {}, &Piece::offset) - pieces.begin() - 1;

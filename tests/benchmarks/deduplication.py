@@ -89,7 +89,6 @@ def fine_tunes(machine, server, report):
         name = f"fine-tune {number + 1}" if number < TUNES else "a copy of the second"
         added = (_used(server) - used) / GIB
         rows.append({"model": name, "GiB added": added, "load, s": seconds, "plain, s": plain})
-    oracle.kill()
     report.table("Fine-tunes that differ in their last two layers", rows)
     print(f"Resident: {_used(server) / GIB:.2f} GiB. Distinct: {distinct / GIB:.2f} GiB.")
     print(f"Private copies would take {len(readers) * size / GIB:.1f} GiB.")

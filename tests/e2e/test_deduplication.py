@@ -1,5 +1,6 @@
 """Equal bytes take memory once, whichever datasets they belong to. See support/fine_tunes.py."""
 
+import functools
 import io
 import itertools
 import json
@@ -21,6 +22,12 @@ on_stand_in = pytest.mark.backends("stand-in")
 IMPORTS = "from fine_tunes import *; from operations import as_the_first_release; held = {}"
 HOLD = "held[name] = resident.open(name); digests(held[name])"
 BASE, TUNED = model(), model(w3=1)
+
+
+@pytest.fixture
+def start_server(start_server):
+    """A load that borrows uses the CUDA context several times, and creating one is slow."""
+    return functools.partial(start_server, "--context-timeout=10s")
 
 
 @pytest.fixture
@@ -52,7 +59,6 @@ def npz_of(tensors):
 @pytest.mark.parametrize("way", ["copy", "url", "url without ranges", "npz", "builder", "old"])
 def test_equal_contents_take_no_more_memory(machine, server, web, reader, way):
     add(server, "base", BASE)
-    before = server.used_memory()
     web.ranges = way == "url"
     code = {
         "builder": "data = resident.get_or_create('built', model, key=1)",
@@ -63,7 +69,7 @@ def test_equal_contents_take_no_more_memory(machine, server, web, reader, way):
     assert reader("digests(data)") == digests_of(BASE)
     assert used(server) == WHOLE
     if not machine.has_gpu:  # On a GPU the reader has a context too.
-        assert server.used_memory() == before
+        assert server.used_memory() == WHOLE
 
 
 def test_equal_contents_from_a_peer_take_no_more_memory(nodes):
