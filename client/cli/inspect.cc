@@ -68,6 +68,11 @@ Row ListHeading() {
           "HANDLE", "READERS", "ALONE", "SHARED", "WITH"};
 }
 
+// A rearranged replica may hold more than its size, even when it shares with no other.
+bool HasSharing(const v1::Replica& replica) {
+  return replica.shared_bytes() || replica.rearranged();
+}
+
 std::string SharersOf(const v1::Replica& replica) {
   constexpr size_t kListed = 2;
   std::set<std::string> names;
@@ -91,7 +96,7 @@ void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
                     replica.version() == dataset.version() ? size : "-", StateOf(dataset, replica),
                     ShortDevice(replica.device()), KindOf(replica), Cat(replica.lease_count()),
                     ByteSize(replica.exclusive_bytes()),
-                    replica.shared_bytes() ? ByteSize(replica.shared_bytes()) : "-",
+                    HasSharing(replica) ? ByteSize(replica.shared_bytes()) : "-",
                     SharersOf(replica)});
   }
   if (dataset.in_disk_cache()) {
@@ -158,9 +163,10 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
                                      ByteSize(replica.paged_in_bytes()), " read so far")});
     }
     if (replica.gpu_bytes()) rows.push_back({"  On the GPU", ByteSize(replica.gpu_bytes())});
-    if (replica.shared_bytes()) {
+    if (HasSharing(replica)) {
       rows.push_back({"  Memory", Cat(ByteSize(replica.exclusive_bytes()), " alone, ",
-                                      ByteSize(replica.shared_bytes()), " shared")});
+                                      ByteSize(replica.shared_bytes()), " shared",
+                                      replica.rearranged() ? ", rearranged" : "")});
     }
     for (const v1::Sharer& sharer : replica.shared_with()) {
       const bool is_own = sharer.name() == dataset.name();

@@ -18,7 +18,10 @@ std::string FindingOf(const v1::Verdict& verdict) {
                verdict.first_damaged_offset(), ". ",
                verdict.reload_reason().empty()
                    ? "New readers get a fresh copy."
-                   : "It cannot be reloaded: " + Printable(verdict.reload_error(), 4096));
+                   : "It cannot be reloaded: " + Printable(verdict.reload_error(), 4096),
+               verdict.replica().shared_bytes()
+                   ? " Datasets that share its memory may be damaged too: see `resident ls`."
+                   : "");
   }
   if (verdict.unchecked_bytes() == 0) return "intact.";
   return Cat("no damage found, but ", ByteSize(verdict.unchecked_bytes()),

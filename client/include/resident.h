@@ -371,7 +371,8 @@ resident_error* resident_allocate(resident_dataset* dataset, const resident_tens
 /* As resident_allocate, for a version that differs from `base` only in some tensors. The caller
  * promises that the tensors named in `unchanged` equal those of the same names in `base`, which is
  * a mapped dataset on the same device. They have those bytes on return, and must not be written.
- * With RESIDENT_ACQUIRE_MAY_BORROW they usually take no new memory. */
+ * With RESIDENT_ACQUIRE_MAY_BORROW they usually take no new memory. The call does not wait for
+ * memory: after OUT_OF_MEMORY, release `base` and call resident_allocate. */
 resident_error* resident_allocate_changes(resident_dataset* dataset, const resident_tensor* tensors,
                                           size_t count, const resident_dataset* base,
                                           const char* const* unchanged, size_t unchanged_count);

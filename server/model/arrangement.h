@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "server/model/layout.h"
@@ -33,6 +34,7 @@ struct Arrangement {
 
   std::vector<Extent> extents;  // Sorted by offset, from zero.
   uint64_t footprint = 0;       // The size of the memory, unless the layout is canonical.
+  std::string audience;         // Who may see the other bytes in that memory, as in ReplicaSpec.
 };
 
 // The arrangement that a request needs, or nothing if any will do.

@@ -60,7 +60,7 @@ std::shared_ptr<Replica> ReplicaSet::Find(const Placement& placement,
     if (replica->spec.placement != placement || replica->is_retired || !replica->Fits(wanted))
       continue;
     const bool is_resident = replica->state == ReplicaState::kResident;
-    if (is_resident && replica->Fits(Arrangement())) return replica;
+    if (is_resident && replica->is_canonical()) return replica;
     if (!first && (is_resident || replica->state == ReplicaState::kLoading)) first = replica;
   }
   return first;

@@ -61,6 +61,7 @@ struct ReplicaSpec {
 struct ReplicaView {
   // Whether it has the arrangement or, before it has memory, may get it.
   bool Fits(const WantedArrangement& wanted) const;
+  bool is_canonical() const { return Fits(Arrangement()); }
 
   std::string id;
   ReplicaSpec spec;
@@ -95,6 +96,7 @@ struct Replica : ReplicaView {
 
   std::list<Reference> references;
   std::vector<Part> used_parts;   // Those of its composition, and those that its load has in mind.
+  bool has_damaged_part = false;  // A part that it has borrowed was condemned during its load.
   std::shared_ptr<void> listing;  // Its entry in the LenderIndex.
   std::set<std::string> turns;    // See ReplicaTable::AwaitTurn.
   CancellationSource load_cancellation;

@@ -16,6 +16,7 @@ void ReplicaTable::MarkDamaged(const ReplicaRef& reference, const std::set<std::
   }
   std::set<ContentPtr> contents;
   for (Replica* replica : damaged) {
+    replica->has_damaged_part = replica->composition && replica->composition->borrowed_count > 0;
     if (replica->state != ReplicaState::kResident) continue;
     replica->state = ReplicaState::kDamaged;
     contents.insert(replica->spec.content);
@@ -56,6 +57,15 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
   }
   ChoosePendingVictims(cleanup);  // Idle replicas may now be the only users of a part.
   return evicted;
+}
+
+bool ReplicaTable::EvictIfUnused(const Content& content, const Placement& placement) {
+  Cleanup cleanup(*this);
+  const MutexLock lock(mutex_);
+  const ReplicaPtr replica = SetOf(content).Find(placement);
+  if (!replica || !replica->references.empty()) return false;
+  BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
+  return true;
 }
 
 bool ReplicaTable::CancelUnattendedLoads(const std::string& owner,

@@ -60,7 +60,7 @@ void AppendReport(const Replica& replica, const ReplicaSet& set, const PartIndex
   }
   if (replica.memory && (has_holder || !is_loading)) {
     report.allocated = replica.memory->footprint();
-    report.is_rearranged = !replica.Fits(Arrangement());
+    report.is_rearranged = !replica.is_canonical();
     AddSharing(replica, parts, report);
   }
   if (has_holder || replica.state != ReplicaState::kFailed) reports.push_back(std::move(report));

@@ -49,6 +49,17 @@ uint64_t ReplicaTable::BytesMissingIn(const Device& host_cache, const ReplicaRef
   return bytes;
 }
 
+std::vector<ReplicaRef> ReplicaTable::FindUsers(const std::string& part_id) {
+  std::vector<ReplicaRef> users;
+  const MutexLock lock(mutex_);
+  const PartIndex::Entry* entry = parts_.Find(part_id);
+  if (!entry) return users;
+  for (const Replica* user : entry->users) {
+    if (user->state == ReplicaState::kResident) users.push_back(NewRef(by_id_.at(user->id)));
+  }
+  return users;
+}
+
 void ReplicaTable::SetAudience(const ReplicaRef& loading, std::string audience) {
   const MutexLock lock(mutex_);
   loading.replica().spec.audience = std::move(audience);
@@ -88,8 +99,7 @@ void ReplicaTable::Confine(const Content& content, const std::string& audience) 
   for (const ReplicaPtr& replica : SetOf(content).replicas) {
     std::string& own = replica->spec.audience;
     if (own.empty() || own == audience || replica->is_retired) continue;
-    const bool is_alone = replica->state == ReplicaState::kResident &&
-                          replica->Fits(Arrangement()) &&
+    const bool is_alone = replica->state == ReplicaState::kResident && replica->is_canonical() &&
                           parts_.Find(replica->used_parts.front().id)->users.size() == 1;
     if (is_alone) own.clear();
     replica->is_retired = !is_alone;

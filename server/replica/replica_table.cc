@@ -195,6 +195,7 @@ void ReplicaTable::FinishLoad(const ReplicaRef& loading, const Status& outcome) 
   if (replica.state == ReplicaState::kEvicting) return;
 
   replica.state = outcome ? ReplicaState::kResident : ReplicaState::kFailed;
+  if (outcome && replica.has_damaged_part) replica.state = ReplicaState::kDamaged;
   owners_.at(replica.spec.owner).loading.erase(&replica);
   replica.changed.NotifyAll();
   if (!outcome) return;

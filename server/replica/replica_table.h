@@ -144,6 +144,9 @@ class ReplicaTable {
   // The sizes of those parts of a replica that the host cache does not have yet.
   uint64_t BytesMissingIn(const Device& host_cache, const ReplicaRef& source) const;
 
+  // The resident replicas that use the part with that id.
+  std::vector<ReplicaRef> FindUsers(const std::string& part_id);
+
   // A load that copies another replica takes over that one's audience.
   void SetAudience(const ReplicaRef& loading, std::string audience);
 
@@ -173,6 +176,9 @@ class ReplicaTable {
 
   // Evicts all the matching replicas, as EvictRequest describes, or none. Null means every device.
   Result<Evicted> Evict(const Version& version, const Device* device, HandleKind kind, bool force);
+
+  // Frees the resident replica in that place, even if it is pinned, unless something refers to it.
+  bool EvictIfUnused(const Content& content, const Placement& placement);
 
   // Ends the owner's loads whose callers have all left, for that name or for any if none is given.
   // Returns whether there were any.

@@ -58,6 +58,7 @@ v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
   replica.set_gpu_bytes(report.placement.gpu_bytes);
   replica.set_paged_in_bytes(report.paged_in);
   replica.set_exclusive_bytes(report.allocated - report.shared_bytes());
+  replica.set_rearranged(report.is_rearranged);
   replica.set_shared_bytes(report.shared_bytes());
   for (const Holder& held : report.holders) {
     v1::Holder& holder = *replica.add_holders();

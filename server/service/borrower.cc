@@ -12,26 +12,29 @@ namespace {
 // If samples keep misleading, the search ends when the source has been read this many times.
 constexpr uint64_t kMaxReadsOfSource = 2;
 
-Composition CompositionOf(const BorrowingPlan& plan) {
-  return {plan.parts, plan.arrangement, plan.parts.size()};
-}
-
 }  // namespace
+
+Borrower::Borrower(TenantService& service, const ReplicaRef& loading, const RequestState& request,
+                   CancellationToken token)
+    : service_(service),
+      loading_(loading),
+      token_(std::move(token)),
+      request_(request.ForSubtask(request.cancellation)) {
+  request_.urgency.deadline.reset();
+}
 
 // An archive's checksums need all its bytes, and a source that cannot seek has no samples.
 std::optional<Borrower::Borrowed> Borrower::LoadFrom(const OpenedSource& source,
                                                      const Digest* expected) {
   if (!source.is_piecewise() || source.seeking() == Seeking::kFromTheStart) return std::nullopt;
   if (!search_.AwaitSimilarLoads(source, request_.cancellation)) return std::nullopt;
-  return TryToBorrow(source, expected, request_);
+  return TryToBorrow(source, expected);
 }
 
 std::optional<Composition> Borrower::Deduplicate() {
   search_.AwaitEndingLoads(token_);
-  without_waiting_ = request_.ForSubtask(token_);
-  without_waiting_->urgency.deadline.reset();
   const ReplicaView replica = loading_.View();
-  return TryToBorrow(ImageOf(replica), nullptr, *without_waiting_).transform([](Borrowed found) {
+  return TryToBorrow(ImageOf(replica), nullptr).transform([](Borrowed found) {
     return std::move(found.composition);
   });
 }
@@ -50,7 +53,6 @@ std::optional<Composition> Borrower::AllocateChanges(const Layout& layout, const
     planner.Offer(index, *base.composition, old->second.offset);
   }
 
-  attempt_.emplace(*this, request_);
   if (const auto plan = PlanAndObtain(planner).value_or(std::nullopt)) {
     Composition composition = CompositionOf(*plan);
     if (plan->own_size == 0) return composition;
@@ -61,24 +63,37 @@ std::optional<Composition> Borrower::AllocateChanges(const Layout& layout, const
       return composition;
     }
   }
-  attempt_.reset();
+  copier_.Release();
   return std::nullopt;
 }
 
+// Where two whole versions of a name fit, a new version leaves space for a whole next one.
 BorrowingPlanner Borrower::NewPlanner(std::vector<Piece> pieces) const {
   const ReplicaSpec spec = loading_.View().spec;
   const Device& device = *spec.placement.device;
+  const uint64_t whole = device.Footprint(pieces.empty() ? 0 : pieces.back().end());
+  const auto max_footprint = [this, spec, &device, whole] {
+    const uint64_t largest = service_.evictor.LargestFootprint(device);
+    const DatasetPtr current = service_.registry.FindOrNull(spec.name);
+    const bool is_update = current && current->version->content != spec.content;
+    return is_update && largest / 2 >= whole ? largest - whole : largest;
+  };
   return {std::move(pieces), device, /*must_be_canonical=*/spec.arrangement.has_value(),
-          [this, &device] { return service_.evictor.LargestFootprint(device); }};
+          max_footprint};
 }
 
 std::optional<Borrower::Borrowed> Borrower::TryToBorrow(const OpenedSource& source,
-                                                        const Digest* expected,
-                                                        RequestState& request) {
-  attempt_.emplace(*this, request);
+                                                        const Digest* expected) {
   std::optional<Borrowed> borrowed = Borrow(source, expected).value_or(std::nullopt);
-  if (!borrowed) attempt_.reset();
+  if (!borrowed) copier_.Release();
   return borrowed;
+}
+
+Composition Borrower::CompositionOf(const BorrowingPlan& plan) const {
+  Composition composition{plan.parts, plan.arrangement, plan.parts.size()};
+  if (!plan.arrangement.is_canonical())
+    composition.arrangement.audience = loading_.View().spec.audience;
+  return composition;
 }
 
 // A piece that differs is withdrawn, and the next plan may find it in another part.
@@ -89,9 +104,9 @@ Result<std::optional<Borrower::Borrowed>> Borrower::Borrow(const OpenedSource& s
   if (!has_offers) return std::nullopt;
 
   const uint64_t size = source.layout().size;
-  attempt_->read.resize(BlocksIn(size));
-  attempt_->expected = expected ? *expected : attempt_->read;
-  while (attempt_->compared_bytes <= kMaxReadsOfSource * size) {
+  const Digest unknown(BlocksIn(size));
+  findings_ = {expected ? *expected : unknown, unknown};
+  while (findings_.compared_bytes <= kMaxReadsOfSource * size) {
     ASSIGN_OR_RETURN(const std::optional<BorrowingPlan> plan, PlanAndObtain(planner));
     if (!plan) break;
     ASSIGN_OR_RETURN(const bool is_confirmed, Confirm(source, *plan, planner));
@@ -101,7 +116,7 @@ Result<std::optional<Borrower::Borrowed>> Borrower::Borrow(const OpenedSource& s
     if (plan->own_size > 0) {
       ASSIGN_OR_RETURN(composition.parts.emplace_back(), LoadOwnPart(source, *plan));
     }
-    return Borrowed{std::move(composition), attempt_->read};
+    return Borrowed{std::move(composition), findings_.read};
   }
   return std::nullopt;
 }
@@ -109,7 +124,7 @@ Result<std::optional<Borrower::Borrowed>> Borrower::Borrow(const OpenedSource& s
 // The result's parts have their buffers.
 Result<std::optional<BorrowingPlan>> Borrower::PlanAndObtain(BorrowingPlanner& planner) {
   while (std::optional<BorrowingPlan> plan = planner.Plan()) {
-    ASSIGN_OR_RETURN(std::vector<Part> parts, attempt_->copier.Obtain(plan->parts));
+    ASSIGN_OR_RETURN(std::vector<Part> parts, copier_.Obtain(plan->parts));
     const auto missing = std::ranges::find(parts, nullptr, &Part::buffer);
     if (missing == parts.end()) {
       plan->parts = std::move(parts);
@@ -130,13 +145,13 @@ Result<bool> Borrower::Confirm(const OpenedSource& source, const BorrowingPlan& 
   std::vector<BorrowingPlan::Loan> loans;
   std::vector<ComparingUpload::Comparison> comparisons;
   for (const BorrowingPlan::Loan& loan : plan.loans) {
-    if (attempt_->confirmed.contains({plan.parts[loan.part].id, loan.piece})) continue;
+    if (findings_.confirmed.contains({plan.parts[loan.part].id, loan.piece})) continue;
     loans.push_back(loan);
     comparisons.push_back({search_.pieces()[loan.piece], &comparers[loan.part], loan.offset});
   }
   ComparingUpload upload(std::move(comparisons), source.layout().size);
   RETURN_IF_ERROR(Read(source, upload, std::bind_front(&ComparingUpload::Needs, &upload)));
-  attempt_->compared_bytes += upload.bytes_read();
+  findings_.compared_bytes += upload.bytes_read();
 
   bool are_all_equal = true;
   for (size_t index = 0; index < loans.size(); ++index) {
@@ -145,7 +160,7 @@ Result<bool> Borrower::Confirm(const OpenedSource& source, const BorrowingPlan& 
       planner.Withdraw(part.origin, loans[index].piece);
       are_all_equal = false;
     } else {
-      attempt_->confirmed.emplace(part.id, loans[index].piece);
+      findings_.confirmed.emplace(part.id, loans[index].piece);
     }
   }
   return are_all_equal;
@@ -153,9 +168,8 @@ Result<bool> Borrower::Confirm(const OpenedSource& source, const BorrowingPlan& 
 
 Result<Part> Borrower::LoadOwnPart(const OpenedSource& source, const BorrowingPlan& plan) {
   const Placement placement = loading_.View().spec.placement;
-  ASSIGN_OR_RETURN(
-      Evictor::Allocation own,
-      service_.evictor.ReserveAndAllocate(placement, plan.own_size, &loading_, attempt_->request));
+  ASSIGN_OR_RETURN(Evictor::Allocation own, service_.evictor.ReserveAndAllocate(
+                                                placement, plan.own_size, &loading_, request_));
   {
     ArrangedUpload upload(std::move(own.upload), plan.arrangement, plan.own_start,
                           source.layout().size);
@@ -170,11 +184,11 @@ Result<Part> Borrower::LoadOwnPart(const OpenedSource& source, const BorrowingPl
 Status Borrower::Read(const OpenedSource& source, Upload& upload,
                       std::function<bool(uint64_t)> needs_block) {
   ASSIGN_OR_RETURN(const Digest hashes, service_.loader.Load(source, upload, *loading_.View().load,
-                                                             {.expected = &attempt_->expected,
+                                                             {.expected = &findings_.expected,
                                                               .needs_block = std::move(needs_block),
                                                               .cancellation = token_}));
   for (size_t block = 0; block < hashes.size(); ++block) {
-    if (hashes[block] != Hash()) attempt_->read[block] = attempt_->expected[block] = hashes[block];
+    if (hashes[block] != Hash()) findings_.read[block] = findings_.expected[block] = hashes[block];
   }
   return {};
 }

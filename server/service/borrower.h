@@ -12,18 +12,14 @@ namespace resident::server {
 // borrow, and a comparison of all their bytes confirms that. Only the other pieces get new memory.
 //
 // Sharing only saves memory, so no method fails: it returns nothing, and the replica is loaded in
-// the plain way. The parts of a result are held until the replica gets its memory or the borrower
-// is destroyed. Not thread-safe.
+// the plain way. None waits for memory either, since the parts that it holds may be what a plain
+// load would evict. The parts of a result are held until the replica gets its memory or the
+// borrower is destroyed. Not thread-safe.
 class Borrower {
  public:
   // The arguments must outlive it.
-  Borrower(TenantService& service, const ReplicaRef& loading, RequestState& request,
-           CancellationToken token)
-      : service_(service),
-        loading_(loading),
-        request_(request),
-        token_(std::move(token)),
-        search_(service, loading) {}
+  Borrower(TenantService& service, const ReplicaRef& loading, const RequestState& request,
+           CancellationToken token);
 
   LenderSearch& search() { return search_; }
 
@@ -35,7 +31,7 @@ class Borrower {
   // Loads the replica from a source, before it has any memory. `expected` may be null.
   std::optional<Borrowed> LoadFrom(const OpenedSource& source, const Digest* expected);
 
-  // Returns memory to replace that of a replica that is complete, without waiting for any. It finds
+  // Returns memory to replace that of a replica that is complete. It finds
   // the lenders that have come meanwhile, and serves sources that can be read only once.
   std::optional<Composition> Deduplicate();
 
@@ -46,8 +42,8 @@ class Borrower {
 
  private:
   BorrowingPlanner NewPlanner(std::vector<Piece> pieces) const;
-  std::optional<Borrowed> TryToBorrow(const OpenedSource& source, const Digest* expected,
-                                      RequestState& request);
+  std::optional<Borrowed> TryToBorrow(const OpenedSource& source, const Digest* expected);
+  Composition CompositionOf(const BorrowingPlan& plan) const;
   Result<std::optional<Borrowed>> Borrow(const OpenedSource& source, const Digest* expected);
   Result<std::optional<BorrowingPlan>> PlanAndObtain(BorrowingPlanner& planner);
   Result<bool> Confirm(const OpenedSource& source, const BorrowingPlan& plan,
@@ -56,14 +52,8 @@ class Borrower {
   Status Read(const OpenedSource& source, Upload& upload,
               std::function<bool(uint64_t)> needs_block);
 
-  // The state of one try.
-  struct Attempt {
-    Attempt(const Borrower& borrower, RequestState& request)
-        : request(request),
-          copier(borrower.service_, borrower.loading_, request, borrower.token_) {}
-
-    RequestState& request;
-    PartCopier copier;
+  // What the reads of one source have found.
+  struct Findings {
     Digest expected;                                     // The hashes that are known so far.
     Digest read;                                         // Those of the blocks that have been read.
     std::set<std::pair<std::string, size_t>> confirmed;  // Of a part's id and a piece.
@@ -72,11 +62,11 @@ class Borrower {
 
   TenantService& service_;
   const ReplicaRef& loading_;
-  RequestState& request_;
   const CancellationToken token_;
-  LenderSearch search_;
-  std::optional<RequestState> without_waiting_;
-  std::optional<Attempt> attempt_;
+  RequestState request_;
+  LenderSearch search_{service_, loading_};
+  PartCopier copier_{service_, loading_, request_, token_};
+  Findings findings_;
 };
 
 }  // namespace resident::server

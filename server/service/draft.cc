@@ -35,8 +35,8 @@ Result<ReplicaRef> FindBase(TenantService& service, const Base& base, const Layo
   }
   if (unmatched.empty()) return std::move(lease.replica);
   return Fail(kInvalidArgument, Quote(*unmatched.begin()),
-              " cannot be unchanged: it must be a tensor ",
-              "of the same size in the request and in ", Quote(lease.version->name), ".");
+              " cannot be unchanged, because the request or ", Quote(lease.version->name),
+              " has no such tensor, or their sizes differ.");
 }
 
 // Returns whether the replica has got memory, of which it has borrowed some.
@@ -80,6 +80,7 @@ Result<Grant> Allocate(TenantService& service, const LeaseId& id, std::vector<Te
   const Placement& placement = replica.spec.placement;
   const uint64_t size = content->layout().size;
   RequestState request(lease.draft->hints, token);
+  if (!base.lease.empty()) request.urgency.deadline.reset();  // The base's lease may be in the way.
   ASSIGN_OR_RETURN(const bool has_borrowed,
                    AllocateOnBase(service, lease.replica, content->layout(), base, request));
   if (has_borrowed) return SetContent(service, id, lease, content);

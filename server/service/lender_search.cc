@@ -1,6 +1,8 @@
 #include "server/service/lender_search.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <numeric>
 #include <ranges>
 
@@ -9,8 +11,10 @@
 namespace resident::server {
 namespace {
 
-// This many pieces, spread evenly over the bytes, decide whether the others are worth sampling.
-constexpr uint64_t kProbes = 8;
+// This many pieces, spread over the bytes, decide whether the others are worth sampling. Steps of
+// the golden ratio do not meet the same tensor of each layer, as even steps would.
+constexpr int kProbes = 8;
+constexpr double kProbeStep = std::numbers::phi - 1;
 
 // Smaller loads end so soon that they may as well find each other afterwards.
 constexpr uint64_t kMinSizeToTakeTurns = 64 << 20;
@@ -20,6 +24,10 @@ constexpr std::chrono::seconds kPatienceWithLoads{5};
 
 size_t PieceAt(std::span<const Piece> pieces, uint64_t offset) {
   return std::ranges::upper_bound(pieces, offset, {}, &Piece::offset) - pieces.begin() - 1;
+}
+
+uint64_t ProbeOffset(int probe, uint64_t size) {
+  return static_cast<uint64_t>(std::fmod(probe * kProbeStep, 1) * static_cast<double>(size));
 }
 
 std::vector<size_t> AllOf(std::span<const Piece> pieces) {
@@ -34,7 +42,14 @@ LenderSearch::LenderSearch(TenantService& service, const ReplicaRef& loading)
     : service_(service),
       loading_(loading),
       pieces_(spec_.audience.empty() ? std::vector<Piece>() : PiecesOf(spec_.content->layout())),
-      keys_(pieces_.size()) {}
+      keys_(pieces_.size()) {
+  const auto add_scope = [&](const Device& device) {
+    scopes_.push_back(Cat(device.id().text, " ", spec_.audience, " "));
+  };
+  add_scope(*spec_.placement.device);
+  Device* const cache = node_.devices.host_cache();
+  if (cache && IsDirectCopy({cache}, spec_.placement)) add_scope(*cache);
+}
 
 void LenderSearch::SetSamples(std::string_view samples) {
   for (size_t index = 0; index < pieces_.size(); ++index) {
@@ -48,26 +63,25 @@ void LenderSearch::SetSamples(std::string_view samples) {
 Status LenderSearch::AwaitSimilarLoads(const OpenedSource& source, const CancellationToken& token) {
   if (pieces_.empty() || spec_.size < kMinSizeToTakeTurns || source.seeking() != Seeking::kFree)
     return {};
-  const size_t middle = PieceAt(pieces_, spec_.size / 2);
-  RETURN_IF_ERROR(Sample(source, pieces_, {&middle, 1}, keys_));
-  node_.replicas.AwaitTurn(loading_, Cat(Scopes().front(), keys_[middle]), kPatienceWithLoads,
-                           token);
+  const size_t probe = PieceAt(pieces_, ProbeOffset(1, spec_.size));
+  RETURN_IF_ERROR(Sample(source, pieces_, {&probe, 1}, keys_));
+  node_.replicas.AwaitTurn(loading_, Cat(scopes_.front(), keys_[probe]), kPatienceWithLoads, token);
   return {};
 }
 
 void LenderSearch::AwaitEndingLoads(const CancellationToken& token) {
   if (pieces_.empty()) return;
-  node_.replicas.AwaitTurn(loading_, Cat(Scopes().front(), " ends ", spec_.size),
-                           kPatienceWithLoads, token);
+  node_.replicas.AwaitTurn(loading_, Cat(scopes_.front(), " ends ", spec_.size), kPatienceWithLoads,
+                           token);
 }
 
 Result<bool> LenderSearch::FindOffers(const OpenedSource& source, BorrowingPlanner& planner) {
   std::vector<size_t> probes;
-  for (uint64_t probe = 0; probe < kProbes && !pieces_.empty(); ++probe) {
-    const size_t index = PieceAt(pieces_, spec_.size * ((2 * probe) + 1) / (2 * kProbes));
+  for (int probe = 1; probe <= kProbes && !pieces_.empty(); ++probe) {
+    const size_t index = PieceAt(pieces_, ProbeOffset(probe, spec_.size));
     if (std::ranges::contains(probes, index)) continue;
     bool has_lender = false;
-    for (const std::string& scope : Scopes()) {
+    for (const std::string& scope : scopes_) {
       has_lender |= node_.lenders.HasAnyOfSize(scope, pieces_[index].size);
       for (const std::string& id : node_.lenders.Unsampled(scope, pieces_[index].size))
         SampleLender(id);
@@ -88,8 +102,8 @@ Result<bool> LenderSearch::FindOffers(const OpenedSource& source, BorrowingPlann
 void LenderSearch::List() {
   if (pieces_.empty()) return;
   if (std::ranges::contains(keys_, 0)) keys_.clear();
-  node_.replicas.SetListing(
-      loading_, node_.lenders.Add(loading_.View().id, Scopes().front(), pieces_, keys_));
+  node_.replicas.SetListing(loading_,
+                            node_.lenders.Add(loading_.View().id, scopes_.front(), pieces_, keys_));
 }
 
 // Fills in the keys of the `chosen` pieces that have none yet.
@@ -125,7 +139,7 @@ void LenderSearch::SampleLender(const std::string& replica_id) const {
 
 std::vector<LenderIndex::Lender> LenderSearch::FindUntried() const {
   std::vector<LenderIndex::Lender> lenders;
-  for (const std::string& scope : Scopes()) {
+  for (const std::string& scope : scopes_) {
     for (LenderIndex::Lender& lender : node_.lenders.Find(scope, keys_)) {
       if (!tried_.contains(lender.replica_id)) lenders.push_back(std::move(lender));
     }
@@ -162,17 +176,6 @@ void LenderSearch::AddOffers(const LenderIndex::Lender& lender, BorrowingPlanner
     if (next == unused.end() || next->first != keys_[index]) continue;
     planner.Offer(index, *found->composition, unused.extract(next).value().second);
   }
-}
-
-// The first scope is the replica's own.
-std::vector<std::string> LenderSearch::Scopes() const {
-  const Device* device = spec_.placement.device;
-  std::vector<std::string> scopes = {Cat(device->id().text, " ", spec_.audience, " ")};
-  const Device* cache = node_.devices.host_cache();
-  if (cache && device != cache && !device->is_host()) {
-    scopes.push_back(Cat(cache->id().text, " ", spec_.audience, " "));
-  }
-  return scopes;
 }
 
 }  // namespace resident::server

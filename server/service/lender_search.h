@@ -41,13 +41,13 @@ class LenderSearch {
   void SampleLender(const std::string& replica_id) const;
   std::vector<LenderIndex::Lender> FindUntried() const;
   void AddOffers(const LenderIndex::Lender& lender, BorrowingPlanner& planner) const;
-  std::vector<std::string> Scopes() const;
 
   TenantService& service_;
   NodeState& node_ = service_.node;
   const ReplicaRef& loading_;
   const ReplicaSpec spec_ = loading_.View().spec;
   const std::vector<Piece> pieces_;
+  std::vector<std::string> scopes_;     // The first is the replica's own.
   std::vector<LenderIndex::Key> keys_;  // By piece. Zero means that it has not been sampled.
   std::set<std::string> tried_;
 };

@@ -99,7 +99,10 @@ Status LoadPipeline::LoadFromSource() {
 
 // A reader that resumes needs its arrangement, even if no replica is left that has it.
 Status LoadPipeline::LoadPlainly(SourceSelector& sources) {
-  ASSIGN_OR_RETURN(Evictor::Allocation allocation, Allocate());
+  const bool is_rearranging =
+      static_cast<bool>(service_.node.replicas.FindResident(*load_.content, load_.placement));
+  ASSIGN_OR_RETURN(Evictor::Allocation allocation,
+                   is_rearranging ? AllocateToRearrange(sources) : Allocate());
   const Arrangement arrangement = load_.arrangement.value_or(Arrangement());
   const bool is_canonical = arrangement.is_canonical();
   const uint64_t size = load_.content->layout().size;
@@ -118,6 +121,22 @@ Status LoadPipeline::LoadPlainly(SourceSelector& sources) {
 
   RETURN_IF_ERROR(Verify(digest));
   return allocation.memory->Seal();
+}
+
+// The replica with the other arrangement is the best source, but makes way if both do not fit. Even
+// a pinned one does, if the content has a source of its own, since the new one takes its place.
+Result<Evictor::Allocation> LoadPipeline::AllocateToRearrange(SourceSelector& sources) {
+  RETURN_IF_ERROR(sources.current().Report({}, 0));
+  Result<Evictor::Allocation> allocation = Allocate();
+  const bool is_loadable =
+      load_.opened || (load_.dataset && load_.dataset->is_loadable() && CheckHasOrigin(load_));
+  if (!allocation && allocation.error().Is(kOutOfMemory) && is_loadable &&
+      service_.node.replicas.EvictIfUnused(*load_.content, load_.placement)) {
+    allocation = Allocate();
+  }
+  if (!allocation) return allocation;
+  ASSIGN_OR_RETURN(source_, sources.OpenNext());
+  return allocation;
 }
 
 // A spilled replica gets its tail first, so that a full host cache evicts nothing from the GPU.
@@ -235,9 +254,15 @@ Error LoadPipeline::ExplainToCaller(const Error& cause) const {
   const Device* device = lacks_tail ? placement.spill_device : placement.device;
   const uint64_t size = placement.is_cache() ? placement.cache_bytes
                                              : placement.BytesOn(device, ReplicaSizeOf(load_));
-  return service_.evictor
-      .ExplainLoadFailure(service_.node.ExplainStop(cause), load_.name, size, *device, request_)
-      .error();
+  Error error =
+      service_.evictor
+          .ExplainLoadFailure(service_.node.ExplainStop(cause), load_.name, size, *device, request_)
+          .error();
+  if (error.Is(kOutOfMemory) && load_.arrangement == Arrangement() &&
+      service_.node.replicas.FindResident(*load_.content, placement)) {
+    error.message += " The dataset is resident, but rearranged. With may_borrow it needs no copy.";
+  }
+  return error;
 }
 
 }  // namespace resident::server

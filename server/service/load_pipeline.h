@@ -22,6 +22,7 @@ class LoadPipeline {
   Result<bool> CopyFromParts();
   Status LoadFromSource();
   Status LoadPlainly(SourceSelector& sources);
+  Result<Evictor::Allocation> AllocateToRearrange(SourceSelector& sources);
   Result<Evictor::Allocation> Allocate();
   Result<bool> JoinOrBegin();
   void LoadAndCommit();

@@ -139,9 +139,18 @@ Result<ResidentVersion> MakeSharedResident(TenantService& owner, const ReplicaQu
     return Fail(kNotPermitted, Quote(query.name),
                 " is shared, and not as a paged dataset. Ask the server's operator for a cache.");
   }
-  return LoadForTenant(query.name, tenants_request, [&](RequestState& request) {
-    return FindOrLoadWithRetries(owner, dataset, query, request);
-  });
+  // The replica may be from a time when other tenants could see the dataset.
+  return LoadForTenant(
+      query.name, tenants_request, [&](RequestState& request) -> Result<ResidentVersion> {
+        for (;;) {
+          ASSIGN_OR_RETURN(ResidentVersion found,
+                           FindOrLoadWithRetries(owner, dataset, query, request));
+          const Content& content = *found.version->content;
+          owner.node.replicas.Confine(
+              content, owner.AudienceOf(query.name, content, {found.placement.device}));
+          if (!found.replica.View().is_retired) return found;
+        }
+      });
 }
 
 // Finds or loads the version that a lease holds, whatever has become of its name.
@@ -195,11 +204,6 @@ Result<ResidentVersion> FindOrLoadReplica(TenantService& service, const DatasetP
   const HandleKind usual = query.is_plain() ? dataset->options.handle_kind : HandleKind();
   ASSIGN_OR_RETURN(Placement placement, node.devices.Place(query.device, query.kind, usual));
   const uint64_t size = version->content->layout().size;
-  if (request.is_for_a_tenant) {
-    const Placement whole{placement.device, HandleKind::kUnspecified};
-    node.replicas.Confine(*version->content,
-                          service.AudienceOf(version->name, *version->content, whole));
-  }
   if (query.paged) {
     ASSIGN_OR_RETURN(const uint64_t cache_bytes, CacheBytesFor(*dataset, *query.paged));
     const Placement spilled = node.devices.Spill(placement, cache_bytes, size);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "server/service/replica_source.h"
+#include "server/service/damage.h"
 
 namespace resident::server {
 namespace {
@@ -79,7 +79,7 @@ ReplicaRef PartCopier::ChooseSource(const LoadRequest& load) const {
   ReplicaRef source = replicas_.FindSource(*load.content, placement_, load.arrangement);
   if (!source) return {};
   const ReplicaView found = source.View();
-  const bool is_canonical = found.Fits(Arrangement());
+  const bool is_canonical = found.is_canonical();
   if (!IsDirectCopy(found.spec.placement, placement_) || !found.Fits(load.arrangement) ||
       (found.is_retired && !is_canonical && !load.arrangement)) {
     return {};
@@ -121,7 +121,7 @@ Status PartCopier::Check(const LoadRequest& load, const Composition& copy,
                                                    : memory->ComputeDigest(size, token_));
   if (load.content->ConfirmDigest(digest)) return {};
   memory = nullptr;
-  if (checks_source || has_hashes) MarkReplicaDamaged(service_, source_id);
+  if (checks_source || has_hashes) CondemnSource(service_, source_id);
   return Fail(kSourceChanged, "the replica is damaged");
 }
 

@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "server/service/damage.h"
+
 namespace resident::server {
 namespace {
 
@@ -50,7 +52,7 @@ class ReplicaSource final : public ByteSource {
     replica_ = {};
     if (outcome || !IsSourceError(outcome.error())) return outcome;
     was_unreadable_ = !outcome.error().Is(kSourceChanged);
-    if (!was_unreadable_) MarkReplicaDamaged(service_, id_);
+    if (!was_unreadable_) CondemnSource(service_, id_);
     return {};
   }
 
@@ -67,14 +69,6 @@ class ReplicaSource final : public ByteSource {
 
 OpenedSource ImageOf(const ReplicaView& replica) {
   return OpenedSource::OfImage(std::make_shared<ReplicaFile>(replica), replica.spec.size);
-}
-
-// A full disk must not keep a reader from resuming, so the store's failure is ignored.
-void MarkReplicaDamaged(TenantService& service, const std::string& replica_id) {
-  const ReplicaRef damaged = service.node.replicas.FindById(replica_id);
-  if (!damaged) return;
-  service.node.replicas.MarkDamaged(damaged);
-  std::ignore = service.store->MarkDamaged(replica_id);
 }
 
 std::unique_ptr<ByteSource> NewReplicaSource(TenantService& service, const LoadRequest& load) {

@@ -15,7 +15,4 @@ OpenedSource ImageOf(const ReplicaView& replica);
 // bytes turn out to be wrong is marked as damaged. The arguments must outlive the result.
 std::unique_ptr<ByteSource> NewReplicaSource(TenantService& service, const LoadRequest& load);
 
-// Marks the replica with that id, also for later servers.
-void MarkReplicaDamaged(TenantService& service, const std::string& replica_id);
-
 }  // namespace resident::server

@@ -41,7 +41,7 @@ std::string DescribeHeld(std::vector<ReplicaReport>& held, const Tenant& viewer)
     text += Cat(text.empty() ? " Held: " : ", ", Quote(replica.name),
                 replica.owner == viewer.name ? "" : Cat(" of the tenant ", Quote(replica.owner)),
                 " (", ByteSize(replica.size),
-                replica.shared_parts.empty()
+                replica.shared_parts.empty() && !replica.is_rearranged
                     ? ""
                     : Cat(" with ", ByteSize(replica.allocated - replica.shared_bytes()), " alone"),
                 ", ", WhyItStays(replica), ")");

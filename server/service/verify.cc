@@ -1,17 +1,13 @@
 #include "server/service/verify.h"
 
-#include <set>
-
+#include "server/service/damage.h"
 #include "server/service/prefetch.h"
 #include "server/service/read.h"
 
 namespace resident::server {
 namespace {
 
-// Returns the ids of the parts that have a damaged block.
-std::set<std::string> CompareDigests(const Digest& found, const Content& content,
-                                     const Composition& composition, Verdict& verdict) {
-  std::set<std::string> part_ids;
+void CompareDigests(const Digest& found, const Content& content, Verdict& verdict) {
   const Digest* expected = content.digest();
   for (size_t block = 0; block < found.size(); ++block) {
     const uint64_t size = std::min(kBlockSize, content.layout().size - (block * kBlockSize));
@@ -21,12 +17,8 @@ std::set<std::string> CompareDigests(const Digest& found, const Content& content
       if (verdict.damaged_bytes == 0) verdict.first_damaged_offset = block * kBlockSize;
       verdict.damaged_bytes += size;
       verdict.replica.damaged = true;
-      for (const auto& run : composition.arrangement.RunsOf({block * kBlockSize, size})) {
-        part_ids.insert(composition.parts[composition.Locate(run.position).first].id);
-      }
     }
   }
-  return part_ids;
 }
 
 // Fills in the verdict. Returns false if the replica is still loading, or has gone. A damaged
@@ -39,17 +31,14 @@ Result<bool> Examine(TenantService& service, const Version& version, Verdict& ve
   Content& content = *version.content;
   ASSIGN_OR_RETURN(const Digest found,
                    replica.View().memory->ComputeDigest(content.layout().size, token));
-  const std::set<std::string> part_ids =
-      CompareDigests(found, content, *replica.View().composition, verdict);
+  CompareDigests(found, content, verdict);
 
-  MetadataStore& store = *service.OwnerOf(version.name).store;
+  TenantService& owner = service.OwnerOf(version.name);
   if (verdict.replica.damaged) {
-    service.node.replicas.MarkDamaged(replica, part_ids);
-    RETURN_IF_ERROR(store.MarkDamaged(verdict.replica.id));
-    for (const std::string& id : part_ids) RETURN_IF_ERROR(store.MarkDamaged(id));
+    RETURN_IF_ERROR(Condemn(owner, replica, found));
   } else {
     content.ConfirmDigest(found);
-    RETURN_IF_ERROR(store.PutDigest(content));
+    RETURN_IF_ERROR(owner.store->PutDigest(content));
   }
   return true;
 }

@@ -37,7 +37,8 @@ nlohmann::json Encode(const Receipt& receipt) {
   return {{"fields", std::move(fields)},
           {"parts", receipt.parts},
           {"extents", receipt.arrangement.extents},
-          {"footprint", receipt.arrangement.footprint}};
+          {"footprint", receipt.arrangement.footprint},
+          {"audience", receipt.arrangement.audience}};
 }
 
 Receipt Decode(const nlohmann::json& body) {
@@ -51,7 +52,7 @@ Receipt Decode(const nlohmann::json& body) {
   std::apply([&](auto&... fields) { (read(fields), ...); }, FieldsOf(receipt, first));
   if (body.is_object()) {
     body.at("parts").get_to(receipt.parts);
-    receipt.arrangement = {body.at("extents"), body.at("footprint")};
+    receipt.arrangement = {body.at("extents"), body.at("footprint"), body.at("audience")};
     return receipt;
   }
   if (first.id.empty()) first.id = receipt.replica, first.origin = receipt.content;

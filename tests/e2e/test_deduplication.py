@@ -12,7 +12,7 @@ import numpy
 import pytest
 
 from fine_tunes import SIZE, WHOLE, digests_of, joined, model, saved
-from harness import MIB, Reader, RemoteError, pb, wait_until
+from harness import MIB, PATIENCE, Reader, RemoteError, pb, stopped, wait_until
 from tenancy import configure
 from watched import Watched
 
@@ -119,6 +119,14 @@ def test_a_fine_tune_has_its_own_bytes_and_borrows_the_rest(server, reader, tens
     assert reader(HOLD, name="copy") == digests_of(tensors)
 
 
+def test_a_fine_tune_of_each_layers_bias_shares_the_weights(server):
+    weights = numpy.split(numpy.concatenate(list(BASE.values())), 16)
+    for variant, name in enumerate(["base", "tuned"]):
+        tensors = {f"{n:02}.bias": numpy.full(4096, variant, "u1") for n in range(16)}
+        add(server, name, tensors | {f"{n:02}.weight": each for n, each in enumerate(weights)})
+    assert replica_of(server, "tuned").exclusive_bytes <= SIZE
+
+
 def test_loads_that_begin_together_share_too(machine, start_server):
     server = start_server("--budget=100MiB")
     large = {name: numpy.tile(array, 4) for name, array in BASE.items()}
@@ -148,6 +156,15 @@ def test_a_client_of_the_first_release_gets_the_canonical_layout(server, reader,
     assert reader("digests(resident.Dataset(old)), digests(new)") == [digests_of(TUNED)] * 2
     reader("new.close()")
     assert (used(server), replica_of(server, "tuned").shared_bytes) == (2 * WHOLE, 0)
+
+
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_canonical_copy_fits_where_it_did_without_sharing(start_server, pinned):
+    server = start_server("--budget=32MiB" if pinned else "--budget=20MiB")
+    add(server, "base", BASE, pinned=pinned)
+    add(server, "tuned", TUNED, pinned=pinned)
+    assert not server.call("Acquire", name="tuned").rearranged
+    assert server.read("tuned") == joined(TUNED)
 
 
 def test_a_rearranged_replica_has_the_canonical_digest(server):
@@ -194,11 +211,21 @@ def test_eviction_takes_only_replicas_whose_going_frees_memory(start_server, rea
     assert [each.name[:4] for each in datasets if each.replicas] == ["buil", "held", "new"]
 
 
-def test_a_fine_tune_that_does_not_fit_beside_its_base_replaces_it(start_server):
-    server = start_server("--budget=16MiB")
+@pytest.mark.parametrize("others", [0, 2])
+def test_a_fine_tune_that_does_not_fit_beside_its_base_replaces_it(start_server, others):
+    server = start_server(f"--budget={16 + others}MiB")
+    if others:
+        add(server, "other", {"w": model(w0=9)["w0"]}, pinned=True)
     add(server, "base", BASE)
     add(server, "tuned", TUNED, hints={"deadline_ms": 600_000})
     assert (replica_of(server, "tuned").shared_bytes, server.read("tuned")) == (0, joined(TUNED))
+
+
+def test_a_new_version_that_does_not_fit_beside_the_old_one_replaces_it(start_server, reader):
+    server = start_server("--budget=16MiB")
+    add(server, "m", BASE)
+    reader("resident.publish('m', model(w3=1), hints=resident.Hints(deadline=600)).close()")
+    assert server.read("m") == joined(TUNED)
 
 
 def test_an_evicted_base_comes_back_without_its_file(machine, server):
@@ -219,6 +246,16 @@ def test_a_new_version_needs_memory_for_its_changes_alone(start_server, reader):
         reader("latest = resident.publish('m', latest, metadata={'same': 'bytes'})")
         assert server.read("m") == joined(model(w1=variant, w6=-1))
     assert reader("digests(first)") == digests_of(BASE)
+
+
+def test_a_budget_for_two_versions_is_always_enough(start_server, reader):
+    server = start_server("--budget=34MiB")
+    versions = [{}, {"w0": 1}, {"w0": 1, "w1": 1}, dict.fromkeys(BASE, 2)]
+    held = []
+    for variants in versions:
+        reader("resident.publish('m', model(**variants)).close()", variants=variants)
+        held.append(used(server))
+    assert held == [WHOLE, WHOLE + SIZE, WHOLE, WHOLE]
 
 
 def test_a_builders_fine_tune_shares_once_it_is_sealed(machine, server, reader):
@@ -294,6 +331,20 @@ def test_verify_condemns_every_user_of_damaged_memory(start_server, reader, tens
 
 
 @on_gpu
+@pytest.mark.parametrize(("tensor", "base_is_intact"), [("first", True), ("w0", False)])
+def test_a_wrong_block_in_two_parts_condemns_only_the_wrong_one(
+    start_server, reader, tensor, base_is_intact
+):
+    server = start_server("--max-segment-size=2MiB")
+    add(server, "base", BASE)
+    add(server, "tuned", {"first": model(w0=1)["w0"][: SIZE // 2]} | BASE)
+    reader(HOLD, name="tuned"), reader(HOLD, name="base")
+    reader("cuda_driver.overwrite(held['tuned'][tensor].address, SIZE, 5)", tensor=tensor)
+    assert server.call("Verify", name="tuned").verdicts[0].first_damaged_offset == 0
+    assert (replica_of(server, "base").state == pb.REPLICA_STATE_RESIDENT) == base_is_intact
+
+
+@on_gpu
 def test_writable_memory_is_never_shared(server):
     add(server, "first", BASE, handle_kind=pb.HANDLE_KIND_CUDA_IPC)
     add(server, "second", BASE)
@@ -325,6 +376,31 @@ def test_only_datasets_of_the_same_tenants_share(machine, start_server):
     wait_until(lambda: "tuned" in b.names())
     assert b.reader()("digests(resident.open('tuned'))") == digests_of(TUNED)
     assert [sharers(name) for name in contents] == [[], ["other"], ["tuned"]]
+
+
+def test_a_new_tenant_gets_no_memory_that_a_reader_hands_back(machine, start_server):
+    contents = {"base": BASE, "tuned": TUNED}
+    paths = {name: machine.write(f"{name}.safetensors", saved(contents[name])) for name in contents}
+
+    def start(*tenants):
+        datasets = {
+            name: {"source": path, "tenants": ["a"], "lazy": True} for name, path in paths.items()
+        }
+        datasets["tuned"]["tenants"] += tenants
+        flag, a, b = configure(machine, datasets, a={}, b={})
+        server = start_server(flag, "--return-timeout=2s")
+        wait_until(lambda: server.status().ready)
+        return server, a, b
+
+    server, a, _ = start()
+    holder = a.reader()
+    holder("held = [resident.open('base'), resident.open('tuned')]")
+    with stopped(holder.process):
+        server.kill()
+        server, _, b = start("b")
+        waiting = b.stub.Acquire.future(pb.AcquireRequest(name="tuned", may_borrow=True))
+        b.names()
+    assert not waiting.result(PATIENCE).rearranged
 
 
 def suspend_and_evict(server, reader, *names):

@@ -443,3 +443,15 @@ def test_a_module_that_fills_most_of_the_gpu_is_shared_through_the_host(pair):
         del ballast
         torch.cuda.empty_cache()
         private_names(net), float(net[0].min())""") == [[], 1]
+
+
+@pytest.mark.backends("host")
+def test_the_bytes_before_a_misaligned_weight_are_not_stored_with_it(pair):
+    """They would keep equal weights of two models from being shared."""
+    assert pair.first("""
+        from resident._draft import Request
+        from resident.torch import _model_layout, _weights
+        net = torch.nn.ParameterList([torch.ones(1025)[1:]])
+        spans = _model_layout.ModelLayout(net, (), torch.device("cpu")).spans
+        (other,) = _weights.share_weights(spans, Request("misaligned"), keep_alignment=True)
+        other.dataset["0"].numpy().view("f4")[:2].tolist()""") == [0, 1]

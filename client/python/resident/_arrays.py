@@ -18,12 +18,14 @@ class Array(NamedTuple):
         strides: Empty for row-major order.
         locate: Returns the address of the finished bytes, and the object that owns them. The bytes
             are in host memory unless the argument is true, which also allows GPU memory.
+        padding: The number of first bytes that are not read, and stay zero.
     """
 
     dtype: str
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     locate: Callable[[bool], tuple[int, object]]
+    padding: int = 0
 
 
 def array_of_bytes(data: bytes) -> Array:

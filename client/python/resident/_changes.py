@@ -24,10 +24,10 @@ class Base(NamedTuple):
     unchanged: tuple[str, ...]
 
 
-def find_base(draft: Identity, arrays: Mapping[str, Array]) -> Base | None:
+def find_base(draft: Identity, arrays: Mapping[str, Array], timeout: float | None) -> Base | None:
     """Returns None unless the name's current version is on the device and has equal tensors."""
     try:
-        lease = acquire(draft.socket, draft.name, draft.device, flags=NO_WAIT)
+        lease = acquire(draft.socket, draft.name, draft.device, flags=NO_WAIT, timeout=timeout)
     except (BlockingIOError, FileNotFoundError, LookupError, RuntimeError, ValueError):
         return None
     unchanged = tuple(

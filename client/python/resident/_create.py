@@ -86,7 +86,8 @@ def publish(
         raise TypeError("metadata must have strings for its keys and values")
 
     def store(draft: Draft) -> Dataset:
-        draft.allocate(arrays, find_base(draft.lease.identity, arrays))
+        if not _allocate_changes(draft, arrays, timeout):
+            draft.allocate(arrays)
         dataset = draft.complete(arrays, entries)
         if draft.lease.dropped_durable_copy:
             warn(
@@ -97,6 +98,16 @@ def publish(
         return dataset
 
     return Request(name, device, durable, hints, timeout, socket).offer(None, store)
+
+
+def _allocate_changes(draft: Draft, arrays: dict[str, Array], timeout: float | None) -> bool:
+    """If it returns False it holds no lease, so that the previous version can be evicted."""
+    if base := find_base(draft.lease.identity, arrays, timeout):
+        try:
+            draft.allocate(arrays, base)
+        except MemoryError:
+            return False
+    return base is not None
 
 
 def _store(draft: Draft, arrays: dict[str, Array], metadata: dict[str, str]) -> Dataset:

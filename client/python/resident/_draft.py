@@ -147,7 +147,7 @@ class Draft:
                     written += size
                     continue
                 address, owner = array.locate(self.lease.ordinal >= 0)
-                for start in range(0, size, _CHUNK_SIZE):
+                for start in range(array.padding, size, _CHUNK_SIZE):
                     piece = min(_CHUNK_SIZE, size - start)
                     _native.write(
                         handle=handle,

@@ -94,7 +94,7 @@ class Span:
         dtype = BY_COMMON_NAME.get(first["dtype"])
         if dtype and self.is_dense and not skew:
             return Array(dtype, tuple(first["shape"]), tuple(first["strides"]), locate)
-        return Array("U8", (skew + self.block["nbytes"],), (), locate)
+        return Array("U8", (skew + self.block["nbytes"],), (), locate, skew)
 
     def move_to(self, device: torch.device | str) -> None:
         """Moves the span's tensors to private memory on `device`."""
