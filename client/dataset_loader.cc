@@ -39,6 +39,8 @@ Status Dataset::Allocate(std::span<const resident_tensor> tensors, const Dataset
                   DeadlineAfter(call_timeout_ms_))
           .transform_error([this](const Error& error) { return ToLoaderError(error); }));
 
+  if (!base) return {};
+
   // The server borrows only where that is worthwhile, and an earlier release of it never does.
   for (const char* name : unchanged) {
     const resident_tensor* own = contents_.tensor(std::string_view(name));

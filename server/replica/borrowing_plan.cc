@@ -64,6 +64,7 @@ const BorrowingPlanner::Offers* BorrowingPlanner::BestOffers(
 
 void BorrowingPlanner::Arrange(BorrowingPlan& plan) const {
   std::vector<uint64_t> starts;
+  starts.reserve(plan.parts.size());
   for (const Part& part : plan.parts) {
     starts.push_back(std::exchange(plan.own_start, plan.own_start + device_.Footprint(part.size)));
   }

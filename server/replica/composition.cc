@@ -5,9 +5,9 @@
 
 namespace resident::server {
 
-Part NewPart(BufferPtr buffer, uint64_t size, std::string origin) {
+Part NewPart(BufferPtr buffer, uint64_t size, const std::string& origin) {
   const std::string id = RandomToken();
-  return {id, origin.empty() ? id : std::move(origin), size, std::move(buffer)};
+  return {id, origin.empty() ? id : origin, size, std::move(buffer)};
 }
 
 std::pair<size_t, uint64_t> Composition::Locate(uint64_t position) const {

@@ -23,7 +23,7 @@ struct Part {
 };
 
 // A part with a new id. Without an `origin` it is the first to have its bytes.
-Part NewPart(BufferPtr buffer, uint64_t size, std::string origin = "");
+Part NewPart(BufferPtr buffer, uint64_t size, const std::string& origin = "");
 
 struct Composition {
   // The index of the part that has a position, and the offset within that part.

@@ -136,6 +136,7 @@ const Part* ReplicaTable::FindEqualPart(const Part& wanted, const Device& device
 
 std::vector<PartUse> ReplicaTable::PartUsesOf(const Replica& replica, const Device* device) const {
   std::vector<PartUse> uses;
+  uses.reserve(replica.used_parts.size());
   for (const Part& part : replica.used_parts) {
     uses.push_back({part.buffer.get(),
                     replica.spec.placement.BytesOn(device, part.buffer->footprint()),

@@ -23,6 +23,7 @@ class Run:
         self.numbers = itertools.count(1)
         self.clients = {}
         self.killed, self.calls = [], []
+        self.has_borrowed = False
 
     def start_client(self):
         number = next(self.numbers)
@@ -53,6 +54,10 @@ class Run:
         logs = self.machine.directory.glob("*.history")
         return len(self.calls) + sum(log.read_bytes().count(b"\n") // 2 for log in logs)
 
+    def note_borrowing(self):
+        datasets = self.server.call("ListDatasets").datasets
+        self.has_borrowed |= any(one.rearranged for each in datasets for one in each.replicas)
+
     def read_finally(self, name):
         call = Call("open", name, 0, time.monotonic())
         try:
@@ -77,6 +82,7 @@ def test_a_random_history_fits_the_model_and_leaks_nothing(
         run.start_client()
     for kill in range(1, kills + 1):
         wait_until(lambda kill=kill: run.count() >= calls * kill // kills, pause=0.05)
+        run.note_borrowing()
         if chance.random() < 0.5:
             run.restart_server()
         else:
@@ -91,6 +97,7 @@ def test_a_random_history_fits_the_model_and_leaks_nothing(
     for name in NAMES:
         run.read_finally(name)
     assert list(itertools.islice(violations(run.calls), 5)) == []
+    assert run.has_borrowed
     record_property("calls", len(run.calls))
 
     for name in server.names():
