@@ -19,7 +19,7 @@ TUNE = """
     def tune(path, seed):
         torch.manual_seed(seed)
         size = 0
-        for shard in Path(path).glob("*.safetensors"):
+        for shard in sorted(Path(path).glob("*.safetensors")):
             with shard.open("r+b") as file:
                 header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
                 start = file.tell()
@@ -94,7 +94,8 @@ def fine_tunes(machine, server, report):
     print(f"Private copies would take {len(readers) * size / GIB:.1f} GiB.")
     print(f"The driver's count grew by {(server.used_memory() - before) / GIB:.2f} GiB.")
     report.target("Memory, of the distinct bytes", _used(server) / distinct, at_most=1.05)
-    assert (together(readers, LOGITS), len(set(expected))) == (expected, TUNES)
+    assert together(readers, LOGITS) == expected, "a process has other logits than its private copy"
+    assert len(set(expected)) == TUNES, "the fine-tunes must differ, and the copy must not"
     print(f"All {len(readers)} processes have their private copy's logits.")
 
     large = [each.name for each in server.call("ListDatasets").datasets if each.size > GIB]
