@@ -26,10 +26,7 @@ class AdmissionTest : public ServiceTest {
 
   Result<uint64_t> Add(const std::string& name, uint64_t units, const RegisterCommand& more = {}) {
     now = now.load() + seconds(1);
-    std::string bytes(units * kUnit, name[0]);
-    bytes.back() =
-        static_cast<char>(std::hash<std::string>()(name));  // Equal bytes would be shared.
-    return Register(name, scratch.Write(name, bytes), more);
+    return Register(name, scratch.Write(name, std::string(units * kUnit, name[0])), more);
   }
 
   Grant Hold(const std::string& name, uint64_t units) {
@@ -69,7 +66,8 @@ TEST_F(AdmissionTest, TheLowestPriorityAndThenTheLeastRecentlyUsedGoesFirst) {
   leases().Release(Must(Acquire("used")).id);
   for (const char* victim : {"low", "old", "new", "used", "high"}) {
     EXPECT_THAT(Resident(), testing::Contains(victim));
-    Hold(Cat("after-", victim), 2);
+    const auto letter = static_cast<char>(std::toupper(victim[0]));  // Equal bytes would be shared.
+    Hold(std::string(1, letter), 2);
     EXPECT_THAT(Resident(), testing::Not(testing::Contains(victim)));
     EXPECT_EQ(ReplicaCount(), 5);
   }

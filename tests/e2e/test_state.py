@@ -113,15 +113,16 @@ def test_a_signed_receipt_may_have_more_fields_but_not_fewer(machine, start_serv
 
     server = start_server("--state-dir", state)
     acquired = server.call("Acquire", name="blob")
-    assert acquired.lease.receipt[32:35] == b"\xdc\0\x11"  # A MessagePack array of seventeen.
-    header, fields = b"\xdc\0\x10", acquired.lease.receipt[35:-1]  # The sixteen required ones.
+    assert acquired.lease.receipt[32:35] == b"\xdc\0\x14"  # A MessagePack array of twenty.
+    header, every = b"\xdc\0\x10", acquired.lease.receipt[35:]
+    fields = every[: every.rindex(b"\0")]  # The sixteen required ones end before a zero.
     with Lifeline(machine.socket) as lifeline:
         memory = lifeline.redeem(acquired.segments[0].handle)
         for body in (b"", b"\x80", b"\x91\xa0", header + bytes(16), header + fields[:-1]):
             with pytest.raises(RemoteError, match="RECEIPT_INVALID"):
                 lifeline.hand_back(signed(body), memory)
         lifeline.hand_back(signed(header + fields), memory)
-        lifeline.hand_back(signed(b"\xdc\0\x12" + fields + b"\0\xa3new"), memory)
+        lifeline.hand_back(signed(b"\xdc\0\x15" + every + b"\xa3new"), memory)
         os.close(memory)
 
 
