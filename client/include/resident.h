@@ -197,8 +197,7 @@ typedef enum resident_acquire_flag {
   RESIDENT_ACQUIRE_LOCAL = 32,
   /* The caller reaches the data only through each tensor's `data` or `offset`. The dataset can then
    * share the tensors that it has in common with others, and not only all of its bytes. Its tensors
-   * may lie in any order and beyond `size`, with other bytes between them. See "The loader role".
-   */
+   * may lie in any order and beyond `size`, with other bytes between them. See resident_seal. */
   RESIDENT_ACQUIRE_MAY_BORROW = 64
 } resident_acquire_flag;
 

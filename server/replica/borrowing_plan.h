@@ -20,7 +20,7 @@ struct BorrowingPlan {
     uint64_t offset;
   };
 
-  std::vector<Part> parts;  // They have no buffers.
+  std::vector<Part> parts;  // The planner leaves their buffers for the caller to fill in.
   std::vector<Loan> loans;  // Sorted by piece.
   uint64_t own_start = 0;   // The position of a last part, with all the other pieces.
   uint64_t own_size = 0;    // It is zero if all pieces are borrowed.

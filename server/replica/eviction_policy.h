@@ -41,7 +41,7 @@ struct EvictionGoal {
 };
 
 // Returns the ids of victims that free `goal.bytes`, or none if all that may go are not enough. A
-// replica stays if all its memory would.
+// replica is not chosen if replicas that stay use all of its memory.
 // The tenant's own go first: the lowest priority, and of equals the least recently used. Priorities
 // do not compare across tenants, so of other tenants' next candidates the least recently used goes.
 std::vector<std::string> ChooseVictims(const EvictionCandidates& candidates,

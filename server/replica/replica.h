@@ -95,7 +95,7 @@ struct Replica : ReplicaView {
   bool HasHolder() const;
 
   std::list<Reference> references;
-  std::vector<Part> used_parts;   // Those of its composition, and those that its load has in mind.
+  std::vector<Part> used_parts;   // Those of its composition, and those that its load may borrow.
   bool has_damaged_part = false;  // A part that it has borrowed was condemned during its load.
   std::shared_ptr<void> listing;  // Its entry in the LenderIndex.
   std::set<std::string> turns;    // See ReplicaTable::AwaitTurn.

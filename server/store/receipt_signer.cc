@@ -55,7 +55,10 @@ Receipt Decode(const nlohmann::json& body) {
     receipt.arrangement = {body.at("extents"), body.at("footprint"), body.at("audience")};
     return receipt;
   }
-  if (first.id.empty()) first.id = receipt.replica, first.origin = receipt.content;
+  if (first.id.empty()) {
+    first.id = receipt.replica;
+    first.origin = receipt.content;
+  }
   first.size = receipt.size;
   receipt.parts = {std::move(first)};
   return receipt;
