@@ -237,6 +237,20 @@ TEST_F(AdmissionTest, WithoutAFigureOfWhatIsFreeTheDriversRefusalMakesRoom) {
   EXPECT_THAT(Resident(), ElementsAre("b", "c"));
 }
 
+TEST_F(AdmissionTest, AContextThatExpiresDuringALoadCostsOnlyItsOwnSize) {
+  gpu->total = 1 << 30;
+  for (const char* name : {"a", "b", "c"}) Must(Add(name, 2));
+  gpu->foreign = gpu->total - gpu->used - (3 * kUnit);
+  gpu->context_size = 2 * kUnit;
+  gpu->held_up = true;
+  auto load = std::async(std::launch::async, [this] { return Add("d", 2); });
+  Await([this] { return gpu->allocations == 4; });
+  gpu->context_exists = false;
+  gpu->Resume();
+  Must(load.get());
+  EXPECT_THAT(Resident(), ElementsAre("b", "c", "d"));
+}
+
 TEST_F(AdmissionTest, APrefetchLeavesNoLeaseAndDisplacesNothingThatMattersMore) {
   Must(Add("precious", 6, {.options = {.priority = 1}}));
   Must(Add("next", 6, {.lazy = true}));

@@ -35,9 +35,10 @@ Result<std::vector<Evictor::Allocation>> Evictor::ReserveAndAllocateParts(
   uint64_t footprint = 0;
   for (const uint64_t size : sizes) footprint += device.Footprint(size);
   const Overhead overhead = device.overhead();
-  for (bool was_refused = false;; was_refused = true) {
-    const bool makes_context = (loading || placement.kind == HandleKind::kCudaIpc) &&
-                               !device.is_host_cache() && !device.has_context();
+  const bool needs_context =
+      (loading || placement.kind == HandleKind::kCudaIpc) && !device.is_host_cache();
+  for (bool was_refused = false;;) {
+    const bool makes_context = needs_context && !device.has_context();
     const MemoryRequest wanted{.footprint = footprint,
                                .promised = request.unpromised_bytes(),
                                .margin = overhead.slack + (makes_context ? overhead.context : 0),
@@ -58,10 +59,13 @@ Result<std::vector<Evictor::Allocation>> Evictor::ReserveAndAllocateParts(
     if (!allocation.error().Is(kOutOfMemory)) return allocation;
     reserved = {};
 
+    // The context has expired since the request was sized, so the request left no space for it.
+    if (needs_context && !makes_context && !device.has_context()) continue;
+
     // The driver has refused. If the device gives no figure, as under MIG, nothing may be free.
     const std::optional<Capacity> capacity = device.capacity();
     const uint64_t needed = wanted.footprint + wanted.margin;
-    if (!was_refused && (!capacity || capacity->free >= needed)) {
+    if (!std::exchange(was_refused, true) && (!capacity || capacity->free >= needed)) {
       const uint64_t bytes = capacity ? kBytesToEvictOnRefusal : needed;
       if (EvictVictims(RequestEviction(device, bytes, request)) > 0) continue;
     }

@@ -23,8 +23,10 @@ class FakeGpu final : public Device {
 
   const DeviceId& id() const override { return id_; }
   const std::string& model() const override { return id_.text; }
-  bool has_context() const override { return true; }
-  Overhead overhead() const override { return host_->overhead(); }
+  bool has_context() const override { return context_exists; }
+  Overhead overhead() const override {
+    return {.granularity = host_->overhead().granularity, .context = context_size};
+  }
   std::optional<Capacity> capacity() const override {
     if (!tells_capacity) return std::nullopt;
     return Capacity{total, total - used - foreign};
@@ -35,7 +37,8 @@ class FakeGpu final : public Device {
     allocations.notify_all();
     held_up.wait(true);
     if (throws) throw std::bad_alloc();
-    if (full || used + foreign + Footprint(size) > total) return Fail(kOutOfMemory, "it is full");
+    const uint64_t needed = Footprint(size) + (context_exists ? 0 : context_size.load());
+    if (full || used + foreign + needed > total) return Fail(kOutOfMemory, "it is full");
     return std::make_unique<Counted>(Must(host_->Allocate(size, kind)), used);
   }
 
@@ -55,6 +58,8 @@ class FakeGpu final : public Device {
   std::atomic<bool> full = false;
   std::atomic<bool> throws = false;
   std::atomic<bool> tells_capacity = true;
+  std::atomic<bool> context_exists = true;
+  std::atomic<uint64_t> context_size = 0;  // An allocation needs it too, unless the context exists.
   std::atomic<uint64_t> total = 1 << 30;
   std::atomic<uint64_t> used = 0;
   std::atomic<uint64_t> foreign = 0;  // What other processes use.
