@@ -9,7 +9,7 @@ dependencies:
   - sysroot_linux-64=2.28 # The oldest glibc that the bundle runs on.
   - patchelf=0.19.2
   - pkg-config
-  # CUDA. The product links none of it: it needs cuda.h, and nvcc for the gather kernel.
+  # CUDA. The product links none of it: it needs cuda.h. nvcc is for the tests and examples.
   - cuda-nvcc-tools=13.0.88
   - cuda-nvcc-dev_linux-64=13.0.88
   - cuda-nvvm-impl=13.0.88
@@ -29,6 +29,7 @@ dependencies:
   - yaml=0.2.5
   - prometheus-cpp=1.3.0
   - libcurl=8.21.0=hcf29cc6_1 # The last build without ICU.
+  - aws-c-auth=1.0.0
   - libzip=1.12.1
   - zlib=1.3.2
   # Tests
@@ -54,3 +55,4 @@ dependencies:
   - pip=26.2.1
   - pip:
       - gguf==0.19.0 # For the tests. conda-forge's lacks the newer tensor types.
+      - nvidia-cuda-runtime==13.5.76 # The newest cuda.h, against which the shim's hooks are tested.

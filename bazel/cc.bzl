@@ -78,18 +78,19 @@ def cc_embeddable_library(name, exports, linkopts = [], deps = [], **kwargs):
         **kwargs
     )
 
-_NVCC = ("$(location @env//:bin/nvcc) -std=c++17 -O2 -I. -Iclient/include -Icommon/include " +
-         "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 ")
+_NVCC_FLAGS = (" -std=c++17 -O2 -I. -Iclient/include -Icommon/include " +
+               "-gencode arch=compute_90,code=sm_90 -gencode arch=compute_75,code=compute_75 ")
 
 def cuda_image(name, src, hdrs):
-    """A source's kernels as the array kImage in `name`.inc, for cuModuleLoadData."""
+    """A source's kernels as the array kImage in `name`.inc, which the oldest driver can load."""
     native.cc_library(name = name, textual_hdrs = [name + ".inc"])
     native.genrule(
         name = name + "_nvcc",
         srcs = [src, "//client:headers"] + hdrs,
         outs = [name + ".inc"],
-        tools = ["@env//:bin/nvcc", "@env//:bin/bin2c"],
-        cmd = _NVCC + "--fatbin -Xfatbin -compress-all --compress-mode=size $(location %s) " % src +
+        tools = ["@env//:bin/oldest_nvcc", "@env//:bin/bin2c"],
+        cmd = "$(location @env//:bin/oldest_nvcc)" + _NVCC_FLAGS +
+              "--fatbin -Xfatbin -compress-all $(location %s) " % src +
               "-o $@.fatbin && $(location @env//:bin/bin2c) -c -st -t longlong -n kImage $@.fatbin > $@",
     )
 
@@ -100,7 +101,8 @@ def cuda_object(name, src, flags = ""):
         srcs = [src, "//client:headers"],
         outs = [name + ".pic.o"],
         tools = ["@env//:bin/nvcc"],
-        cmd = _NVCC + "-Xcompiler -fPIC %s -c $(location %s) -o $@" % (flags, src),
+        cmd = "$(location @env//:bin/nvcc)" + _NVCC_FLAGS +
+              "-Xcompiler -fPIC %s -c $(location %s) -o $@" % (flags, src),
     )
 
 def cuda_program(name, src, flags = "", deps = ["//client:resident"]):

@@ -34,7 +34,11 @@ def _conda_env(ctx):
         ctx.symlink("%s/bin/%s-%s" % (prefix, _HOST, tool), "bin/" + tool)
     for archive in _ARCHIVES:
         ctx.symlink(prefix + "/lib/" + archive, "lib/" + archive)
-    ctx.file("bin/nvcc", '#!/bin/sh\nexec "{0}/bin/nvcc" -ccbin "{0}/bin/{1}-g++" "$@"\n'.format(prefix, _HOST))
+    kernels = str(ctx.workspace_root.get_child(".env-kernels").realpath)
+    ctx.watch(kernels + "/conda-meta/history")
+    for name, toolkit in [("nvcc", prefix), ("oldest_nvcc", kernels)]:
+        ctx.file("bin/" + name, '#!/bin/sh\nexec "{0}/bin/nvcc" -ccbin "{0}/bin/{1}-g++" "$@"\n'.format(toolkit, _HOST))
+    ctx.symlink(kernels + "/targets/x86_64-linux/lib/stubs/libcuda.so", "bin/oldest_driver_stub")
     ctx.file("prefix.bzl", 'PREFIX = "%s"\n' % prefix)
 
     packages = sorted([entry.basename for entry in ctx.path(prefix + "/conda-meta").readdir()])

@@ -29,6 +29,13 @@ cc_library(
 )
 
 cc_unit_test(
+    name = "driver_test",
+    data = ["@env//:bin/oldest_driver_stub"],
+    local_defines = ['OLDEST_DRIVER_STUB=\\"$(rootpath @env//:bin/oldest_driver_stub)\\"'],
+    deps = [":common"],
+)
+
+cc_unit_test(
     name = "text_test",
     deps = [":common"],
 )

@@ -5,6 +5,16 @@
 namespace resident {
 namespace {
 
+// The version of the toolkit in bazel/kernels.yml, as cuDriverGetVersion gives it.
+constexpr int kOldestVersion = 12020;
+constexpr const char* kOldestDriver = "Resident needs driver 535 (CUDA 12.2) or newer";
+
+int VersionNumber(const Driver& driver) {
+  int version = 0;
+  if (driver.cuDriverGetVersion) driver.cuDriverGetVersion(&version);
+  return version;
+}
+
 template <typename Function>
 void Resolve(void* library, const char* name, Function*& function, const char*& missing) {
   function = reinterpret_cast<Function*>(dlsym(library, name));
@@ -23,7 +33,10 @@ Result<Driver> Driver::Open() {
 #define RESIDENT_RESOLVE(function) \
   Resolve(library, RESIDENT_NAME(function), driver.function, missing);
   RESIDENT_DRIVER_FUNCTIONS(RESIDENT_RESOLVE)
-  if (missing) return Fail(kDriverFailed, "the NVIDIA driver is too old: it lacks ", missing);
+  if (missing) {
+    return Fail(kDriverFailed, "the NVIDIA driver, which is for CUDA ", driver.Version(),
+                ", lacks ", missing, ". ", kOldestDriver);
+  }
 
   const CUresult result = driver.cuInit(0);
   if (result == CUDA_ERROR_NO_DEVICE || result == CUDA_ERROR_STUB_LIBRARY) {
@@ -36,6 +49,16 @@ Result<Driver> Driver::Open() {
   }
   RETURN_IF_ERROR(driver.Check(result, "cuInit"));
   return driver;
+}
+
+std::string Driver::Version() const {
+  const int version = VersionNumber(*this);
+  return Cat(version / 1000, ".", version % 1000 / 10);
+}
+
+Status Driver::CheckVersion() const {
+  if (VersionNumber(*this) >= kOldestVersion) return {};
+  return Fail(kDriverFailed, "the NVIDIA driver is for CUDA ", Version(), ", and ", kOldestDriver);
 }
 
 Status Driver::Check(CUresult result, std::string_view function) const {

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <string>
 #include <string_view>
 
 #include "common/error.h"
@@ -14,6 +15,7 @@
   X(cuCtxPopCurrent)                 \
   X(cuCtxPushCurrent)                \
   X(cuCtxSynchronize)                \
+  X(cuDeviceCanAccessPeer)           \
   X(cuDeviceGet)                     \
   X(cuDeviceGetAttribute)            \
   X(cuDeviceGetCount)                \
@@ -23,6 +25,7 @@
   X(cuDevicePrimaryCtxRelease)       \
   X(cuDevicePrimaryCtxRetain)        \
   X(cuDeviceTotalMem)                \
+  X(cuDriverGetVersion)              \
   X(cuEventCreate)                   \
   X(cuEventDestroy)                  \
   X(cuEventQuery)                    \
@@ -85,6 +88,12 @@ struct Driver {
   static Result<Driver> Open();
 
   Status Check(CUresult result, std::string_view function) const;
+
+  // The newest CUDA version that the driver supports, as in "12.2".
+  std::string Version() const;
+
+  // Fails with DRIVER_FAILED if the driver is too old to load Resident's kernels.
+  Status CheckVersion() const;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name.
 #define RESIDENT_DECLARE(function) decltype(&::function) function = nullptr;

@@ -12,8 +12,9 @@ Result<std::unique_ptr<GpuFeed>> GpuFeed::Open(const Gpu& gpu, std::span<const u
   auto opened = std::make_unique<GpuFeed>(gpu);
   const Status prepared = opened->Prepare(ledger, feed);
   if (prepared) return opened;
-  return Reword(prepared.error(), "cannot stream to ", gpu.id.text, ": ", prepared.error().message,
-                ". That needs a driver for CUDA 13, and a GPU of compute capability 7.5.");
+  const Error cause = gpu.driver.CheckVersion().error_or(prepared.error());
+  return Reword(cause, "cannot stream to ", gpu.id.text, ": ", cause.message,
+                ". Streaming also needs a GPU of compute capability 7.5 or newer.");
 }
 
 GpuFeed::~GpuFeed() {
