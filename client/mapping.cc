@@ -68,10 +68,24 @@ Mapping SynchronizeBeforeUnmap(const Gpu& gpu, Owned<CUdeviceptr> mapped) {
   return ToMapping(std::move(mapped), [&gpu] { std::ignore = AwaitDevice(gpu); });
 }
 
+// Lets the process's other GPUs read a mapping. Enabling peer access, as PyTorch does for a copy
+// between GPUs, covers only cuMemAlloc memory. A peer that is refused does not fail the mapping.
+void GrantPeersReadAccess(const Gpu& owner, CUdeviceptr start, uint64_t size) {
+  const std::span<const Gpu> gpus = VisibleGpus().value_or(std::span<const Gpu>());
+  for (const Gpu& peer : gpus) {
+    int is_connected = 0;
+    if (peer.device != owner.device) {
+      owner.driver.cuDeviceCanAccessPeer(&is_connected, peer.device, owner.device);
+    }
+    if (is_connected) std::ignore = peer.SetAccess(start, size, /*writable=*/false);
+  }
+}
+
 Result<Mapping> MapImportedAt(const Gpu& gpu, const Mapping& addresses,
                               std::span<const Gpu::Segment> segments, bool writable) {
   auto mapped = gpu.MapAt(std::bit_cast<CUdeviceptr>(addresses.get()), segments, writable);
   if (!mapped) return CannotMap(gpu, mapped.error());
+  GrantPeersReadAccess(gpu, mapped->get(), TotalSize(segments));
   return SynchronizeBeforeUnmap(gpu, *std::move(mapped));
 }
 

@@ -22,6 +22,49 @@ Gpu::Allocation Own(const Gpu& gpu, CUmemGenericAllocationHandle allocation) {
           [&gpu](CUmemGenericAllocationHandle owned) { gpu.driver.cuMemRelease(owned); }};
 }
 
+// Returns `otherwise` if the driver does not know the attribute.
+int AttributeOf(const Gpu& gpu, CUdevice_attribute attribute, int otherwise) {
+  int value = 0;
+  const CUresult result = gpu.driver.cuDeviceGetAttribute(&value, attribute, gpu.device);
+  return result == CUDA_SUCCESS ? value : otherwise;
+}
+
+// Adds the cause to a driver call's failure, if `check` finds one.
+Status Explain(const Gpu& gpu, Status (Gpu::*check)() const, const Status& called) {
+  if (called) return {};
+  const Status checked = (gpu.*check)();
+  if (checked) return called;
+  return Reword(checked.error(), called.error().message, ", because ", checked.error().message);
+}
+
+Result<Gpu::Segment> CreateWith(const Gpu& gpu, const CUmemAllocationProp& properties,
+                                uint64_t size) {
+  CUmemGenericAllocationHandle allocation = 0;
+  RETURN_IF_ERROR(Explain(gpu, &Gpu::CheckSharesMemory,
+                          CALL_DRIVER(gpu.driver, cuMemCreate, &allocation, size, &properties, 0)));
+  return Gpu::Segment{Own(gpu, allocation), size};
+}
+
+// The attribute is not enough: under WSL2 the driver sets it, and then cannot map such memory.
+bool SupportsRdma(const Gpu& gpu) {
+  using Rdma = Gpu::Rdma;
+  if (*gpu.rdma != Rdma::kUnknown) return *gpu.rdma == Rdma::kWorks;
+  const auto try_to_map = [&]() -> Status {
+    CUmemAllocationProp properties = MemoryOf(gpu);
+    properties.allocFlags.gpuDirectRDMACapable = 1;
+    ASSIGN_OR_RETURN(const uint64_t size, gpu.Granularity());
+    ASSIGN_OR_RETURN(const Gpu::Segment segment, CreateWith(gpu, properties, size));
+    RETURN_IF_ERROR(gpu.Map({&segment, 1}, /*writable=*/true));
+    return {};
+  };
+  if (!AttributeOf(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, 0)) {
+    *gpu.rdma = Rdma::kFails;
+  } else if (const Status mapped = try_to_map(); mapped || !mapped.error().Is(kOutOfMemory)) {
+    *gpu.rdma = mapped ? Rdma::kWorks : Rdma::kFails;
+  }
+  return *gpu.rdma == Rdma::kWorks;
+}
+
 }  // namespace
 
 Result<std::vector<Gpu>> Gpu::List(const Driver& driver) {
@@ -40,9 +83,35 @@ Result<std::vector<Gpu>> Gpu::List(const Driver& driver) {
   return gpus;
 }
 
+Status Gpu::CheckComputeMode() const {
+  const int mode = AttributeOf(*this, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, CU_COMPUTEMODE_DEFAULT);
+  if (mode == CU_COMPUTEMODE_DEFAULT) return {};
+  return Fail(kDriverFailed, "the GPU's compute mode is ",
+              mode == CU_COMPUTEMODE_PROHIBITED
+                  ? "PROHIBITED, in which no process may use it"
+                  : "EXCLUSIVE_PROCESS, in which the server and a reader cannot use it at once "
+                    "except through MPS",
+              ". Run `nvidia-smi -c DEFAULT -i ", id.text, "` as root");
+}
+
+Status Gpu::CheckSharesMemory() const {
+  const auto lacks = [this](const char* feature) {
+    return Fail(kDriverFailed, "this GPU and its driver, which is for CUDA ", driver.Version(),
+                ", do not support ", feature, ". Use cuda-ipc handles");
+  };
+  if (!AttributeOf(*this, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 1)) {
+    return lacks("virtual memory management (VMM)");
+  }
+  if (!AttributeOf(*this, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 1)) {
+    return lacks("sharing memory by file descriptor");
+  }
+  return {};
+}
+
 Result<Owned<CUcontext>> Gpu::RetainContext() const {
   CUcontext context = nullptr;
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuDevicePrimaryCtxRetain, &context, device));
+  RETURN_IF_ERROR(Explain(*this, &Gpu::CheckComputeMode,
+                          CALL_DRIVER(driver, cuDevicePrimaryCtxRetain, &context, device)));
   return Owned<CUcontext>(context, [this](CUcontext) { driver.cuDevicePrimaryCtxRelease(device); });
 }
 
@@ -54,8 +123,9 @@ Result<Owned<CUcontext>> Gpu::Enter(CUcontext context) const {
 Result<uint64_t> Gpu::Granularity() const {
   const CUmemAllocationProp properties = MemoryOf(*this);
   size_t granularity = 0;
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemGetAllocationGranularity, &granularity, &properties,
-                              CU_MEM_ALLOC_GRANULARITY_RECOMMENDED));
+  RETURN_IF_ERROR(Explain(*this, &Gpu::CheckSharesMemory,
+                          CALL_DRIVER(driver, cuMemGetAllocationGranularity, &granularity,
+                                      &properties, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED)));
   return granularity;
 }
 
@@ -66,11 +136,11 @@ Result<Gpu::Segment> Gpu::Create(uint64_t size, bool exportable, Location locati
     RETURN_IF_ERROR(
         CALL_DRIVER(driver, cuDeviceGetAttribute, &node, CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID, device));
     properties.location = {.type = CU_MEM_LOCATION_TYPE_HOST_NUMA, .id = std::max(node, 0)};
+  } else {
+    properties.allocFlags.gpuDirectRDMACapable = SupportsRdma(*this);
   }
   if (exportable) properties.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-  CUmemGenericAllocationHandle allocation = 0;
-  RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemCreate, &allocation, size, &properties, 0));
-  return Segment{Own(*this, allocation), size};
+  return CreateWith(*this, properties, size);
 }
 
 Result<std::vector<Gpu::Segment>> Gpu::Import(std::span<const SegmentFd> segments) const {
@@ -79,8 +149,9 @@ Result<std::vector<Gpu::Segment>> Gpu::Import(std::span<const SegmentFd> segment
     CUmemGenericAllocationHandle allocation = 0;
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver takes a descriptor as a pointer.
     void* handle = reinterpret_cast<void*>(static_cast<intptr_t>(fd));
-    RETURN_IF_ERROR(CALL_DRIVER(driver, cuMemImportFromShareableHandle, &allocation, handle,
-                                CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    RETURN_IF_ERROR(Explain(*this, &Gpu::CheckSharesMemory,
+                            CALL_DRIVER(driver, cuMemImportFromShareableHandle, &allocation, handle,
+                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)));
     imported.push_back({Own(*this, allocation), size});
   }
   return imported;

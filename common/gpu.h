@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,6 +18,12 @@ namespace resident {
 struct Gpu {
   // Returns the visible GPUs in ordinal order.
   static Result<std::vector<Gpu>> List(const Driver& driver);
+
+  // These ask the driver for the settings that keep processes from sharing the GPU. Each fails with
+  // DRIVER_FAILED and a message that names the setting. The methods below use them to explain a
+  // failure.
+  Status CheckComputeMode() const;
+  Status CheckSharesMemory() const;
 
   // Retains the device's primary context, which is the one that the CUDA runtime uses.
   Result<Owned<CUcontext>> RetainContext() const;
@@ -37,6 +45,7 @@ struct Gpu {
   // Where a segment lies. Host memory is pinned, and on the NUMA node that is nearest to this GPU.
   enum class Location { kGpu, kHost };
 
+  // GPU memory is usable for GPUDirect RDMA where the device allows that, as cuMemAlloc's is.
   Result<Segment> Create(uint64_t size, bool exportable, Location location = Location::kGpu) const;
   Result<std::vector<Segment>> Import(std::span<const SegmentFd> segments) const;
 
@@ -59,6 +68,10 @@ struct Gpu {
   int ordinal = 0;
   DeviceId id;
   std::string model;
+
+  // Whether RDMA-capable memory works, once Create has found out.
+  enum class Rdma { kUnknown, kWorks, kFails };
+  std::shared_ptr<std::atomic<Rdma>> rdma = std::make_shared<std::atomic<Rdma>>();
 };
 
 }  // namespace resident

@@ -82,13 +82,32 @@ Finding CheckServer(const SocketPath& socket, const Result<v1::GetStatusResponse
 }
 
 Finding CheckDriver(const Result<std::span<const Gpu>>& gpus, bool server_has_gpu) {
-  if (gpus) return {true, "driver", Cat("this process sees ", Count(gpus->size(), "GPU"))};
+  if (gpus) {
+    const Driver& driver = gpus->front().driver;
+    const Status is_recent = driver.CheckVersion();
+    if (!is_recent) return {false, "driver", is_recent.error().message + "."};
+    return {true, "driver",
+            Cat("this process sees ", Count(gpus->size(), "GPU"), ", with a driver for CUDA ",
+                driver.Version())};
+  }
   if (!server_has_gpu && gpus.error().Is(kDeviceNotVisible)) {
     return {true, "driver", Cat(gpus.error().message, ", so datasets go to host memory")};
   }
   return {false, "driver",
           Cat(gpus.error().message, ". Check nvidia-smi and CUDA_VISIBLE_DEVICES here. ",
               "A container has the driver only if it was given a GPU. ", kSharedGpuAdvice)};
+}
+
+// Under MPS, exclusive-process mode is the recommended one, and the MPS server is that process.
+void CheckGpuSettings(std::span<const Gpu> gpus, std::vector<Finding>& findings) {
+  for (const Gpu& gpu : gpus) {
+    int uses_mps = 0;
+    gpu.driver.cuDeviceGetAttribute(&uses_mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, gpu.device);
+    for (const Status& status :
+         {uses_mps ? Status() : gpu.CheckComputeMode(), gpu.CheckSharesMemory()}) {
+      if (!status) findings.push_back({false, gpu.id.text, status.error().message + "."});
+    }
+  }
 }
 
 void CheckDevices(std::span<const Gpu> gpus, const v1::GetStatusResponse& status,
@@ -186,6 +205,7 @@ Status Doctor(Server& server, const std::vector<std::string>& paths, bool json) 
   const Result<std::span<const Gpu>> gpus = client::VisibleGpus();
   std::vector<Finding> findings = {CheckServer(socket, status),
                                    CheckDriver(gpus, status && status->devices_size() > 1)};
+  CheckGpuSettings(gpus.value_or(std::span<const Gpu>()), findings);
   if (status) {
     CheckDevices(gpus.value_or(std::span<const Gpu>()), *status, findings);
     CheckConfiguration(*status, findings);

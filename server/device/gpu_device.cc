@@ -16,6 +16,7 @@ namespace resident::server {
 namespace {
 
 constexpr uint64_t kSlack = 16 << 20;
+constexpr uint64_t kSafeSegmentSize = 1 << 30;
 constexpr uint64_t kContextSize = 528 << 20;  // On an H100. Smaller GPUs take less.
 
 // cuda-ipc memory belongs to the context, and so keeps that in use.
@@ -137,8 +138,7 @@ class GpuDevice final : public Device {
     if (kind == HandleKind::kCudaIpc) {
       ASSIGN_OR_RETURN(segments.emplace_back(), AllocateIpc(size));
     } else {
-      const auto sizes = SegmentSizes(size, granularity_, max_segment_size_);
-      ASSIGN_OR_RETURN(segments, CreateVmmSegments(gpu_, Gpu::Location::kGpu, sizes));
+      ASSIGN_OR_RETURN(segments, AllocateVmm(size));
     }
     return std::make_unique<GpuBuffer>(std::move(segments), gpu_, context_);
   }
@@ -150,6 +150,18 @@ class GpuDevice final : public Device {
   }
 
  private:
+  // Under WSL2 the driver refuses a shareable segment of 4 GiB as if the memory were full.
+  Result<DeviceBuffer::Segments> AllocateVmm(uint64_t size) {
+    const auto create = [&](uint64_t limit) {
+      return CreateVmmSegments(gpu_, Gpu::Location::kGpu, SegmentSizes(size, granularity_, limit));
+    };
+    Result<DeviceBuffer::Segments> segments = create(max_segment_size_);
+    const bool may_be_too_large = !segments && segments.error().Is(kOutOfMemory) &&
+                                  std::min(size, max_segment_size_) > kSafeSegmentSize &&
+                                  capacity().value_or(Capacity{.free = size}).free >= size;
+    return may_be_too_large ? create(kSafeSegmentSize) : segments;
+  }
+
   Result<std::shared_ptr<DeviceSegment>> AllocateIpc(uint64_t size) {
     // The driver packs smaller allocations together, and a handle would expose the neighbours.
     size = RoundUp(std::max<uint64_t>(size, 1), kBlockSize);
@@ -185,7 +197,9 @@ Result<Devices> OpenGpusAndHost(const GpuOptions& options) {
   std::vector<std::unique_ptr<Device>> devices;
   std::unique_ptr<Device> host_cache;
   for (Gpu& gpu : gpus) {
-    ASSIGN_OR_RETURN(const uint64_t granularity, gpu.Granularity());
+    // A GPU without VMM has no granularity, and still serves cuda-ipc handles.
+    ASSIGN_OR_RETURN(const uint64_t granularity,
+                     gpu.CheckSharesMemory() ? gpu.Granularity() : kBlockSize);
     auto device =
         std::make_unique<GpuDevice>(std::move(gpu), granularity, nvml, options, suspended_readers);
     if (!host_cache) host_cache = device->NewHostCache(*host, suspended_readers);

@@ -12,6 +12,7 @@ using stand_in::ContextStack;
 using stand_in::Enter;
 using stand_in::EnterContext;
 using stand_in::Process;
+using stand_in::Setting;
 
 namespace {
 
@@ -74,10 +75,28 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
   return EnterDevice(__func__, ordinal, [&](Process&) { return Set(device, ordinal); });
 }
 
-// The machine has no NUMA nodes, and no other attribute is asked for.
+// The machine has no NUMA nodes.
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
-  if (attribute != CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID) return CUDA_ERROR_NOT_SUPPORTED;
-  return EnterDevice(__func__, device, [&](Process&) { return Set(value, -1); });
+  return EnterDevice(__func__, device, [&](Process&) {
+    switch (attribute) {
+      case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
+        return Set(value, -1);
+      case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
+        return Set(value, Setting("compute_mode", CU_COMPUTEMODE_DEFAULT));
+      case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+        return Set(value, Setting("vmm", 1));
+      case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+        return Set(value, Setting("descriptors", 1));
+      case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+        return Set(value, Setting("rdma", 1));
+      default:
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+  });
+}
+
+CUresult cuDeviceCanAccessPeer(int* can_access, CUdevice device, CUdevice peer) {
+  return EnterDevice(__func__, device, [&](Process&) { return Set(can_access, device != peer); });
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
@@ -101,6 +120,13 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return EnterDevice(__func__, device, [&](Process& process) {
     CUctx_st& primary = process.contexts[device];
     if (primary.retains == 0) {
+      // As much used memory as a context takes is taken for another process's context.
+      const int64_t mode = Setting("compute_mode", CU_COMPUTEMODE_DEFAULT);
+      if (mode == CU_COMPUTEMODE_PROHIBITED ||
+          (mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS &&
+           stand_in::UsedBytes(process.visible[device]) >= stand_in::kContextSize)) {
+        return CUDA_ERROR_DEVICE_UNAVAILABLE;
+      }
       primary.footprint = stand_in::CreateStorage(process.visible[device], stand_in::kContextSize);
       if (!primary.footprint) return CUDA_ERROR_OUT_OF_MEMORY;
       primary.default_stream.context = &primary;
@@ -167,8 +193,7 @@ CUresult cuCtxGetDevice(CUdevice* device) {
 }
 
 CUresult cuCtxEnablePeerAccess(CUcontext /*peer*/, unsigned /*flags*/) {
-  return EnterContext(__func__,
-                      [](Process&, CUctx_st& context) { return Set(&context.has_peer, true); });
+  return EnterContext(__func__, [](Process&, CUctx_st&) { return CUDA_SUCCESS; });
 }
 
 CUresult cuCtxSynchronize() {

@@ -91,6 +91,12 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream s
   return Copy(__func__, to, from, size, stream);
 }
 
+extern "C" CUresult cuMemcpyWithAttributesAsync(CUdeviceptr to, CUdeviceptr from, size_t size,
+                                                CUmemcpyAttributes* /*attributes*/,
+                                                CUstream stream) {
+  return Copy(__func__, to, from, size, stream);
+}
+
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void* from, size_t size) {
   return Copy(__func__, to, AddressOf(from), size, std::nullopt);
 }

@@ -84,10 +84,10 @@ uint64_t UsedBytes(int device) {
   return CountUsed(device);
 }
 
-std::optional<Storage> CreateStorage(int device, uint64_t size) {
+std::optional<Storage> CreateStorage(int device, uint64_t size, bool for_rdma) {
   const Fd lock = LockMachine();
   if (CountUsed(device) + size > kDeviceSize) return std::nullopt;
-  const std::string name = PrefixOf(device) + resident::RandomToken();
+  const std::string name = PrefixOf(device) + resident::RandomToken() + (for_rdma ? ".rdma" : "");
   Fd file = Open(name, O_CREAT);
   flock(file.get(), LOCK_SH);
   fs::resize_file(PathOf(name), size);
@@ -110,6 +110,12 @@ std::optional<Storage> StorageNamed(const std::string& name) {
   Fd file = Open(name);
   flock(file.get(), LOCK_SH);
   return Describe(std::move(file), name);
+}
+
+int64_t Setting(const std::string& name, int64_t otherwise) {
+  std::error_code absent;
+  const std::string value = fs::read_symlink(PathOf("setting." + name), absent);
+  return absent ? otherwise : std::stoll(value);
 }
 
 bool IsToldToFail(const std::string& function) {

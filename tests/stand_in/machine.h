@@ -28,6 +28,8 @@ std::string UuidText(int device);
 uint64_t UsedBytes(int device);
 
 struct Storage {
+  bool is_for_rdma() const { return name.ends_with(".rdma"); }
+
   resident::Fd file;
   std::string name;
   int device;
@@ -35,11 +37,15 @@ struct Storage {
 };
 
 // Nothing if the device is full. New memory is not all zeros, and neither is a real GPU's.
-std::optional<Storage> CreateStorage(int device, uint64_t size);
+std::optional<Storage> CreateStorage(int device, uint64_t size, bool for_rdma = false);
 
 // These give nothing for what is not GPU memory that is in use.
 std::optional<Storage> StorageOfDescriptor(int descriptor);
 std::optional<Storage> StorageNamed(const std::string& name);
+
+// The target of the test's link setting.NAME, a number that makes the driver behave like another
+// one.
+int64_t Setting(const std::string& name, int64_t otherwise);
 
 // Obeys a test's files: PID.FUNCTION.fail makes it return true, and PID.FUNCTION.hang makes it
 // create PID.FUNCTION.hanging and block until the first is removed.

@@ -15,6 +15,7 @@ using stand_in::kGranularity;
 using stand_in::kPinnedHost;
 using stand_in::Process;
 using stand_in::Region;
+using stand_in::Setting;
 using stand_in::Storage;
 using Kind = Region::Kind;
 
@@ -93,9 +94,18 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t size,
     const bool on_host = prop->location.type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
     const int id = prop->location.id;
     if (on_host ? id != 0 : !process.IsOrdinal(id)) return CUDA_ERROR_INVALID_DEVICE;
-    auto storage = stand_in::CreateStorage(on_host ? kPinnedHost : process.visible[id], size);
-    if (!storage) return CUDA_ERROR_OUT_OF_MEMORY;
     const bool exportable = prop->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    const bool for_rdma = prop->allocFlags.gpuDirectRDMACapable;
+    if (!Setting("vmm", 1) || (exportable && !Setting("descriptors", 1))) {
+      return CUDA_ERROR_NOT_SUPPORTED;
+    }
+    if (for_rdma && (on_host || !Setting("rdma", 1))) return CUDA_ERROR_INVALID_DEVICE;
+    if (exportable && std::cmp_greater(size, Setting("largest_export", INT64_MAX))) {
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    auto storage =
+        stand_in::CreateStorage(on_host ? kPinnedHost : process.visible[id], size, for_rdma);
+    if (!storage) return CUDA_ERROR_OUT_OF_MEMORY;
     return AddHandle(process, *std::move(storage), exportable, handle);
   });
 }
@@ -194,8 +204,11 @@ CUresult cuMemSetAccess(CUdeviceptr start, size_t size, const CUmemAccessDesc* a
       if (!process.IsOrdinal(ordinal)) return CUDA_ERROR_INVALID_DEVICE;
       const int owner = region->storage->device;
       const bool is_own = owner == process.visible[ordinal] || owner == kPinnedHost;
-      // Stricter than the real one, so that mapping on the wrong GPU shows.
-      if (!is_own && !process.contexts[ordinal].has_peer) return CUDA_ERROR_INVALID_DEVICE;
+      // Unlike the real one it wants the owner first, so that mapping on the wrong GPU shows.
+      if (!is_own && region->access == CU_MEM_ACCESS_FLAGS_PROT_NONE) {
+        return CUDA_ERROR_INVALID_DEVICE;
+      }
+      if (region->storage->is_for_rdma() && !Setting("maps_rdma", 1)) return CUDA_ERROR_UNKNOWN;
       (is_own ? region->access : region->peer_access) = access->flags;
       next += region->storage->size;
     }
@@ -247,6 +260,8 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
         *static_cast<unsigned*>(answers[i]) = region ? unsigned{CU_MEMORYTYPE_DEVICE} : on_host;
       } else if (attributes[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) {
         *static_cast<size_t*>(answers[i]) = region ? region->second.storage->size : 0;
+      } else if (attributes[i] == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE) {
+        *static_cast<bool*>(answers[i]) = region && region->second.storage->is_for_rdma();
       }
     }
     return CUDA_SUCCESS;

@@ -50,7 +50,6 @@ struct CUctx_st {
   }
 
   int retains = 0;
-  bool has_peer = false;
   std::optional<stand_in::Storage> footprint;
   CUstream_st default_stream;
   CUresult fault = CUDA_SUCCESS;  // Sticky.

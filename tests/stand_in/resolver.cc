@@ -4,6 +4,8 @@
 
 #include <string>
 
+#include "tests/stand_in/machine.h"
+
 CUresult cuGetProcAddress(const char* symbol, void** function, int /*version*/, cuuint64_t flags,
                           CUdriverProcAddressQueryResult* found) {
   void* self = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -25,7 +27,7 @@ CUresult FirstGetProcAddress(const char* symbol, void** function, int version, c
 }
 
 CUresult cuDriverGetVersion(int* version) {
-  *version = CUDA_VERSION;
+  *version = static_cast<int>(stand_in::Setting("version", CUDA_VERSION));
   return CUDA_SUCCESS;
 }
 
@@ -37,6 +39,7 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
   switch (error) {
     NAME(CUDA_SUCCESS);
     NAME(CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    NAME(CUDA_ERROR_DEVICE_UNAVAILABLE);
     NAME(CUDA_ERROR_ILLEGAL_ADDRESS);
     NAME(CUDA_ERROR_INVALID_CONTEXT);
     NAME(CUDA_ERROR_INVALID_DEVICE);
@@ -48,6 +51,7 @@ CUresult cuGetErrorName(CUresult error, const char** name) {
     NAME(CUDA_ERROR_OUT_OF_MEMORY);
     NAME(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
     NAME(CUDA_ERROR_UNKNOWN);
+    NAME(CUDA_ERROR_UNSUPPORTED_PTX_VERSION);
     default:
       *name = nullptr;
       return CUDA_ERROR_INVALID_VALUE;

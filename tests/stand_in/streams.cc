@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <string_view>
 
 #include "tests/stand_in/process.h"
@@ -129,7 +130,35 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
 }
 
 // Every module has the kernels of tests/support/cuda_program.py and Resident's, and no others.
-CUresult cuModuleLoadData(CUmodule* /*module*/, const void* /*image*/) { return CUDA_SUCCESS; }
+// A driver refuses a fat binary from a newer toolkit. CUDA 12.2 writes PTX 8.2, and 13.0 PTX 9.0.
+CUresult cuModuleLoadData(CUmodule* /*module*/, const void* image) {
+  struct Header {
+    uint32_t magic, version_and_size;
+    uint64_t size;
+  };
+  struct Entry {
+    uint16_t kind, version;
+    uint32_t header_size;
+    uint64_t size, unused;
+    uint16_t minor, major;
+  };
+  constexpr uint32_t kFatBinary = 0xBA55ED50;
+  constexpr uint16_t kPtx = 1;
+
+  const char* const start = static_cast<const char*>(image);
+  Header header{};
+  std::memcpy(&header, start, sizeof header);
+  Entry entry{};
+  for (uint64_t offset = 0; header.magic == kFatBinary && offset < header.size;
+       offset += entry.header_size + entry.size) {
+    std::memcpy(&entry, start + sizeof header + offset, sizeof entry);
+    const int toolkit = ((entry.major + 4) * 1000) + (entry.minor * 10);
+    if (entry.kind == kPtx && toolkit > stand_in::Setting("version", CUDA_VERSION)) {
+      return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+    }
+  }
+  return CUDA_SUCCESS;
+}
 
 CUresult cuModuleUnload(CUmodule /*module*/) { return CUDA_SUCCESS; }
 

@@ -72,7 +72,11 @@ class Machine:
         self.socket = self.directory / "socket"
         self.processes = []
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "0") if backend == "gpu" else "0"
-        self.environment = os.environ | {
+        self.environment = {
+            name: value for name, value in os.environ.items() if not name.startswith("AWS_")
+        } | {
+            "AWS_CONFIG_FILE": str(self.directory / "aws/config"),
+            "AWS_SHARED_CREDENTIALS_FILE": str(self.directory / "aws/credentials"),
             "RESIDENT_SOCKET": str(self.socket),
             "TMPDIR": str(self.directory),
             "XDG_RUNTIME_DIR": str(self.directory),
@@ -141,6 +145,11 @@ class Machine:
                     start, end = (int(address, 16) for address in addresses.split("-"))
                     sizes[int(inode)] = end - start
         return sum(sizes.values())
+
+    def configure_driver(self, **settings):
+        """Makes the stand-in behave like another driver. See Setting in tests/stand_in."""
+        for name, value in settings.items():
+            (self.driver / f"setting.{name}").symlink_to(str(value))
 
     @contextlib.contextmanager
     def fault(self, process, function, kind):
