@@ -121,8 +121,10 @@ inline CUresult GetAttribute(Interposer& shim, const Call& call, void* answer,
   return GetAttributes(shim, call, 1, &attribute, &answer, address);
 }
 
-inline CUresult Export(Interposer& shim, const Call& call, Word, CUdeviceptr address) {
-  return shim.Access(call, {.targets = {address}, .why = "the program asked for a handle to it"});
+template <size_t kArgument>
+CUresult Export(Interposer& shim, const Call& call) {
+  return shim.Access(call, {.targets = {call.Argument<CUdeviceptr>(kArgument)},
+                            .why = "the program asked for a handle to it"});
 }
 
 // ---- Copies
@@ -135,6 +137,11 @@ inline CUresult Copy(Interposer& shim, const Call& call, CUdeviceptr to, CUdevic
 inline CUresult CopyAsync(Interposer& shim, const Call& call, CUdeviceptr to, CUdeviceptr from,
                           size_t size, CUstream stream) {
   return shim.Copy(call, to, from, size, call.Stream(stream));
+}
+
+inline CUresult CopyWithAttributes(Interposer& shim, const Call& call, CUdeviceptr to,
+                                   CUdeviceptr from, Word, Word, CUstream stream) {
+  return shim.Access(call, {{to}, {from}, call.Stream(stream)});
 }
 
 inline CUresult CopyPeer(Interposer& shim, const Call& call, CUdeviceptr to, Word,
@@ -163,6 +170,12 @@ CUresult CopyShaped(Interposer& shim, const Call& call, const Description* copy)
 template <typename Description>
 CUresult CopyShapedAsync(Interposer& shim, const Call& call, const Description* copy,
                          CUstream stream) {
+  return shim.Access(call, UseOf(copy, 1, call.Stream(stream)));
+}
+
+inline CUresult CopyShapedWithAttributes(Interposer& shim, const Call& call,
+                                         const CUDA_MEMCPY3D_BATCH_OP* copy, Word,
+                                         CUstream stream) {
   return shim.Access(call, UseOf(copy, 1, call.Stream(stream)));
 }
 
@@ -219,6 +232,10 @@ inline CUresult BeginCapture(Interposer& shim, const Call& call, CUstream stream
 
 inline CUresult EndCapture(Interposer& shim, const Call& call, CUstream stream) {
   return shim.EndCapture(call, call.Stream(stream), /*destroys=*/false);
+}
+
+inline CUresult EndCaptureToCig(Interposer& shim, const Call& call, CUstream stream) {
+  return shim.EndCaptureToCig(call, call.Stream(stream));
 }
 
 inline CUresult DestroyStream(Interposer& shim, const Call& call, CUstream stream) {

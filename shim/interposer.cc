@@ -210,11 +210,24 @@ CUresult Interposer::EndCapture(const Call& call, CUstream stream, bool destroys
   const bool was_capturing = IsCapturing(stream);
   const CUresult result = call.Forward();
   if (was_capturing && (destroys || !IsCapturing(stream))) gate_.EndCapture(stream);
-  if (gate_.capturing()) return result;
-  FreeDeferred();
-  std::ignore =
-      PrepareAllForLaunch(/*launching_graph=*/false);  // If this fails, the next launch fails too.
+  AfterCapture();
   return result;
+}
+
+// The driver need not report a capture for a graphics API as one, so only the result counts.
+CUresult Interposer::EndCaptureToCig(const Call& call, CUstream stream) {
+  const Lock lock(*this);
+  const CUresult result = call.Forward();
+  if (result == CUDA_SUCCESS) gate_.EndCapture(stream);
+  AfterCapture();
+  return result;
+}
+
+void Interposer::AfterCapture() {
+  if (gate_.capturing()) return;
+  FreeDeferred();
+  // If this fails, the next launch fails too.
+  std::ignore = PrepareAllForLaunch(/*launching_graph=*/false);
 }
 
 std::optional<Allocation::Location> Interposer::LocationAt(CUdeviceptr address) const {

@@ -52,6 +52,7 @@ class Interposer {
   CUresult Launch(const Call& call, bool is_graph = false);
   CUresult BeginCapture(const Call& call, CUstream stream);
   CUresult EndCapture(const Call& call, CUstream stream, bool destroys);
+  CUresult EndCaptureToCig(const Call& call, CUstream stream);
 
   // Returns the location of the SharedAllocation at `address`, which the driver would describe
   // differently from cuMemAlloc memory.
@@ -76,6 +77,7 @@ class Interposer {
 
   void RemoveContext(CUcontext context);
   void FreeDeferred();
+  void AfterCapture();
 
   const Gpu* CurrentGpu(CUcontext* context = nullptr) const;
   bool Selects(uint64_t size) const;

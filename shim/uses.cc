@@ -1,7 +1,31 @@
 #include "shim/uses.h"
 
+#include <array>
+#include <cstring>
+
 namespace resident::shim {
 namespace {
+
+// What CUDA 13.1 and later have added to two unions, as far as the shim reads it.
+constexpr int kAtomicReduction = 8;
+struct AtomicReduction {
+  std::array<int, 4> settings;
+  CUdeviceptr address;
+};
+
+constexpr int kMemcpyBatchNode = 14;
+struct MemcpyBatchNode {
+  size_t count;
+  const CUdeviceptr* targets;
+  const CUdeviceptr* sources;
+};
+
+template <typename Member>
+Member MemberAt(const void* start) {
+  Member member;
+  std::memcpy(&member, start, sizeof member);
+  return member;
+}
 
 void AddOperations(const auto& node, Interposer::Use& use) {
   for (size_t i = 0; node.paramArray && i < node.count; ++i) AddUse(node.paramArray[i], use);
@@ -26,7 +50,9 @@ void AddUse(const CUDA_MEMSET_NODE_PARAMS& node, Interposer::Use& use) {
 
 // A value that a stream waits for counts as a target, because something will write it.
 void AddUse(const CUstreamBatchMemOpParams& operation, Interposer::Use& use) {
-  switch (operation.operation) {
+  switch (MemberAt<int>(&operation)) {
+    case kAtomicReduction:
+      return use.targets.push_back(MemberAt<AtomicReduction>(&operation).address);
     case CU_STREAM_MEM_OP_WRITE_VALUE_32:
     case CU_STREAM_MEM_OP_WRITE_VALUE_64:
       return use.targets.push_back(operation.writeValue.address);
@@ -46,6 +72,11 @@ void AddUse(const CUgraphNodeParams& node, Interposer::Use& use) {
   if (node.type == CU_GRAPH_NODE_TYPE_MEMCPY) AddUse(node.memcpy.copyParams, use);
   if (node.type == CU_GRAPH_NODE_TYPE_MEMSET) use.targets.push_back(node.memset.dst);
   if (node.type == CU_GRAPH_NODE_TYPE_BATCH_MEM_OP) AddOperations(node.memOp, use);
+  if (node.type != kMemcpyBatchNode) return;
+  const auto [count, targets, sources] = MemberAt<MemcpyBatchNode>(node.reserved1);
+  if (!targets || !sources) return;
+  use.targets.insert(use.targets.end(), targets, targets + count);
+  use.sources.insert(use.sources.end(), sources, sources + count);
 }
 
 }  // namespace resident::shim

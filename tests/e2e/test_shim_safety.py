@@ -55,6 +55,10 @@ WRITES = {
         stream = new_stream()
         capture(stream, lambda: call('cuMemsetD8Async', p + 8, ord('x'), 4, stream))()""",
 }
+# Driver 580 lacks this call.
+STAND_IN_WRITES = {
+    "copy with attributes": "call('cuMemcpyWithAttributesAsync', p + 8, put(b'xxxx'), 4, 0, 0)",
+}
 GPU_WRITES = {
     "stream value": "call('cuStreamWriteValue32', 0, p + 8, 0x78787878, 0)",
     "2D memset": "call('cuMemsetD2D8', p + 8, 2, ord('x'), 2, 2)",
@@ -73,13 +77,17 @@ GPU_WRITES = {
 
 @pytest.mark.parametrize(
     "write",
-    [*WRITES, *(pytest.param(name, marks=pytest.mark.backends("gpu")) for name in GPU_WRITES)],
+    [
+        *WRITES,
+        *(pytest.param(name, marks=pytest.mark.backends("gpu")) for name in GPU_WRITES),
+        *(pytest.param(name, marks=pytest.mark.backends("stand-in")) for name in STAND_IN_WRITES),
+    ],
 )
 def test_a_later_write_gets_a_private_copy(machine, server, holder, write):
     program = Program(machine)
     program("p = put(A)")
     assert readers(server) == [2]
-    program((WRITES | GPU_WRITES)[write])
+    program((WRITES | GPU_WRITES | STAND_IN_WRITES)[write])
     original = data(0, SIZE)
     assert program("seen(p, SIZE)") == digest(original[:8] + b"xxxx" + original[12:])
     assert program("scribble(p, b'y')") == 0
