@@ -30,6 +30,10 @@ def test_systemd_accepts_the_unit(machine):
     unit = machine.write(UNIT.name, UNIT.read_bytes().replace(b"/opt/resident", bytes(HOME)))
     result = machine.run("systemd-analyze", "verify", "--man=no", unit)
     assert UNIT.name not in result.stderr
+    dump = machine.run(
+        *("systemd-analyze", "verify", "--man=no", unit), environment={"SYSTEMD_LOG_LEVEL": "debug"}
+    )
+    assert "TimeoutStartSec: infinity" in dump.stdout  # It waits for a missing file for ever.
 
 
 @pytest.mark.backends("host")
