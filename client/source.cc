@@ -9,16 +9,19 @@ namespace {
 
 Status Describe(Arena& arena, const Access& access, resident_v1_Access* message) {
   resident_v1_Access_set_hub_offline(message, access.offline);
-  for (const auto& [set, text] : {std::pair(&resident_v1_Access_set_endpoint, &access.endpoint),
-                                  {resident_v1_Access_set_region, &access.region},
-                                  {resident_v1_Access_set_key_id, &access.key_id},
-                                  {resident_v1_Access_set_secret_key, &access.secret_key},
-                                  {resident_v1_Access_set_token, &access.token},
-                                  {resident_v1_Access_set_hub_cache, &access.cache},
-                                  {resident_v1_Access_set_ca_file, &access.ca_file},
-                                  {resident_v1_Access_set_http_proxy, &access.http_proxy},
-                                  {resident_v1_Access_set_https_proxy, &access.https_proxy},
-                                  {resident_v1_Access_set_no_proxy, &access.no_proxy}}) {
+  resident_v1_Access_set_requester_pays(message, access.requester_pays);
+  for (const auto& [set, text] :
+       {std::pair(&resident_v1_Access_set_endpoint, &access.endpoint),
+        {resident_v1_Access_set_region, &access.region},
+        {resident_v1_Access_set_key_id, &access.key_id},
+        {resident_v1_Access_set_secret_key, &access.secret_key},
+        {resident_v1_Access_set_token, &access.token},
+        {resident_v1_Access_set_hub_cache, &access.cache},
+        {resident_v1_Access_set_ca_file, &access.ca_file},
+        {resident_v1_Access_set_http_proxy, &access.http_proxy},
+        {resident_v1_Access_set_https_proxy, &access.https_proxy},
+        {resident_v1_Access_set_no_proxy, &access.no_proxy},
+        {resident_v1_Access_set_addressing_style, &access.addressing_style}}) {
     if (!IsUtf8(*text)) {
       return Fail(kInvalidArgument,
                   "a token, or a variable that says how to reach the URL, is not UTF-8.");

@@ -31,10 +31,9 @@ std::string PathIn(std::initializer_list<const char*> names, const std::string& 
                                 : AbsolutePath(path).value_or(path);
 }
 
-bool IsOn(const char* name) {
-  return std::ranges::any_of(std::initializer_list{"1", "on", "yes", "true"}, [&](const char* yes) {
-    return SameButForCase(FirstSet({name}), yes);
-  });
+bool IsOn(std::initializer_list<const char*> names) {
+  return std::ranges::any_of(std::initializer_list{"1", "on", "yes", "true"},
+                             [&](const char* yes) { return SameButForCase(FirstSet(names), yes); });
 }
 
 std::string TokenIn(const std::string& path) {
@@ -51,6 +50,9 @@ void AddAws(Access& access) {
   access.secret_key = FirstSet({"AWS_SECRET_ACCESS_KEY"});
   access.token = FirstSet({"AWS_SESSION_TOKEN"});
   access.ca_file = PathIn({"AWS_CA_BUNDLE"}, access.ca_file);
+  access.addressing_style = FirstSet({"AWS_S3_ADDRESSING_STYLE"});
+  access.requester_pays =
+      IsOn({"AWS_REQUEST_PAYER"}) || SameButForCase(FirstSet({"AWS_REQUEST_PAYER"}), "requester");
 }
 
 void AddHuggingFace(Access& access) {
@@ -58,8 +60,8 @@ void AddHuggingFace(Access& access) {
   const std::string home = PathIn({"HF_HOME"}, caches + "/huggingface");
   access.endpoint = FirstSet({"HF_ENDPOINT"});
   access.cache = PathIn({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home + "/hub");
-  access.offline = IsOn("HF_HUB_OFFLINE");
-  if (IsOn("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return;
+  access.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  if (IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return;
   access.token = FirstSet({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
   if (access.token.empty()) access.token = TokenIn(PathIn({"HF_TOKEN_PATH"}, home + "/token"));
 }

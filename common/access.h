@@ -18,6 +18,8 @@ struct Access {
   std::string http_proxy;
   std::string https_proxy;
   std::string no_proxy;
+  std::string addressing_style;
+  bool requester_pays = false;
 
   // Reads the settings for `location` from this process's environment and the user's token file.
   static Access FromEnvironment(std::string_view location);

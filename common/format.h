@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -37,5 +38,9 @@ inline constexpr auto kFormats = [] {
   for (int number = 0; Format& format : all) format = static_cast<Format>(number++);
   return all;
 }();
+
+// For a path or URL that was taken as raw bytes although its extension names a format that needs
+// its own library, such as Parquet, returns a message that says so. Otherwise returns "".
+std::string RawBytesNotice(std::string_view location);
 
 }  // namespace resident

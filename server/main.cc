@@ -86,6 +86,10 @@ void LogCachingFailure(const Tenant& tenant, const Error& error) {
   LogFailure("caching_failed", "", error, {}, tenant.name);
 }
 
+void LogRateLimit(const std::string& tenant, const std::string& message) {
+  Log(Level::kWarning, "rate_limited", "a download waits: " + message, {}, tenant);
+}
+
 TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
   TenantManager::Options options{
       .service = {.state_is_chosen = !flags.state_directory.empty(),
@@ -95,9 +99,15 @@ TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
                   .on_prefetch_failed = LogPrefetchFailure,
                   .on_caching_failed = LogCachingFailure},
       .idle_timeout = flags.idle_timeout};
+  const auto aws = std::make_shared<AwsIdentity>();
+  options.service.allowlist = {.aws = aws, .on_rate_limit = std::bind_front(LogRateLimit, "")};
   for (const TenantDeclaration& declared : config.tenants) {
-    options.tenants.emplace_back(declared.tenant,
-                                 SourceAllowlist{Roots(declared.roots), Prefixes(declared.urls)});
+    options.tenants.emplace_back(
+        declared.tenant,
+        SourceAllowlist{.roots = Roots(declared.roots),
+                        .prefixes = Prefixes(declared.urls),
+                        .aws = aws,
+                        .on_rate_limit = std::bind_front(LogRateLimit, declared.tenant.name)});
   }
   return options;
 }

@@ -41,6 +41,9 @@ Status Register(Server& server, v1::RegisterRequest request, bool json) {
     PrintJson(response);
   } else {
     std::cout << Summary(response.dataset()) << '\n';
+    if (!response.warning().empty()) {
+      std::cerr << "resident: " << Printable(response.warning(), SIZE_MAX) << '\n';
+    }
   }
   return {};
 }

@@ -8,6 +8,7 @@
 #include <bit>
 #include <new>
 
+#include "common/format.h"
 #include "common/text.h"
 
 namespace resident::python {
@@ -214,6 +215,13 @@ PyObject* LibraryRelease(PyObject* /*module*/, PyObject* /*none*/) {
   return PyUnicode_FromString(resident_library_release());
 }
 
+PyObject* NoticeOfRawBytes(PyObject* /*module*/, PyObject* location) try {
+  const char* text = PyBytes_AsString(location);
+  return text ? ToPython(RawBytesNotice(text)).release() : nullptr;
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
+}
+
 PyObject* MakePrintable(PyObject* /*module*/, PyObject* bytes) try {
   char* data = nullptr;
   Py_ssize_t size = 0;
@@ -256,6 +264,7 @@ auto methods = std::to_array<PyMethodDef>({
     {"library_release", LibraryRelease, METH_NOARGS},
     {"log_file_opens", LogFileOpens, METH_O},
     {"printable", MakePrintable, METH_O},
+    {"raw_bytes_notice", NoticeOfRawBytes, METH_O},
     WithKeywords<Reclaim>("reclaim"),
     WithKeywords<ReportProgress>("report_progress"),
     WithKeywords<Resume>("resume"),

@@ -12,7 +12,8 @@ namespace resident::server {
 // Returns the format that a file's name implies, ignoring case, or kUnspecified.
 Format FormatFromName(std::string_view name);
 
-// Returns the name of the model's file or index in `folder`. `format` may be unspecified.
+// Returns the name of the model's file or index in `folder`. Where transformers or diffusers would
+// load other tensors from the folder, it fails and says why. `format` may be unspecified.
 Result<std::string> FindCheckpoint(const Folder& folder, Format format);
 
 }  // namespace resident::server

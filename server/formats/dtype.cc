@@ -12,7 +12,7 @@ constexpr Dtype Quantised(std::string_view name, int64_t block, uint64_t bytes) 
   return {name, name, 8 * bytes, block};
 }
 
-// Q8_1 is missing: ggml and its Python package disagree on its size, and no model is saved in it.
+// The sizes of blocks are ggml's. Its Python package has an outdated one for Q8_1.
 constexpr auto kDtypes = std::to_array<Dtype>({
     {"BF16", "bfloat16", 16},
     {"F32", "float32", 32},
@@ -38,11 +38,13 @@ constexpr auto kDtypes = std::to_array<Dtype>({
     {"F6_E3M2", "F6_E3M2", 6},
     {"F4", "F4", 4},
     Quantised("Q1_0", 128, 18),
+    Quantised("Q2_0", 64, 18),
     Quantised("Q4_0", 32, 18),
     Quantised("Q4_1", 32, 20),
     Quantised("Q5_0", 32, 22),
     Quantised("Q5_1", 32, 24),
     Quantised("Q8_0", 32, 34),
+    Quantised("Q8_1", 32, 36),
     Quantised("Q2_K", 256, 84),
     Quantised("Q3_K", 256, 110),
     Quantised("Q4_K", 256, 144),

@@ -14,33 +14,43 @@
 namespace resident::server {
 namespace {
 
-Result<Format> DetectFormat(const File& file, const std::string& name) {
-  if (const Format named_format = FormatFromName(name); named_format != Format::kUnspecified)
-    return named_format;
-  ASSIGN_OR_RETURN(const std::string start, file.ReadString(0, 512));
+// An index's weight_map follows its metadata, which is short.
+constexpr uint64_t kSniffedSize = 4096;
+
+// The suffixes that programs give to a file while they download it.
+constexpr auto kUnfinishedSuffixes = std::to_array<std::string_view>(
+    {".part", ".partial", ".crdownload", ".download", ".incomplete", ".filepart", ".tmp"});
+
+Format FormatFromContents(std::string_view start) {
   if (LooksLikeNpy(start)) return Format::kNpy;
   if (LooksLikeNpz(start)) return Format::kNpz;
   if (LooksLikeGguf(start)) return Format::kGguf;
-  if (LooksLikeSafetensors(start)) return Format::kSafetensors;
+  if (LooksLikeSafetensors(start) || LooksLikeShardIndex(start)) return Format::kSafetensors;
+  return Format::kUnspecified;
+}
 
-  // A caller who names a pickle or a compressed file expects tensors, so raw bytes would mislead.
+// A caller who names a pickle expects tensors, so raw bytes would mislead.
+Status CheckNotPickle(const File& file, const std::string& name, std::string_view start) {
   const std::string lower = absl::AsciiStrToLower(name);
   ASSIGN_OR_RETURN(const bool pickled, lower.ends_with(".bin") ? MayBePickle(file, start) : false);
-  if (pickled || IsPickleName(lower)) return PickleRefused(file.path());
-  const Format inner = FormatFromName(name.substr(0, name.rfind('.')));
-  if (inner == Format::kUnspecified) return Format::kRaw;
-  return Fail(kSourceUnsupported, Quote(file.path()), " seems to be ", Name(inner),
-              " that is compressed or partly downloaded. Unpack or finish it, or give its format.");
+  return pickled || IsPickleName(lower) ? PickleRefused(file.path()) : Status();
+}
+
+Result<ParsedFiles> ParseSafetensorsOrIndex(FilePtr file, const Place& place,
+                                            HeaderBudget& budget) {
+  ASSIGN_OR_RETURN(const std::string start, file->ReadString(0, kSniffedSize));
+  if (LooksLikeShardIndex(start) ||
+      (absl::EndsWithIgnoreCase(place.name, ".json") && !LooksLikeSafetensors(start))) {
+    return ParseShards(file, *place.folder, budget);
+  }
+  return ParseSafetensors(std::move(file), budget).transform(Alone);
 }
 
 Result<ParsedFiles> ParseAs(Format format, FilePtr file, const Place& place, const RawArray& array,
                             HeaderBudget& budget) {
   switch (format) {
-    case Format::kSafetensors:
-      if (absl::EndsWithIgnoreCase(place.name, ".json"))
-        return ParseShards(file, *place.folder, budget);
-      return ParseSafetensors(std::move(file), budget).transform(Alone);
       // clang-format off
+    case Format::kSafetensors: return ParseSafetensorsOrIndex(std::move(file), place, budget);
     case Format::kGguf: return ParseGguf(std::move(file), place, budget);
     case Format::kNpy: return ParseNpy(file, budget).transform(Alone);
     case Format::kNpz: return ParseNpz(file, budget);
@@ -77,6 +87,43 @@ Status CheckAllTensors(const ParsedFiles& files) {
   return {};
 }
 
+Result<ParsedPlace> ParseAndCheck(Format format, const FilePtr& file, const Place& place,
+                                  const RawArray& array = {}) {
+  HeaderBudget budget(file);
+  RETURN_IF_ERROR(budget.AddBytes(place.listing_size));
+  ASSIGN_OR_RETURN(ParsedFiles files, ParseAs(format, file, place, array, budget));
+  RETURN_IF_ERROR(CheckAllTensors(files));
+  return ParsedPlace{format, std::move(files)};
+}
+
+// Parses a file whose name has a suffix after its format's, as in base.fbin.crop_nb_1000000. An
+// unfinished download of vectors may end with a whole row, so only its name can tell.
+Result<ParsedPlace> ParseWithSuffix(Format format, const FilePtr& file, const Place& place) {
+  const std::string suffix = absl::AsciiStrToLower(place.name.substr(place.name.rfind('.')));
+  if (!std::ranges::contains(kUnfinishedSuffixes, suffix)) {
+    Result<ParsedPlace> parsed = ParseAndCheck(format, file, place);
+    if (parsed || !parsed.error().Is(kSourceMalformed)) return parsed;
+  }
+  return Fail(kSourceUnsupported, Quote(file->path()), " seems to be ", Name(format),
+              " that is compressed or partly downloaded. Unpack or finish it, or give its format.");
+}
+
+// The extension decides, unless the file is not in that format and is whole in another.
+Result<ParsedPlace> DetectAndParse(const FilePtr& file, const Place& place) {
+  ASSIGN_OR_RETURN(const std::string start, file->ReadString(0, kSniffedSize));
+  const Format sniffed = FormatFromContents(start);
+  if (const Format named = FormatFromName(place.name); named != Format::kUnspecified) {
+    Result<ParsedPlace> parsed = ParseAndCheck(named, file, place);
+    if (parsed || sniffed == named || sniffed == Format::kUnspecified) return parsed;
+  }
+  if (sniffed != Format::kUnspecified) return ParseAndCheck(sniffed, file, place);
+
+  RETURN_IF_ERROR(CheckNotPickle(*file, place.name, start));
+  const Format inner = FormatFromName(place.name.substr(0, place.name.rfind('.')));
+  if (inner != Format::kUnspecified) return ParseWithSuffix(inner, file, place);
+  return ParseAndCheck(Format::kRaw, file, place);
+}
+
 }  // namespace
 
 Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array) {
@@ -94,18 +141,14 @@ Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array
                   " is a directory. Name a file in it.");
     }
     ASSIGN_OR_RETURN(place.name, FindCheckpoint(*place.folder, format));
+    // A later load searches the directory for the format that this one finds.
+    if (format == Format::kUnspecified) format = FormatFromName(place.name);
   }
   ASSIGN_OR_RETURN(FilePtr file, place.folder->Open(place.name));
   // Only an explicit request for the raw format accepts arbitrary bytes.
   if (!explicitly_raw || file->size() == 0) RETURN_IF_ERROR(CheckLooksLikeData(*file));
-  if (format == Format::kUnspecified) {
-    ASSIGN_OR_RETURN(format, DetectFormat(*file, place.name));
-  }
-  HeaderBudget budget(file);
-  RETURN_IF_ERROR(budget.AddBytes(place.listing_size));
-  ASSIGN_OR_RETURN(ParsedFiles files, ParseAs(format, std::move(file), place, array, budget));
-  RETURN_IF_ERROR(CheckAllTensors(files));
-  return ParsedPlace{format, std::move(files)};
+  if (format == Format::kUnspecified) return DetectAndParse(file, place);
+  return ParseAndCheck(format, file, place, array);
 }
 
 }  // namespace resident::server

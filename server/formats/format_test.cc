@@ -47,6 +47,48 @@ TEST_F(FormatTest, TheExtensionOrElseTheFirstBytesDecide) {
   EXPECT_EQ(Must(ParsePath(scratch.Write("a.npy", "<html>"), Format::kRaw)).format, Format::kRaw);
 }
 
+TEST_F(FormatTest, AWholeFileIsReadWhateverItsNameAdds) {
+  const std::string vectors = Packed(1, 2, 1.0F, 2.0F);
+  EXPECT_EQ(Must(Parse("base.1B.fbin.crop_nb_1", vectors)).format, Format::kFbin);
+  EXPECT_EQ(Must(Parse("query.ivecs.1", Packed(1, 7))).format, Format::kIvecs);
+  EXPECT_EQ(Must(Parse("a.npz", npy)).format, Format::kNpy);
+  EXPECT_EQ(Must(Parse("a.npy", npz)).format, Format::kNpz);
+  EXPECT_EQ(Must(Parse("a.safetensors", gguf)).format, Format::kGguf);
+  EXPECT_EQ(Must(Parse("a.ckpt", safetensors)).format, Format::kSafetensors);
+  EXPECT_THAT(Outcome(Parse("base.fbin.crop_nb_1", vectors + "more")),
+              FailsWith(kSourceUnsupported, "partly downloaded"));
+  EXPECT_THAT(Outcome(Parse("query.ivecs.PART", Packed(1, 7))),
+              FailsWith(kSourceUnsupported, "partly downloaded"));
+
+  std::filesystem::create_directory(scratch.path() + "/one");
+  scratch.Write("one/model-00001-of-00001.safetensors", safetensors);
+  EXPECT_EQ(Outcome(ParsePath(scratch.path() + "/one")), "OK");
+}
+
+TEST_F(FormatTest, AnIndexIsNeverRawBytes) {
+  scratch.Write("shard", safetensors);
+  const std::string index =
+      "\xEF\xBB\xBF{\r\n"
+      R"("metadata": {}, "weight_map": {"a": "shard"}})";
+  for (const char* name : {"blob", "index.json", "m.safetensors.fp16.index.json"}) {
+    EXPECT_EQ(Only(name, index).name, "a") << name;
+  }
+  scratch.Write("shard", Zip({{"m/data.pkl", "."}}, false));
+  EXPECT_THAT(Outcome(Parse("pytorch_model.bin.index.fp16.json", index)),
+              FailsWith(kSourceUnsupported, "pickle"));
+}
+
+// The sizes are those of block_q2_0 and block_q8_1 in ggml, whose Python package has neither right.
+TEST_F(FormatTest, GgufTypesHaveGgmlsSizes) {
+  const auto only = [this](int type) {
+    const Tensor tensor =
+        Only("a.gguf", Gguf({}, {GgufTensor("w", {128, 3}, type, 0)}, std::string(432, 0)));
+    return std::pair(tensor.dtype, tensor.size);
+  };
+  EXPECT_THAT(only(42), Pair("Q2_0", 108));
+  EXPECT_THAT(only(9), Pair("Q8_1", 432));
+}
+
 TEST_F(FormatTest, PlaceholdersAndPicklesAreRecognisedUnderAnyName) {
   const std::string old_torch = "\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
   for (const std::string_view extension : kFormatNames) {
@@ -267,11 +309,16 @@ TEST_F(FormatTest, ADirectoryResolvesToItsModel) {
               FailsWith(kSourceNotFound, "no other checkpoint"));
   EXPECT_THAT(add("pytorch_model.bin", "pickle"),
               FailsWith(kSourceUnsupported, "resident.torch.share"));
-  EXPECT_EQ(add("weights.npz", npz), "weights.npz");
+  EXPECT_THAT(add("weights.npz", npz), FailsWith(kSourceUnsupported, "name that file"));
+  std::filesystem::remove(scratch.path() + "/pytorch_model.bin");
+  EXPECT_EQ(add("training_args.bin", "pickle"), "weights.npz");
   EXPECT_EQ(add("Q4.GGUF", gguf), "Q4.GGUF");
   EXPECT_EQ(add("mmproj-f16.gguf", gguf), "Q4.GGUF");
   EXPECT_THAT(add("Q8.gguf", gguf), FailsWith(kInvalidArgument, "several checkpoints"));
   EXPECT_EQ(add("model.fp16.safetensors", safetensors), "model.fp16.safetensors");
+  EXPECT_EQ(add("value_head.safetensors", safetensors), "model.fp16.safetensors");
+  EXPECT_THAT(add("model.safetensors.index.bf16.json", "{}"),
+              FailsWith(kInvalidArgument, "several"));
   EXPECT_EQ(add("model.safetensors", safetensors), "model.safetensors");
   EXPECT_EQ(Must(ParsePath(scratch.path(), Format::kNpz)).format, Format::kNpz);
 }
@@ -348,8 +395,13 @@ TEST_F(FormatTest, ShardsMustBeWhatTheirIndexSays) {
               FailsWith(kSourceMalformed, "lacks"));
   const std::string both = Entry("a", "U8", "[1]", 0, 1) + "," + Entry("b", "U8", "[1]", 1, 2);
   scratch.Write("both.safetensors", Safetensors("{" + both + "}", "ab"));
-  EXPECT_THAT(Outcome(parse(first + R"(,"b":"both.safetensors")")),
-              FailsWith(kSourceMalformed, "second tensor"));
+  const ParsedPlace overridden = Must(parse(first + R"(,"b":"both.safetensors")"));
+  EXPECT_THAT(overridden.files[1].tensors, ElementsAre(testing::Field(&Tensor::name, "b")));
+  EXPECT_THAT(overridden.files[2].tensors, ElementsAre(testing::Field(&Tensor::dtype, "I16")));
+  EXPECT_THAT(Outcome(parse(R"("a":"consolidated.safetensors","b":"both.safetensors")")), "OK");
+  scratch.Write("later.safetensors", Safetensors("{" + both + "}", "ab"));
+  EXPECT_THAT(Outcome(parse(R"("a":"consolidated.safetensors","b":"later.safetensors")")),
+              FailsWith(kSourceMalformed, "sorts later"));
   EXPECT_THAT(Outcome(parse(R"("a":"../a.safetensors")")),
               FailsWith(kSourceMalformed, "directory"));
 }

@@ -14,13 +14,13 @@ namespace {
 
 constexpr std::string_view kGgufMagic = "GGUF";
 
-// Indexed by ggml's type number. The gaps are Q8_1 and the types that ggml has withdrawn.
+// Indexed by ggml's type number. The gaps are the types that ggml has withdrawn.
 constexpr auto kGgmlTypes = std::to_array<std::string_view>(
     {"F32",     "F16",   "Q4_0",   "Q4_1",  "",      "",       "Q5_0", "Q5_1",    "Q8_0",
-     "",        "Q2_K",  "Q3_K",   "Q4_K",  "Q5_K",  "Q6_K",   "Q8_K", "IQ2_XXS", "IQ2_XS",
+     "Q8_1",    "Q2_K",  "Q3_K",   "Q4_K",  "Q5_K",  "Q6_K",   "Q8_K", "IQ2_XXS", "IQ2_XS",
      "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS", "I8",   "I16",     "I32",
      "I64",     "F64",   "IQ1_M",  "BF16",  "",      "",       "",     "TQ1_0",   "TQ2_0",
-     "",        "",      "",       "MXFP4", "NVFP4", "Q1_0"});
+     "",        "",      "",       "MXFP4", "NVFP4", "Q1_0",   "Q2_0"});
 
 // Returns zero if the key's value is not a number.
 uint64_t MetadataNumber(const ParsedFile& parsed, const std::string& key, uint64_t if_missing) {

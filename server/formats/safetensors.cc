@@ -6,6 +6,7 @@
 #include <ranges>
 #include <set>
 #include <tuple>
+#include <unordered_map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
@@ -154,8 +155,7 @@ class IndexReader final : public JsonReader {
   Status OnValue(int depth, const Value& value) override {
     if (!in_map_ || depth < 2) return {};
     const std::string_view name = value.text;
-    if (name.empty() || name.contains('\0') || name.starts_with('/') ||
-        Cat("/", name, "/").contains("/../")) {
+    if (!IsWithinFolder(name)) {
       return Damaged(index_, "the shard of ", Quote(tensor_),
                      " is not a file in the index's directory");
     }
@@ -172,7 +172,35 @@ class IndexReader final : public JsonReader {
   size_t count_ = 0;
 };
 
+// `files` has the index, and then one file for each entry of `listed`.
+Status DropOverriddenTensors(const TensorsByShard& listed, ParsedFiles& files) {
+  std::unordered_map<std::string, size_t> last_shard;
+  for (size_t shard = 1; shard < files.size(); ++shard) {
+    for (const Tensor& tensor : files[shard].tensors) last_shard[tensor.name] = shard;
+  }
+  size_t shard = 1;
+  for (const auto& [shard_name, names] : listed) {
+    for (const std::string& name : names) {
+      if (last_shard.at(name) == shard) continue;
+      return Fail(kSourceMalformed, Quote(files.front().file->path()), " says that ", Quote(name),
+                  " is in ", Quote(shard_name), ", but transformers would load the copy in ",
+                  Quote(files[last_shard.at(name)].file->path()), ", whose name sorts later. ",
+                  "Remove the wrong copy, or rename its shard.");
+    }
+    std::erase_if(files[shard].tensors,
+                  [&](const Tensor& tensor) { return last_shard.at(tensor.name) != shard; });
+    ++shard;
+  }
+  return {};
+}
+
 }  // namespace
+
+bool LooksLikeShardIndex(std::string_view start) {
+  const std::string_view text =
+      absl::StripLeadingAsciiWhitespace(absl::StripPrefix(start, "\xEF\xBB\xBF"));
+  return text.starts_with('{') && !text.contains('\0') && text.contains(R"("weight_map")");
+}
 
 bool LooksLikeSafetensors(std::string_view start) {
   if (start.size() <= kLengthSize || HeaderLength(start) > kMaxHeaderSize) return false;
@@ -209,7 +237,7 @@ Result<ParsedFiles> ParseShards(const FilePtr& index, const Folder& folder, Head
   RETURN_IF_ERROR(folder.OpenEach(names, context, [&](const FilePtr& file) -> Status {
     RETURN_IF_ERROR(CheckLooksLikeData(*file));
     ASSIGN_OR_RETURN(ParsedFile shard, ParseSafetensors(file, budget));
-    std::set<std::string>& missing = shards[names[files.size() - 1]];
+    std::set<std::string> missing = shards[names[files.size() - 1]];
     for (const Tensor& tensor : shard.tensors) missing.erase(tensor.name);
     if (!missing.empty()) {
       return Damaged(*shard.file, "it lacks tensor ", Quote(*missing.begin()),
@@ -218,6 +246,7 @@ Result<ParsedFiles> ParseShards(const FilePtr& index, const Folder& folder, Head
     files.push_back(std::move(shard));
     return {};
   }));
+  RETURN_IF_ERROR(DropOverriddenTensors(shards, files));
   return files;
 }
 

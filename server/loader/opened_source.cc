@@ -25,11 +25,16 @@ void SwapBytes(std::span<std::byte> bytes) {
 Result<OpenedSource> OpenedSource::Open(const Source& source, const SourceAllowlist& allowlist,
                                         const CancellationToken& cancellation) {
   ASSIGN_OR_RETURN(Place place, Locate(source.location, allowlist, cancellation));
-  Source found = source;
-  found.location.commit = place.commit;
-  ASSIGN_OR_RETURN(ParsedPlace parsed, ParsePlace(std::move(place), source.format, source.raw));
-  found.format = parsed.format;
-  return OpenedSource(std::move(found), std::move(parsed.files));
+  const auto open = [&](Place at) -> Result<OpenedSource> {
+    Source found = source;
+    found.location.commit = at.commit;
+    ASSIGN_OR_RETURN(ParsedPlace parsed, ParsePlace(std::move(at), source.format, source.raw));
+    found.format = parsed.format;
+    return OpenedSource(std::move(found), std::move(parsed.files));
+  };
+  const std::function<Result<Place>()> locate_online = place.locate_online;
+  Result<OpenedSource> opened = open(std::move(place));
+  return opened || !locate_online ? std::move(opened) : locate_online().and_then(open);
 }
 
 OpenedSource OpenedSource::OfImage(FilePtr file, uint64_t size) {

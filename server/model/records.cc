@@ -55,6 +55,9 @@ std::string EncodeSighting(const Sighting& sighting, const std::set<StoredPlacem
                  {"raw", raw},
                  {"files", sighting.files},
                  {"settled", sighting.settled}};
+  const Access& access = location.access;
+  if (!access.addressing_style.empty()) fields["addressing_style"] = access.addressing_style;
+  if (access.requester_pays) fields["requester_pays"] = true;
   if (!pinned_on.empty()) fields["pinned_on"] = pinned_on;
   std::string bytes;
   Json::to_msgpack(fields, bytes);
@@ -68,6 +71,8 @@ Sighting DecodeSighting(const std::string& bytes) {
                                                                .cache = fields.at("cache"),
                                                                .offline = fields.at("offline"),
                                                                .ca_file = fields.at("ca_file")});
+  location.access.addressing_style = fields.value("addressing_style", "");
+  location.access.requester_pays = fields.value("requester_pays", false);
   location.commit = fields.at("commit");
   return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
           fields.at("files"),

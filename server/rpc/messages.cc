@@ -11,9 +11,11 @@ constexpr size_t kMaxKeySize = 1024;
 constexpr size_t kMaxSourceSize = 64 << 10;
 
 Access AccessFrom(const v1::Access& access) {
-  return {access.endpoint(),   access.region(),      access.key_id(),      access.secret_key(),
-          access.token(),      access.hub_cache(),   access.hub_offline(), access.ca_file(),
-          access.http_proxy(), access.https_proxy(), access.no_proxy()};
+  return {access.endpoint(),      access.region(),   access.key_id(),
+          access.secret_key(),    access.token(),    access.hub_cache(),
+          access.hub_offline(),   access.ca_file(),  access.http_proxy(),
+          access.https_proxy(),   access.no_proxy(), access.addressing_style(),
+          access.requester_pays()};
 }
 
 Result<Source> SourceFrom(const v1::Source& source) {

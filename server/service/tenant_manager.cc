@@ -27,7 +27,7 @@ uint64_t LargestReplica(NodeState& node, const Tenant& tenant) {
 Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& devices,
                                                            const Options& options) {
   std::unique_ptr<TenantManager> manager(new TenantManager(devices, options));
-  RETURN_IF_ERROR(manager->AddTenant(options, {}, {}));
+  RETURN_IF_ERROR(manager->AddTenant(options, {}, options.service.allowlist));
   for (const auto& [tenant, allowlist] : options.tenants) {
     if (allowlist.roots.Contain(options.service.state_directory)) {
       return Fail(kInvalidArgument, "a root of the tenant ", Quote(tenant.name),

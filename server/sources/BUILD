@@ -16,6 +16,7 @@ cc_directory(
         "//server/base",
         "//server/model",
         "@env//:absl",
+        "@env//:aws_auth",
         "@env//:curl",
     ],
 )

@@ -8,6 +8,9 @@
 #include <new>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "common/release.h"
 
 namespace resident::server {
@@ -30,17 +33,30 @@ constexpr std::array kTransientCurlErrors = {CURLE_COULDNT_RESOLVE_PROXY,
                                              CURLE_RECV_ERROR,
                                              CURLE_PARTIAL_FILE};
 
-// Finds the system's CA bundle. libcurl's default is a path in its build environment.
-const char* SystemCertificates() {
-  for (const char* path : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
-    if (access(path, R_OK) == 0) return path;
+// Returns a parameter of one limit in a RateLimit header, such as t in `"api";r=0;t=55`.
+std::optional<uint32_t> LimitParameter(std::string_view limit, std::string_view name) {
+  for (const std::string_view parameter : absl::StrSplit(limit, ';')) {
+    const std::pair<std::string_view, std::string_view> entry = absl::StrSplit(parameter, '=');
+    uint32_t value = 0;
+    if (absl::StripAsciiWhitespace(entry.first) == name && absl::SimpleAtoi(entry.second, &value)) {
+      return value;
+    }
   }
-  return "/etc/ssl/certs/ca-certificates.crt";
+  return std::nullopt;
 }
 
 const char* NullIfEmpty(const std::string& text) { return text.empty() ? nullptr : text.c_str(); }
 
 }  // namespace
+
+// libcurl's own default is a path in its build environment.
+std::string CertificatesFor(const Access& given) {
+  if (!given.ca_file.empty()) return given.ca_file;
+  for (const char* path : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (access(path, R_OK) == 0) return path;
+  }
+  return "/etc/ssl/certs/ca-certificates.crt";
+}
 
 Connection::Connection(const Access& access, CancellationToken cancellation)
     : access_(access),
@@ -56,8 +72,7 @@ Connection::Connection(const Access& access, CancellationToken cancellation)
   curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, kConnectTimeout.count());
   curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, kReceiveSize);
-  curl_easy_setopt(easy, CURLOPT_CAINFO,
-                   access.ca_file.empty() ? SystemCertificates() : access.ca_file.c_str());
+  curl_easy_setopt(easy, CURLOPT_CAINFO, CertificatesFor(access).c_str());
   curl_easy_setopt(easy, CURLOPT_NOPROXY, access.no_proxy.c_str());
   curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, &OnHeader);
   curl_easy_setopt(easy, CURLOPT_HEADERDATA, this);
@@ -79,6 +94,7 @@ Status Connection::Get(const HttpRequest& request) {
   curl_easy_setopt(easy, CURLOPT_URL, request.url.c_str());
   curl_easy_setopt(easy, CURLOPT_PROXY,
                    (secure ? access_.https_proxy : access_.http_proxy).c_str());
+  curl_easy_setopt(easy, request.is_head ? CURLOPT_NOBODY : CURLOPT_HTTPGET, 1L);
   curl_easy_setopt(easy, CURLOPT_RANGE, NullIfEmpty(request.range));
   curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(easy, CURLOPT_USERNAME, NullIfEmpty(request.user));
@@ -110,10 +126,16 @@ std::string Connection::redirect() const {
   return url ? url : "";
 }
 
-std::chrono::seconds Connection::retry_after() const {
+RetryAfter Connection::retry_after() const {
+  const std::string limits = status() == 429 ? header("RateLimit") : "";
+  for (const std::string_view limit : absl::StrSplit(limits, ',')) {
+    const std::optional<uint32_t> reset = LimitParameter(limit, "t");
+    // The header rounds down to whole seconds.
+    if (reset && LimitParameter(limit, "r") == 0) return {std::chrono::seconds(*reset + 1L), true};
+  }
   curl_off_t seconds = 0;
   curl_easy_getinfo(easy_.get(), CURLINFO_RETRY_AFTER, &seconds);
-  return std::chrono::seconds(seconds);
+  return {std::chrono::seconds(seconds)};
 }
 
 std::optional<uint64_t> Connection::length() const {

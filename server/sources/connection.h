@@ -20,15 +20,26 @@ namespace resident::server {
 struct HttpRequest {
   std::string url;
   std::string range;  // "FIRST-LAST", or empty for everything.
+  bool is_head = false;
   std::vector<std::string> headers;
   std::string user;
   std::string password;
   std::string aws_region;  // If set, the user and password sign the request and are not sent.
 };
 
-// Makes one HTTP GET at a time through libcurl, and follows no redirect. Data moves only while the
-// caller reads. A call fails with SOURCE_UNAVAILABLE if a retry may help, and with CANCELLED soon
-// after cancellation. Error messages give only the cause, never the request. Not thread-safe.
+// How long a reply has asked the client to wait.
+struct RetryAfter {
+  std::chrono::seconds pause{};
+  bool ends_rate_limit = false;  // The RateLimit header says that a used-up quota returns then.
+};
+
+// The path of the certificate authorities that the settings trust.
+std::string CertificatesFor(const Access& given);
+
+// Makes one HTTP GET or HEAD at a time through libcurl, and follows no redirect. Data moves only
+// while the caller reads. A call fails with SOURCE_UNAVAILABLE if a retry may help, and with
+// CANCELLED soon after cancellation. Error messages give only the cause, never the request. Not
+// thread-safe.
 class Connection {
  public:
   Connection(const Access& access, CancellationToken cancellation);
@@ -42,7 +53,7 @@ class Connection {
   long status() const;
   std::string header(const char* name) const;
   std::string redirect() const;
-  std::chrono::seconds retry_after() const;
+  RetryAfter retry_after() const;
   std::optional<uint64_t> length() const;
 
   // Waits for the next bytes of the body. Returns how many it stored, or zero at the body's end.

@@ -86,7 +86,7 @@ void Download::Disconnect() {
 }
 
 Status Download::Retry(const std::function<Status()>& attempt) {
-  return object_.origin->Retry(object_.path, [&](std::chrono::seconds& wait) {
+  return object_.origin->Retry(object_.path, [&](RetryAfter& wait) {
     Status status = attempt();
     if (status) return status;
     if (connection_.get()) wait = reply().retry_after();
@@ -97,6 +97,13 @@ Status Download::Retry(const std::function<Status()>& attempt) {
   });
 }
 
+Result<std::string> Download::GetFromOwnUrl(const std::string& range) {
+  HttpOrigin& origin = *object_.origin;
+  if (!object_.redirects_to_signed_url) return origin.Get(reply(), object_.url, range);
+  ASSIGN_OR_RETURN(const auto resolved, origin.Resolve(reply(), object_.url, /*is_head=*/false));
+  return origin.Get(reply(), resolved.target.empty() ? object_.url : resolved.target, range);
+}
+
 // Tries the last redirect's target first, which saves a round trip and spares the origin's rate
 // limit. The target may have expired, so the object's own URL is the fallback.
 Status Download::Request(const std::string& range) {
@@ -105,9 +112,10 @@ Status Download::Request(const std::string& range) {
   position_ = reply_end_ = 0;
   hasher_.Finish();
   const std::string target = object_.target();
-  Result<std::string> found = object_.origin->Get(reply(), target, range);
+  Result<std::string> found =
+      target == object_.url ? GetFromOwnUrl(range) : object_.origin->Get(reply(), target, range);
   if (!found && target != object_.url && !found.error().Is(kSourceUnavailable)) {
-    found = object_.origin->Get(reply(), object_.url, range);
+    found = GetFromOwnUrl(range);
   }
   {
     const MutexLock lock(object_.mutex);

@@ -31,7 +31,8 @@ struct RemoteObject {
   std::shared_ptr<HttpOrigin> origin;
   std::string path;  // The URL without secrets, for messages.
   std::string url;
-  bool immutable = false;  // The URL names a commit.
+  bool immutable = false;                // The URL names a commit.
+  bool redirects_to_signed_url = false;  // See HttpOrigin::Resolve.
 
   ObjectValidator validator;
   bool ranged = false;   // The server supports ranges, and the validator would reveal a change.
@@ -64,6 +65,7 @@ class Download {
 
  private:
   Status Retry(const std::function<Status()>& attempt);
+  Result<std::string> GetFromOwnUrl(const std::string& range);
   Status Request(const std::string& range);
   Status RequestAt(uint64_t offset, uint64_t size);
   Result<std::string> TryToOpen(RemoteObject& object, uint64_t max_size);

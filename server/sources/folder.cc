@@ -6,6 +6,11 @@
 
 namespace resident::server {
 
+bool IsWithinFolder(std::string_view name) {
+  return !name.empty() && !name.contains('\0') && !name.starts_with('/') &&
+         !Cat("/", name, "/").contains("/../");
+}
+
 Status Folder::OpenEach(std::span<const std::string> names, std::string_view context,
                         const std::function<Status(const FilePtr&)>& visit) const {
   constexpr size_t kThreads = 8;

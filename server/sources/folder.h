@@ -34,11 +34,15 @@ class Folder {
   // Returns the folder's names. If it cannot be listed, returns the first of `likely` that exists.
   virtual Result<std::vector<std::string>> List(std::span<const std::string_view> likely) const = 0;
 
+  virtual bool can_be_listed() const { return true; }
   virtual bool is_remote() const { return false; }
 
  private:
   const std::string path_;
 };
+
+// Whether a name that a file gives for another file is a path below the folder that it is in.
+bool IsWithinFolder(std::string_view name);
 
 // The file or folder that a path or URL resolves to.
 struct Place {
@@ -46,6 +50,10 @@ struct Place {
   std::string name;           // A file in the folder, or empty for the folder itself.
   std::string commit;         // The commit, if the folder is in a Hub repository.
   uint64_t listing_size = 0;  // The bytes of the Hub's listing, which count as header.
+
+  // Set if this place is in a Hugging Face cache and was found without the Hub. The cache may have
+  // only some of the files, and the function then finds the place on the Hub.
+  std::function<Result<Place>()> locate_online;
 };
 
 }  // namespace resident::server

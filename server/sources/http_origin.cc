@@ -5,6 +5,7 @@
 #include <random>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
 
 namespace resident::server {
 namespace {
@@ -22,6 +23,7 @@ struct RetryLimit {
 constexpr RetryLimit kRetryLimit{8, seconds(60)};
 // A host that has never replied is more likely a wrong address than an outage.
 constexpr RetryLimit kFirstContactRetryLimit{3, seconds(10)};
+constexpr seconds kLongestRateLimit{600};  // The Hub's windows last five minutes.
 constexpr milliseconds kFirstPause{100};
 constexpr milliseconds kLongestRetryPause{4000};
 
@@ -55,26 +57,68 @@ HttpOrigin::PooledConnection HttpOrigin::AcquireConnection() {
           }};
 }
 
-Result<std::string> HttpOrigin::Get(Connection& connection, std::string url,
+Result<std::string> HttpOrigin::Get(Connection& connection, const std::string& url,
                                     const std::string& range) {
+  if (options_.aws && !is_public_) return GetAsServer(connection, {url, range});
+  const Access& access = options_.access;
+  return Follow(connection, {url, range}, {access.key_id, access.secret_key, access.token});
+}
+
+// A public object stays readable although the server's identity is broken or has no right to it.
+Result<std::string> HttpOrigin::GetAsServer(Connection& connection, const HttpRequest& request) {
+  const auto sign_with = [&](const AwsKeys& keys) { return Follow(connection, request, keys); };
+  const auto is_denied = [](const auto& result) {
+    return !result && result.error().Is(kSourceDenied);
+  };
+  const Result<AwsKeys> keys = options_.aws->Keys(cancellation());
+  Result<std::string> found = keys.and_then(sign_with);
+  if (keys && is_denied(found)) {
+    const Result<AwsKeys> renewed = options_.aws->RenewKeys(cancellation());
+    if (renewed != *keys) found = renewed.and_then(sign_with);
+  }
+  if (!is_denied(found)) return found;
+  Result<std::string> without_keys = Follow(connection, request, {});
+  if (without_keys) is_public_ = true;
+  return is_denied(without_keys) ? found : without_keys;
+}
+
+Result<HttpOrigin::Resolution> HttpOrigin::Resolve(Connection& connection, const std::string& url,
+                                                   bool is_head) {
+  Resolution resolution;
+  const auto note = [&](const std::string& next) {
+    for (const auto& [field, name] :
+         {std::pair(&resolution.commit, "X-Repo-Commit"), {&resolution.blob, "X-Linked-Etag"}}) {
+      if (field->empty()) *field = absl::StrReplaceAll(connection.header(name), {{"\"", ""}});
+    }
+    const std::optional<UrlParts> parts = UrlParts::Parse(next);
+    if (parts && parts->origin != base_url_.origin) resolution.target = next;
+    return resolution.target.empty();
+  };
+  RETURN_IF_ERROR(Follow(connection, {.url = url, .is_head = is_head}, {}, note));
+  return resolution;
+}
+
+Result<std::string> HttpOrigin::Follow(Connection& connection, HttpRequest request,
+                                       const AwsKeys& keys, const OnReply& on_reply) {
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    const std::optional<UrlParts> parts = UrlParts::Parse(url);
+    const std::optional<UrlParts> parts = UrlParts::Parse(request.url);
     if (!parts ||
         (base_url_.origin.starts_with("https:") && !parts->origin.starts_with("https:"))) {
       return Fail(kSourceUnreadable, "it redirects to a URL that is not https");
     }
     RETURN_IF_ERROR(options_.prefixes.Check(*parts));
-    HttpRequest request = RequestFor(*parts);
-    request.range = range;
-    const Status sent = connection.Get(request);
+    const Status sent = connection.Get(WithCredentials(request, *parts, keys));
     const long status = connection.status();
     if (status != 0) has_replied_ = true;
     RETURN_IF_ERROR(sent);
-    if (status == 200 || status == 206 || status == 416) return url;
-    // libcurl reports a redirect's target only after the body has been read.
-    ASSIGN_OR_RETURN(const std::string body, connection.ReceiveText(kMaxErrorBodySize));
-    url = connection.redirect();
-    if (url.empty()) return ErrorFromReply(connection, body);
+    if (status != 200 && status != 206 && status != 416) {
+      // libcurl reports a redirect's target only after the body has been read.
+      ASSIGN_OR_RETURN(const std::string body, connection.ReceiveText(kMaxErrorBodySize));
+      if (connection.redirect().empty()) return ErrorFromReply(connection, body);
+    }
+    const std::string next = status / 100 == 3 ? connection.redirect() : "";
+    if ((on_reply && !on_reply(next)) || next.empty()) return request.url;
+    request.url = next;
   }
   return Fail(kSourceUnreadable, "it redirects more than ", kMaxRedirects, " times");
 }
@@ -85,8 +129,9 @@ Status HttpOrigin::Retry(const std::string& path, const Attempt& attempt) {
   uint64_t seen = progress_;
   milliseconds pause = kFirstPause;
   for (int tries = 1;; ++tries, pause = std::min(2 * pause, kLongestRetryPause)) {
-    seconds retry_after{};
-    const Status status = attempt(retry_after);
+    RetryAfter asked;
+    const Status status = attempt(asked);
+    const seconds retry_after = asked.pause;
     if (status || status.error().Is(kSourceChanged) || status.error().Is(kCancelled)) return status;
     const Error& error = status.error();
     const std::string message = Cat("cannot read ", Quote(path), ": ", error.message);
@@ -98,8 +143,17 @@ Status HttpOrigin::Retry(const std::string& path, const Attempt& attempt) {
       tries = 1;
     }
     const RetryLimit limit = has_replied_ ? kRetryLimit : kFirstContactRetryLimit;
-    if (retry_after > limit.time)
+    if (asked.ends_rate_limit) {
+      const std::string limited = Cat(message, ", because a rate limit is used up for another ",
+                                      retry_after.count(), " s. ", RateLimitAdvice());
+      if (retry_after > kLongestRateLimit || tries == limit.tries) return Reword(error, limited);
+      since = now + retry_after;
+      if (reported_until_.exchange(since) < now && options_.on_rate_limit) {
+        options_.on_rate_limit(limited);
+      }
+    } else if (retry_after > limit.time) {
       return Reword(error, message, ". Try again in ", retry_after.count(), " s.");
+    }
     if (tries == limit.tries || now + retry_after > since + limit.time) {
       return Reword(error, message, ", after ", tries, tries == 1 ? " try" : " tries",
                     ". Check the address and the network, or try again later.");
@@ -116,15 +170,17 @@ Result<Quota::Charge> HttpOrigin::ChargeUnsized(uint64_t bytes) {
               "length, download it to a file, or raise the memory budget or quota");
 }
 
-HttpRequest HttpOrigin::RequestFor(const UrlParts& url) const {
+HttpRequest HttpOrigin::WithCredentials(HttpRequest request, const UrlParts& url,
+                                        const AwsKeys& keys) const {
   const Access& access = options_.access;
-  HttpRequest request{.url = url.Join()};
+  request.url = url.Join();
   if (url.origin != base_url_.origin) return request;
-  if (kind_ == OriginKind::kS3 && !access.key_id.empty()) {
-    request.user = access.key_id;
-    request.password = access.secret_key;
+  if (kind_ == OriginKind::kS3 && !keys.key_id.empty()) {
+    request.user = keys.key_id;
+    request.password = keys.secret_key;
     request.aws_region = access.region.empty() ? "us-east-1" : access.region;
-    if (!access.token.empty()) request.headers = {"x-amz-security-token: " + access.token};
+    if (!keys.token.empty()) request.headers.push_back("x-amz-security-token: " + keys.token);
+    if (access.requester_pays) request.headers.emplace_back("x-amz-request-payer: requester");
   } else if (kind_ != OriginKind::kS3 && !access.token.empty()) {
     request.headers = {"Authorization: Bearer " + access.token};
   } else {
@@ -147,6 +203,9 @@ Failure HttpOrigin::ErrorFromReply(Connection& reply, const std::string& body) c
                 kind_ == OriginKind::kHub ? "" : R"(, and add "/" if it is a directory)");
   }
   const bool bad_token = code == "ExpiredToken" || code == "InvalidToken";
+  if (code == "PathStyleRequestNotAllowed" || code == "SecondLevelDomainForbidden") {
+    return Fail(kSourceUnreadable, answer, ". Set AWS_S3_ADDRESSING_STYLE=virtual");
+  }
   if (status == 401 || status == 403 || bad_token)
     return Fail(kSourceDenied, answer, CredentialsAdvice());
   const std::string region = reply.header("x-amz-bucket-region");
@@ -156,6 +215,10 @@ Failure HttpOrigin::ErrorFromReply(Connection& reply, const std::string& body) c
 }
 
 std::string HttpOrigin::CredentialsAdvice() const {
+  if (options_.aws) {
+    return ". Check its name, and that the server's own AWS identity may read it. The server does "
+           "not use a caller's AWS_PROFILE, only its AWS_ACCESS_KEY_ID";
+  }
   const bool sent =
       options_.access.has_credentials() || !base_url_.user.empty() || !base_url_.query.empty();
   if (sent) return ". Check its name, and that the credentials are current and allow it";
@@ -164,6 +227,12 @@ std::string HttpOrigin::CredentialsAdvice() const {
                                "Set HF_TOKEN or run `hf auth login`"}[std::to_underlying(kind_)];
   return Cat(". Either its name is wrong or it needs credentials, which a server forgets when it ",
              "stops. ", how, ", and register it again");
+}
+
+std::string HttpOrigin::RateLimitAdvice() const {
+  return kind_ == OriginKind::kHub && !options_.access.has_credentials()
+             ? "Set HF_TOKEN for a higher limit."
+             : "Other programs with the same credentials or address share the limit.";
 }
 
 }  // namespace resident::server

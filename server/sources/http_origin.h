@@ -9,6 +9,7 @@
 #include "server/base/cancellation.h"
 #include "server/base/mutex.h"
 #include "server/base/quota.h"
+#include "server/sources/aws_identity.h"
 #include "server/sources/connection.h"
 #include "server/sources/prefixes.h"
 #include "server/sources/url_parts.h"
@@ -21,7 +22,9 @@ struct FetchOptions {
   Prefixes prefixes;
   bool own_endpoint = true;  // The S3 or Hub endpoint is the server's, not the caller's choice.
   CancellationToken cancellation;
-  uint64_t max_unsized_download = UINT64_MAX;  // See SourceAllowlist.
+  uint64_t max_unsized_download = UINT64_MAX;             // See SourceAllowlist.
+  std::shared_ptr<AwsIdentity> aws;                       // If set, its keys sign S3 requests.
+  std::function<void(const std::string&)> on_rate_limit;  // See SourceAllowlist.
 
   // Checks an s3:// or hf:// address against the prefixes. At the server's own endpoint, the result
   // also allows `urls`, which the address translates to.
@@ -56,11 +59,23 @@ class HttpOrigin {
 
   // Makes one attempt and follows its redirects. Returns the final URL if the status is 200, 206 or
   // 416, and fails otherwise.
-  Result<std::string> Get(Connection& connection, std::string url, const std::string& range);
+  Result<std::string> Get(Connection& connection, const std::string& url, const std::string& range);
 
-  // Repeats `attempt` with backoff while it fails with SOURCE_UNAVAILABLE, up to the retry limit.
-  // `attempt` may report the reply's Retry-After. Error messages are complete, and name `path`.
-  using Attempt = std::function<Status(std::chrono::seconds& retry_after)>;
+  // What the Hub says of a file. Each field is empty if the Hub does not give it.
+  struct Resolution {
+    std::string commit;
+    std::string blob;    // The file's name in a cache.
+    std::string target;  // The signed URL at another host that has the bytes.
+  };
+
+  // Makes one attempt at a file's URL on the Hub, and follows redirects only within the Hub. It
+  // sends no Range, because the signed URL may then be valid for that range alone.
+  Result<Resolution> Resolve(Connection& connection, const std::string& url, bool is_head);
+
+  // Repeats `attempt` with backoff while it fails with SOURCE_UNAVAILABLE, up to the retry limit,
+  // and waits for the end of an announced rate limit. `attempt` may report how long its reply has
+  // asked to wait. Error messages are complete, and name `path`.
+  using Attempt = std::function<Status(RetryAfter& retry_after)>;
   Status Retry(const std::string& path, const Attempt& attempt);
 
   // Resets every request's retry limit: a server may refuse some connections and serve others.
@@ -70,9 +85,15 @@ class HttpOrigin {
   Result<Quota::Charge> ChargeUnsized(uint64_t bytes);
 
  private:
-  HttpRequest RequestFor(const UrlParts& url) const;
+  // Told of each reply with the URL that it redirects to, if any. Returns whether to go on.
+  using OnReply = std::function<bool(const std::string& next)>;
+  Result<std::string> Follow(Connection& connection, HttpRequest request, const AwsKeys& keys,
+                             const OnReply& on_reply = nullptr);
+  Result<std::string> GetAsServer(Connection& connection, const HttpRequest& request);
+  HttpRequest WithCredentials(HttpRequest request, const UrlParts& url, const AwsKeys& keys) const;
   Failure ErrorFromReply(Connection& reply, const std::string& body) const;
   std::string CredentialsAdvice() const;
+  std::string RateLimitAdvice() const;
 
   const OriginKind kind_;
   const UrlParts base_url_;
@@ -80,6 +101,8 @@ class HttpOrigin {
   Quota unsized_bytes_;
   std::atomic<uint64_t> progress_ = 0;
   std::atomic<bool> has_replied_ = false;
+  std::atomic<bool> is_public_ = false;  // It serves unsigned requests, and not the server's own.
+  std::atomic<Time> reported_until_;     // The end of the last rate limit that was reported.
   Mutex mutex_;
   std::vector<std::unique_ptr<Connection>> idle_ GUARDED_BY(mutex_);
 };

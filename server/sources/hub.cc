@@ -4,13 +4,11 @@
 
 #include <algorithm>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "server/sources/hub_address.h"
+#include "server/sources/hub_listing.h"
 #include "server/sources/local.h"
 #include "server/sources/remote_file.h"
 
@@ -18,7 +16,8 @@ namespace resident::server {
 namespace {
 
 constexpr uint64_t kMaxListingSize = 32 << 20;
-constexpr size_t kMaxListingDepth = 64;
+
+using Resolution = HttpOrigin::Resolution;
 
 struct Repository {
   std::string name;   // "hf://owner/model"
@@ -29,82 +28,90 @@ struct Repository {
   std::string resolve;  // The URL of the files, without the revision.
 };
 
-struct Snapshot {
-  std::string commit;
-  std::map<std::string, std::string> blobs;  // Each path's blob name in the cache, if known.
-  uint64_t listing_size = 0;
+// Asks the Hub about one repository. Not thread-safe.
+class HubClient {
+ public:
+  // Without `retries`, a call fails with the first error's short message.
+  HubClient(const Repository& repository, bool retries)
+      : repository_(repository), retries_(retries) {}
+
+  // Reads the listing in one reply. It includes a download count, so it cannot be resumed.
+  Result<Snapshot> List(const std::string& revision) {
+    const std::string name = Cat(repository_.name, "@", revision);
+    const std::string url = repository_.api + EncodeSegment(revision) + "?blobs=true";
+    std::string text;
+    RETURN_IF_ERROR(Ask(name, [&](Connection& connection) -> Status {
+      RETURN_IF_ERROR(repository_.origin->Get(connection, url, ""));
+      ASSIGN_OR_RETURN(text, connection.ReceiveText(kMaxListingSize));
+      return {};
+    }));
+    if (std::optional<Snapshot> snapshot = Snapshot::Parse(text)) return *std::move(snapshot);
+    return Fail(kSourceUnreadable, "the Hub's reply for ", Quote(name),
+                " is not a commit with a list of at most ", kMaxEntries, " files in ",
+                ByteSize(kMaxListingSize), ". Check HF_ENDPOINT and the proxy.");
+  }
+
+  Result<Resolution> Resolve(const std::string& revision, const std::string& path) {
+    const std::string url =
+        Cat(repository_.resolve, EncodeSegment(revision), "/", EncodePath(path));
+    Resolution found;
+    RETURN_IF_ERROR(Ask(Cat(repository_.name, "/", path), [&](Connection& connection) -> Status {
+      ASSIGN_OR_RETURN(found, repository_.origin->Resolve(connection, url, /*is_head=*/true));
+      return {};
+    }));
+    return found;
+  }
+
+  // Whether the Hub has said that the revision or the file does not exist.
+  bool has_denied_existence() const { return has_denied_existence_; }
+
+ private:
+  Status Ask(const std::string& name, const std::function<Status(Connection&)>& request) {
+    const auto attempt = [&](RetryAfter& retry_after) {
+      const HttpOrigin::PooledConnection connection = repository_.origin->AcquireConnection();
+      Status status = request(*connection.get());
+      retry_after = connection.get()->retry_after();
+      const std::string code = connection.get()->header("X-Error-Code");
+      has_denied_existence_ |= !status && (code == "RevisionNotFound" || code == "EntryNotFound");
+      return status;
+    };
+    if (retries_) return repository_.origin->Retry(name, attempt);
+    RetryAfter ignored;
+    return attempt(ignored);
+  }
+
+  const Repository& repository_;
+  const bool retries_;
+  bool has_denied_existence_ = false;
 };
-
-// Fills a Snapshot from the Hub's JSON listing. A tree of the JSON would take many times its size.
-struct ListingReader {
-  bool key(const std::string& key) {
-    keys.back() = key.substr(0, 16);  // Longer than every key that is used.
-    return true;
-  }
-  bool string(const std::string& text) {
-    const std::string field = absl::StrJoin(keys, "/");
-    if (field == "sha") snapshot.commit = text;
-    if (field == "siblings//rfilename") path = text;
-    if (field == "siblings//lfs/sha256" || (field == "siblings//blobId" && blob.empty()))
-      blob = text;
-    return true;
-  }
-  bool start_object(size_t /*size*/) {
-    has_files |= keys.size() == 1 && keys[0] == "siblings";
-    keys.emplace_back();
-    return keys.size() <= kMaxListingDepth;
-  }
-  bool end_object() {
-    keys.pop_back();
-    if (keys.size() == 2 && !path.empty()) snapshot.blobs[std::exchange(path, {})] = blob;
-    if (keys.size() == 2) blob.clear();
-    return snapshot.blobs.size() <= kMaxEntries;
-  }
-  bool start_array(size_t size) { return start_object(size); }
-  bool end_array() { return end_object(); }
-  static bool null() { return true; }
-  static bool boolean(auto&&...) { return true; }
-  static bool number_integer(auto&&...) { return true; }
-  static bool number_unsigned(auto&&...) { return true; }
-  static bool number_float(auto&&...) { return true; }
-  static bool binary(auto&&...) { return true; }
-  static bool parse_error(auto&&...) { return false; }
-
-  Snapshot snapshot;
-  bool has_files = false;
-  std::vector<std::string> keys;  // The current key at each level. An array's key is empty.
-  std::string path;
-  std::string blob;
-};
-
-bool IsHash(const std::string& text) {
-  return text.size() >= 40 && std::ranges::all_of(text, absl::ascii_isxdigit);
-}
 
 // One directory of a repository at one commit. A file that the cache has is read from there.
 class HubFolder final : public Folder {
  public:
-  // `directory` is empty, or ends in "/".
-  HubFolder(Repository repository, Snapshot snapshot, std::string directory)
+  // `directory` is empty, or ends in "/". `resolved` has the files that need no more request.
+  HubFolder(Repository repository, Snapshot snapshot, std::string directory,
+            std::map<std::string, Resolution> resolved = {})
       : Folder(Cat(repository.name, "/", directory)),
         repository_(std::move(repository)),
         snapshot_(std::move(snapshot)),
-        directory_(std::move(directory)) {}
+        directory_(std::move(directory)),
+        resolved_(std::move(resolved)) {}
 
   Result<FilePtr> Open(const std::string& name) const override {
-    const std::string within = Cat(snapshot_.commit, "/", directory_, name);
-    const auto in_cache = [this](const std::string& path) {
-      return OpenLocalFile(repository_.cache + path, repository_.roots);
-    };
-    Result<FilePtr> cached = in_cache("/snapshots/" + within);
-    const auto blob = snapshot_.blobs.find(directory_ + name);
-    if (!cached && blob != snapshot_.blobs.end() && IsHash(blob->second)) {
-      cached = in_cache("/blobs/" + blob->second);  // Cached for another commit.
+    const std::string file = directory_ + name;
+    const std::string within = Cat(snapshot_.commit, "/", file);
+    if (auto cached = OpenCached("/snapshots/" + within)) return cached;
+    if (snapshot_.blobs.contains(file)) {
+      if (auto cached = OpenBlob(snapshot_.blobs.at(file))) return cached;
     }
-    if (cached) return cached;
+    ASSIGN_OR_RETURN(
+        const Resolution resolution,
+        resolved_.contains(file)
+            ? resolved_.at(file)
+            : HubClient(repository_, /*retries=*/true).Resolve(snapshot_.commit, file));
+    if (auto cached = OpenBlob(resolution.blob)) return cached;
     return OpenRemoteFile(repository_.origin, path() + name,
-                          repository_.resolve + EncodePath(within),
-                          /*immutable=*/true);
+                          repository_.resolve + EncodePath(within), &resolution);
   }
 
   Result<std::vector<std::string>> List(std::span<const std::string_view>) const override {
@@ -120,9 +127,20 @@ class HubFolder final : public Folder {
   bool is_remote() const override { return true; }
 
  private:
+  Result<FilePtr> OpenCached(const std::string& path) const {
+    return OpenLocalFile(repository_.cache + path, repository_.roots);
+  }
+
+  // The cache may have a file's bytes from another commit.
+  Result<FilePtr> OpenBlob(const std::string& blob) const {
+    if (!IsHash(blob)) return Fail(kSourceNotFound, "the blob has no name");
+    return OpenCached("/blobs/" + blob);
+  }
+
   const Repository repository_;
   const Snapshot snapshot_;
   const std::string directory_;
+  const std::map<std::string, Resolution> resolved_;
 };
 
 Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& options,
@@ -150,66 +168,70 @@ Result<Repository> RepositoryAt(const HubAddress& address, const FetchOptions& o
       .resolve = resolve};
 }
 
-// Reads the listing in one reply. It includes a download count, so it cannot be resumed.
-Result<Snapshot> FetchSnapshot(const Repository& repository, const std::string& revision) {
-  const std::string name = Cat(repository.name, "@", revision);
-  std::string text;
-  HttpOrigin& origin = *repository.origin;
-  RETURN_IF_ERROR(origin.Retry(name, [&](std::chrono::seconds& retry_after) -> Status {
-    const HttpOrigin::PooledConnection connection = origin.AcquireConnection();
-    const auto sent =
-        origin.Get(*connection.get(), repository.api + EncodeSegment(revision) + "?blobs=true", "");
-    retry_after = connection.get()->retry_after();
-    RETURN_IF_ERROR(sent);
-    ASSIGN_OR_RETURN(text, connection.get()->ReceiveText(kMaxListingSize));
-    return {};
-  }));
-  ListingReader reader{.snapshot = {.listing_size = text.size()}};
-  if (nlohmann::json::sax_parse(text, &reader) && reader.has_files &&
-      IsHash(reader.snapshot.commit)) {
-    return std::move(reader.snapshot);
+// A file needs no listing, unless the Hub is a mirror that does not name the file's commit.
+Result<Place> LocateOnline(HubClient& hub, const Repository& repository,
+                           const HubAddress& address) {
+  const std::string& path = address.path;
+  const size_t name_start = path.rfind('/') + 1;
+  const auto place_of = [&](Snapshot snapshot, size_t start,
+                            std::map<std::string, Resolution> resolved) {
+    Place place{.name = path.substr(std::min(start, path.size())),
+                .commit = snapshot.commit,
+                .listing_size = snapshot.listing_size};
+    place.folder = std::make_unique<HubFolder>(repository, std::move(snapshot),
+                                               (path + "/").substr(0, start), std::move(resolved));
+    return place;
+  };
+  if (!path.empty()) {
+    const Result<Resolution> file = hub.Resolve(address.revision, path);
+    if (file && IsHash(file->commit)) return place_of({file->commit}, name_start, {{path, *file}});
+    if (!file && !file.error().Is(kSourceNotFound)) return Failure(file.error());
   }
-  return Fail(kSourceUnreadable, "the Hub's reply for ", Quote(name),
-              " is not a commit with a list of at most ", kMaxEntries, " files in ",
-              ByteSize(kMaxListingSize), ". Check HF_ENDPOINT and the proxy.");
+  ASSIGN_OR_RETURN(Snapshot snapshot, hub.List(address.revision));
+  if (path.empty()) return place_of(std::move(snapshot), 0, {});
+  const auto next = snapshot.blobs.lower_bound(path + "/");
+  const bool is_folder = next != snapshot.blobs.end() && next->first.starts_with(path + "/");
+  return place_of(std::move(snapshot), is_folder ? path.size() + 1 : name_start, {});
+}
+
+std::optional<Place> LocateInCache(const Repository& repository, const HubAddress& address) {
+  const std::string commit = CachedCommit(repository.cache, address.revision, repository.roots);
+  const std::string path =
+      Cat(repository.cache, "/snapshots/", commit, address.path.empty() ? "" : "/", address.path);
+  if (!IsHash(commit) || !repository.roots.Open(path, O_PATH)) return std::nullopt;
+  Result<Place> place = LocatePath(path, repository.roots);
+  if (!place) return std::nullopt;
+  place->commit = commit;
+  return *std::move(place);
 }
 
 }  // namespace
 
 Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
                           const FetchOptions& options, const Roots& roots) {
-  const Access& access = options.access;
-  ASSIGN_OR_RETURN(const HubAddress parsed, HubAddress::Parse(address));
-  ASSIGN_OR_RETURN(Repository repository, RepositoryAt(parsed, options, roots));
-  const std::string& revision = commit.empty() ? parsed.revision : commit;
-  Result<Snapshot> snapshot =
-      access.offline ? Fail(kSourceNotFound, Quote("hf://" + address), " is not in the cache ",
-                            Quote(access.cache),
-                            ", and HF_HUB_OFFLINE is set. Download it, or unset the variable.")
-                     : FetchSnapshot(repository, revision);
-  if (!snapshot) {
-    RETURN_IF_ERROR(CheckNotCancelled(options.cancellation));
-    const std::string known = CachedCommit(repository.cache, revision, roots);
-    const std::string path =
-        Cat(repository.cache, "/snapshots/", known, parsed.path.empty() ? "" : "/", parsed.path);
-    if (!IsHash(known) || !roots.Open(path, O_PATH)) return Failure(snapshot.error());
-    ASSIGN_OR_RETURN(Place place, LocatePath(path, roots));
-    place.commit = known;
-    return place;
+  ASSIGN_OR_RETURN(HubAddress parsed, HubAddress::Parse(address));
+  if (!commit.empty()) parsed.revision = commit;
+  ASSIGN_OR_RETURN(const Repository repository, RepositoryAt(parsed, options, roots));
+  std::optional<Place> cached = LocateInCache(repository, parsed);
+  if (options.access.offline) {
+    if (cached) return *std::move(cached);
+    return Fail(kSourceNotFound, Quote("hf://" + address), " is not in the cache ",
+                Quote(options.access.cache),
+                ", and HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set. ",
+                "Download it, or unset the variable.");
   }
 
-  const std::string below = parsed.path.empty() ? "" : parsed.path + "/";
-  const bool is_folder = below.empty() || std::ranges::any_of(std::views::keys(snapshot->blobs),
-                                                              [&](const std::string& path) {
-                                                                return path.starts_with(below);
-                                                              });
-  const size_t name = parsed.path.rfind('/') + 1;
-  Place place{.name = is_folder ? "" : parsed.path.substr(name),
-              .commit = snapshot->commit,
-              .listing_size = snapshot->listing_size};
-  place.folder = std::make_unique<HubFolder>(std::move(repository), *std::move(snapshot),
-                                             is_folder ? below : parsed.path.substr(0, name));
-  return place;
+  const auto with_retries = [repository, parsed] {
+    HubClient hub(repository, /*retries=*/true);
+    return LocateOnline(hub, repository, parsed);
+  };
+  if (!cached) return with_retries();
+  HubClient hub(repository, /*retries=*/false);
+  if (Result<Place> online = LocateOnline(hub, repository, parsed)) return online;
+  RETURN_IF_ERROR(CheckNotCancelled(options.cancellation));
+  if (hub.has_denied_existence()) return with_retries();  // That gives the whole message.
+  cached->locate_online = with_retries;
+  return *std::move(cached);
 }
 
 }  // namespace resident::server

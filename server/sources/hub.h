@@ -10,7 +10,8 @@
 namespace resident::server {
 
 // `address` is the text after "hf://". If `commit` is not empty, it overrides the revision. Like
-// huggingface_hub, it falls back to the cache when the Hub cannot be queried.
+// huggingface_hub, it falls back to the cache unless the Hub says that the revision or file is
+// gone.
 Result<Place> LocateOnHub(const std::string& address, const std::string& commit,
                           const FetchOptions& options, const Roots& roots);
 

@@ -2,6 +2,7 @@
 
 #include "server/base/cancellation.h"
 #include "server/model/location.h"
+#include "server/sources/aws_identity.h"
 #include "server/sources/folder.h"
 #include "server/sources/prefixes.h"
 #include "server/sources/roots.h"
@@ -15,6 +16,11 @@ struct SourceAllowlist {
   // The most bytes that one source may send in replies without a length, which are downloaded just
   // to learn their size. Opening a source that sends more fails with OUT_OF_MEMORY.
   uint64_t max_unsized_download = UINT64_MAX;
+
+  // The server's own identity, for the S3 sources that `prefixes` allow. It may be null.
+  std::shared_ptr<AwsIdentity> aws;
+  // Told, in a message for a person, when a download begins to wait for a rate limit to end.
+  std::function<void(const std::string&)> on_rate_limit;
 };
 
 // Resolves a path or URL. Soon after `cancellation` is cancelled, every wait for the network fails

@@ -105,9 +105,14 @@ class RemoteFile final : public File {
 }  // namespace
 
 Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> origin, std::string path,
-                               std::string url, bool immutable) {
-  auto object =
-      std::make_unique<RemoteObject>(std::move(origin), std::move(path), std::move(url), immutable);
+                               std::string url, const HttpOrigin::Resolution* resolution) {
+  auto object = std::make_unique<RemoteObject>(std::move(origin), std::move(path), std::move(url),
+                                               /*immutable=*/resolution != nullptr);
+  if (resolution && !resolution->target.empty()) {
+    object->redirects_to_signed_url = true;
+    const MutexLock lock(object->mutex);
+    object->last_target = resolution->target;
+  }
   auto download = std::make_unique<Download>(*object);
   ASSIGN_OR_RETURN(std::string start, download->Open(*object, kLookAhead));
   return std::make_shared<RemoteFile>(std::move(object), std::move(download), std::move(start));

@@ -8,8 +8,9 @@
 
 namespace resident::server {
 
-// `path` names the file in messages. `immutable` says that the URL names a commit.
+// `path` names the file in messages. A file on the Hub has a `resolution`, and its URL names a
+// commit.
 Result<FilePtr> OpenRemoteFile(std::shared_ptr<HttpOrigin> origin, std::string path,
-                               std::string url, bool immutable = false);
+                               std::string url, const HttpOrigin::Resolution* resolution = nullptr);
 
 }  // namespace resident::server

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "server/sources/remote_file.h"
 
 namespace resident::server {
@@ -41,6 +42,7 @@ class WebFolder final : public Folder {
     return std::vector<std::string>();
   }
 
+  bool can_be_listed() const override { return false; }
   bool is_remote() const override { return true; }
 
  private:
@@ -62,15 +64,30 @@ bool IsAlnumOr(std::string_view text, std::string_view punctuation) {
       text, [&](char c) { return absl::ascii_isalnum(c) || punctuation.contains(c); });
 }
 
-// The bucket goes in the path for a custom endpoint, or if Amazon's certificate would not match.
+// Amazon's regions look like us-gov-west-1. Another text could make a host name that is a bucket's.
+bool IsAmazonRegion(std::string_view region) {
+  const std::vector<std::string_view> words = absl::StrSplit(region, '-');
+  const auto is_word = [](auto text) {
+    return !text.empty() && std::ranges::all_of(text, absl::ascii_islower);
+  };
+  return words.size() >= 3 && std::all_of(words.begin(), words.end() - 1, is_word) &&
+         std::ranges::all_of(words.back(), absl::ascii_isdigit);
+}
+
+// As in AWS's SDKs, a bucket whose name would not match a wildcard certificate goes in the path.
 std::string UrlOfBucket(const std::string& bucket, const Access& access) {
-  if (!access.endpoint.empty()) {
-    return Cat(access.endpoint.substr(0, access.endpoint.find_last_not_of('/') + 1), "/", bucket);
-  }
-  const std::string host = Cat("s3.", access.region, access.region.empty() ? "" : ".",
-                               "amazonaws.com", access.region.starts_with("cn-") ? ".cn" : "");
+  const std::string endpoint =
+      access.endpoint.empty()
+          ? Cat("https://s3.", access.region, access.region.empty() ? "" : ".", "amazonaws.com",
+                access.region.starts_with("cn-") ? ".cn" : "")
+          : access.endpoint.substr(0, access.endpoint.find_last_not_of('/') + 1);
+  const bool wants_host = access.addressing_style == "virtual" ||
+                          (access.addressing_style != "path" && access.endpoint.empty());
   const bool is_label = IsAlnumOr(bucket, "-") && bucket == absl::AsciiStrToLower(bucket);
-  return is_label ? Cat("https://", bucket, ".", host) : Cat("https://", host, "/", bucket);
+  const size_t scheme_end = endpoint.find("://");
+  if (!wants_host || !is_label || scheme_end == std::string::npos)
+    return Cat(endpoint, "/", bucket);
+  return std::string(endpoint).insert(scheme_end + 3, bucket + ".");
 }
 
 }  // namespace
@@ -97,8 +114,14 @@ Result<Place> LocateInBucket(const std::string& address, const FetchOptions& opt
   if (Cat(key, "/").contains("/./") || Cat(key, "/").contains("/../")) {
     return Fail(kInvalidArgument, R"(an S3 key with a "." or ".." segment cannot be requested.)");
   }
-  if (!IsAlnumOr(access.region, "-_"))
+  if (!IsAlnumOr(access.region, "-_") ||
+      (access.endpoint.empty() && !access.region.empty() && !IsAmazonRegion(access.region))) {
     return Fail(kInvalidArgument, Quote(access.region), " is not a valid AWS_REGION.");
+  }
+  if (!std::ranges::contains(std::array{"", "auto", "path", "virtual"}, access.addressing_style)) {
+    return Fail(kInvalidArgument, "AWS_S3_ADDRESSING_STYLE must be virtual, path or auto, not ",
+                Quote(access.addressing_style), ".");
+  }
   if (access.key_id.empty() != access.secret_key.empty()) {
     return Fail(kInvalidArgument,
                 "set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or neither.");

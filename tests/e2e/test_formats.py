@@ -231,6 +231,26 @@ def test_raw_bytes_take_a_dtype_a_shape_and_an_offset(machine, start_server, rea
     assert server.call("GetDataset", name="typed").dataset.source.raw.shape == [-1, 4]
 
 
+@pytest.mark.backends("host")
+def test_a_file_of_another_library_is_raw_bytes_with_a_warning(machine, server, reader):
+    warned = """
+        import warnings
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter('always')
+            assert resident.open(source, **options).nbytes == 4
+        [f'{each.category.__name__}: {each.message}' for each in caught]"""
+    formats = {"a.parquet": "Parquet", "a.ARROW": "Arrow", "a.h5": "HDF5", "a.onnx": "ONNX"}
+    for name, recipe in (formats | {"a.faiss": "FAISS"}).items():
+        path = machine.write(name, b"data")
+        assert f"{recipe} recipe" in machine.run("resident", "register", "x.h5", path).stderr
+        (warning,) = reader(warned, source=path, options={})
+        assert warning.startswith("RawBytesWarning")
+        assert f"{recipe} recipe" in warning
+    assert not machine.run("resident", "register", "y", path, "--format=raw").stderr
+    for source, options in [(path, {"format": "raw"}), (path, {"dtype": "U8"}), ("x.h5", {})]:
+        assert reader(warned, source=source, options=options) == []
+
+
 def test_shards_in_a_hub_cache(machine, server, reader):
     tensors = arrays(["f4", "u1"])
     snapshot = machine.directory / "snapshots/main"

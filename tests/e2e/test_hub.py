@@ -1,8 +1,8 @@
 """hf:// sources, from a Hub of the test's own and from the real one."""
 
-import hashlib
 import json
-import os
+import random
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save
 from arrays import DESCRIBE, arrays, described
 from harness import MIB, Reader, RemoteError
 from hub_download import download
+from mock_hub import Hub, blob_of
 
 pytestmark = pytest.mark.backends("host")
 
@@ -27,10 +28,11 @@ SHARDED = {
     "2.safetensors": save(SECOND),
     "vae/diffusion_pytorch_model.safetensors": save(SECOND),
 }
-
-
-def blob_of(data):
-    return hashlib.sha256(data).hexdigest()
+BIG = random.Random(0).randbytes(12 * MIB)
+BIG_NPY = b"\x93NUMPY\1\0v\0%-117b\n%b" % (
+    b"{'descr': '|u1', 'fortran_order': False, 'shape': (%d,)}" % len(BIG),
+    BIG,
+)
 
 
 def peak_memory(server):
@@ -38,40 +40,9 @@ def peak_memory(server):
     return int(status.split("VmHWM:")[1].split()[0]) * 1024
 
 
-class Hub:
-    def __init__(self, machine, web):
-        self.machine, self.web = machine, web
-        self.environment = {
-            name: None for name in os.environ if name.startswith(("HF_", "HUGGING"))
-        }
-        self.environment |= {"HF_ENDPOINT": web.url, "HF_HOME": machine.directory / "hf"}
-
-    def push(self, revision, files, repository="models/owner/model"):
-        commit = hashlib.sha1(repr(files).encode()).hexdigest()
-        siblings = [
-            {"rfilename": name, "lfs": {"sha256": blob_of(data)}} for name, data in files.items()
-        ]
-        listing = {"sha": commit, "siblings": siblings}
-        for name in (revision, commit):
-            self.web.add(f"api/{repository}/revision/{name}", json.dumps(listing).encode())
-        for name, data in files.items():
-            self.web.add(f"{repository.removeprefix('models/')}/resolve/{commit}/{name}", data)
-        return commit
-
-    def cache(self, commit, *names):
-        self.machine.write("hf/hub/models--owner--model/refs/main", commit.encode())
-        for name in names:
-            self.machine.write(
-                f"hf/hub/models--owner--model/snapshots/{commit}/{name}", SHARDED[name]
-            )
-
-    def open(self, url, **environment):
-        return Reader(self.machine, environment=self.environment | environment)(DESCRIBE, path=url)
-
-
 @pytest.fixture
-def hub(machine, web):
-    return Hub(machine, web)
+def hub(machine, web, start_web):
+    return Hub(machine, web, start_web())
 
 
 def test_an_address_picks_the_revision_and_the_files(server, hub):
@@ -117,13 +88,14 @@ def test_a_name_keeps_its_commit_when_the_branch_moves(machine, start_server, hu
 
 def test_what_the_cache_has_is_not_downloaded(server, hub):
     commit = hub.push("main", SHARDED)
-    hub.cache(commit, "1.safetensors")
+    hub.cache(commit, SHARDED, "1.safetensors")
     assert hub.open("hf://owner/model") == described(FIRST | SECOND)
     assert not [path for path, _ in hub.web.seen if path.endswith("1.safetensors")]
 
-    hub.cache(commit, "2.safetensors", "model.safetensors.index.json")
+    hub.cache(commit, SHARDED, "2.safetensors", "model.safetensors.index.json")
     hub.web.seen.clear()
     assert hub.open("hf://owner/model", HF_HUB_OFFLINE=1) == described(FIRST | SECOND)
+    assert hub.open("hf://owner/model", TRANSFORMERS_OFFLINE=1) == described(FIRST | SECOND)
     with pytest.raises(RemoteError, match="HF_HUB_OFFLINE"):
         hub.open("hf://owner/other", HF_HUB_OFFLINE=1)
     assert not hub.web.seen
@@ -138,19 +110,17 @@ def test_a_cached_file_serves_later_commits_that_left_it_alone(machine, server, 
     hub.push("main", {"README.md": b"edited", "model.safetensors": save(FIRST)})
     assert hub.open("hf://owner/model") == described(FIRST)
     assert len(hub.web.seen) == 1
+    assert hub.open("hf://owner/model/model.safetensors") == described(FIRST)
+    assert (len(hub.web.seen), hub.storage.seen) == (2, [])
 
 
-def test_the_token_goes_to_the_hub_and_not_to_its_storage(machine, server, hub, start_web):
-    storage = start_web()
-    storage.files = hub.web.files
+def test_the_token_goes_to_the_hub_and_not_to_its_storage(machine, server, hub):
     hub.push("main", SHARDED)
 
     def guard(request):
         if request.headers["Authorization"] != "Bearer hush":
             return request.reply(401, {"X-Error-Code": "GatedRepo"})
-        return "/resolve/" in request.path and request.reply(
-            302, {"Location": storage.url + request.path}
-        )
+        return hub.answer(request)
 
     hub.web.intercept = guard
     with pytest.raises(RemoteError, match=r"PermissionError.*GatedRepo.*HF_TOKEN"):
@@ -158,8 +128,126 @@ def test_the_token_goes_to_the_hub_and_not_to_its_storage(machine, server, hub, 
     assert hub.open("hf://owner/model", HF_TOKEN="hush") == described(FIRST | SECOND)
     machine.write("hf/token", b"hush\r\n")
     assert hub.open("hf://owner/model") == described(FIRST | SECOND)
-    assert storage.seen
-    assert "hush" not in str(storage.seen)
+    assert hub.storage.seen
+    assert "hush" not in str(hub.storage.seen)
+
+
+def test_a_file_takes_one_resolve_and_no_listing(server, hub):
+    hub.push("main", {"data/big.bin": BIG})
+    hub.register(server, "hf://owner/model/data/big.bin")
+    assert server.read("m") == BIG
+    assert [path for path, _ in hub.web.seen] == ["/owner/model/resolve/main/data/big.bin"]
+    assert len(hub.storage.seen) > 2
+
+
+def test_an_expired_signature_is_renewed_for_every_range(server, hub):
+    hub.push("main", {"big.bin": BIG})
+
+    def expire_once(request):
+        hub.oldest_signature = 2 * (len(hub.storage.seen) > 1)
+        return hub.deliver(request)
+
+    hub.storage.intercept = expire_once
+    hub.register(server, "hf://owner/model/big.bin")
+    assert server.read("m") == BIG
+    assert len(hub.web.seen) > 1
+    assert not any("Range" in headers for _, headers in hub.web.seen)
+
+
+def test_a_mirror_that_names_no_commit_and_serves_files_itself_works(server, hub):
+    commit = hub.push("main", SHARDED)
+    for revision in ("main", commit):
+        hub.web.add(f"owner/model/resolve/{revision}/1.safetensors", save(FIRST))
+    hub.web.intercept = lambda request: False
+    assert hub.open("hf://owner/model/1.safetensors") == described(FIRST)
+
+
+@pytest.mark.parametrize("limited", ["the listing", "a renewal"])
+def test_a_rate_limit_is_waited_out_and_costs_no_bytes(start_server, hub, limited):
+    server = start_server(stderr=subprocess.PIPE)
+    hub.push("main", {"big.npy": BIG_NPY})
+    ranges = []
+
+    def limit_half_way(request):
+        if limited == "a renewal" and len(ranges) >= 3 and not hub.oldest_signature:
+            hub.oldest_signature = 2
+            hub.limit_for(1)
+        if hub.deliver(request):
+            return True
+        ranges.append(request.headers["Range"])
+        return False
+
+    hub.storage.intercept, hub.storage.longest = limit_half_way, MIB
+    if limited == "the listing":
+        hub.limit_for(1)
+    hub.register(server, "hf://owner/model")
+    assert server.read("m") == BIG
+    assert len(ranges) == len(set(ranges))
+    assert 1 <= hub.refused <= 16  # Each connection asks at most once before the limit ends.
+    server.stop()
+    assert "rate limit is used up" in server.process.stderr.read()
+
+
+def test_a_rate_limit_ends_at_the_callers_deadline_or_is_named(machine, server, hub):
+    commit = hub.push("main", SHARDED)
+    hub.cache(commit, SHARDED, "config.json")
+    hub.limit_for(280)
+    with pytest.raises(RemoteError, match="TimeoutError"):
+        Reader(machine, environment=hub.environment)(
+            "resident.open('hf://owner/model', timeout=0.3)"
+        )
+    hub.limit_for(3000)
+    with pytest.raises(RemoteError, match=r"SOURCE_UNAVAILABLE.*429.*rate limit.*HF_TOKEN"):
+        hub.open("hf://owner/model")
+
+
+FAULTS = {
+    "deleted revision": (404, "RevisionNotFound", False),
+    "deleted file": (404, "EntryNotFound", False),
+    "deleted repository": (401, "RepoNotFound", True),
+    "gated": (403, "GatedRepo", True),
+    "rate limit": (429, "", True),
+    "outage": (503, "", True),
+}
+
+
+def break_hub(hub, fault):
+    """Returns whether the cache should stand in for the Hub."""
+    status, code, uses_cache = FAULTS[fault]
+    hub.cache(hub.push("main", SHARDED), SHARDED, "1.safetensors")
+    hub.push("main", {"1.safetensors": save(SECOND)} if uses_cache else {"other": b"x"})
+    only_files = fault == "deleted file"
+    hub.web.intercept = lambda request: (
+        hub.answer(request) if only_files else request.reply(status, {"X-Error-Code": code})
+    )
+    return uses_cache
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_the_cache_stands_in_unless_the_data_is_gone(server, hub, fault):
+    if break_hub(hub, fault):
+        assert hub.open("hf://owner/model/1.safetensors") == described(FIRST)
+    else:
+        with pytest.raises(RemoteError, match=f"FileNotFoundError.*{FAULTS[fault][1]}"):
+            hub.open("hf://owner/model/1.safetensors")
+
+
+@pytest.mark.frameworks
+def test_huggingface_hub_falls_back_in_the_same_cases(machine, hub):
+    library = Reader(machine, environment=hub.environment)
+    library("from huggingface_hub import hf_hub_download")
+    for fault in FAULTS:
+        if break_hub(hub, fault):
+            path = library("hf_hub_download('owner/model', '1.safetensors')")
+            assert Path(path).read_bytes() == save(FIRST)
+        else:
+            with pytest.raises(RemoteError, match=FAULTS[fault][1]):
+                library("hf_hub_download('owner/model', '1.safetensors')")
+
+
+def test_buckets_are_refused_by_name(server, hub):
+    with pytest.raises(RemoteError, match=r"SOURCE_UNSUPPORTED.*hf://buckets/ is not supported"):
+        hub.open("hf://buckets/owner/data/file.npy")
 
 
 @pytest.mark.frameworks

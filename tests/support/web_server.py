@@ -21,9 +21,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.name = unquote(self.path.partition("?")[0][1:])
         self.cut_at = None
+        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.seen.append((self.path, dict(self.headers)))
         if not self.server.intercept(self):
             self.serve(self.server.files.get(self.name))
+
+    do_CONNECT = do_HEAD = do_POST = do_PUT = do_GET
 
     def reply(self, status, headers=(), body=b""):
         self.send_response(status)
@@ -32,7 +35,8 @@ class Handler(BaseHTTPRequestHandler):
         for name, value in dict(headers).items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body[: self.cut_at])
+        if self.command != "HEAD":
+            self.wfile.write(body[: self.cut_at])
         self.close_connection = self.cut_at is not None or not self.server.lengths
         return True
 

@@ -20,12 +20,13 @@ from resident._hints import Hints
 from resident._open import open, prefetch, reclaim, remove
 from resident._table import Table, open_table
 from resident._tensor import Tensor
-from resident._warnings import UntrackedInputWarning
+from resident._warnings import RawBytesWarning, UntrackedInputWarning
 
 __all__ = [
     "Dataset",
     "EarlyDataset",
     "Hints",
+    "RawBytesWarning",
     "Table",
     "Tensor",
     "UntrackedInputWarning",

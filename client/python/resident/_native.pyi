@@ -128,6 +128,9 @@ def reclaim(
     on_wait: _OnWait,
 ) -> int: ...
 def library_release() -> str: ...
+def raw_bytes_notice(location: bytes, /) -> str:
+    """As RawBytesNotice in common/format.h."""
+
 def printable(text: bytes, /) -> str:
     """Escapes control and invisible characters, as Printable in common/text.h does."""
 

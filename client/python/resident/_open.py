@@ -11,6 +11,7 @@ from resident._dataset import Dataset
 from resident._hints import Hints, deadline_ms
 from resident._lease import Socket
 from resident._progress import Progress
+from resident._warnings import RawBytesWarning, warn
 
 # In the order of resident_format.
 Format = Literal[
@@ -82,9 +83,19 @@ def open(
     """
     how: dict[str, Any] = {"format": format, "dtype": dtype, "shape": shape, "offset": offset}
     how |= {"device": device, "version": version, "handle": handle, "hints": hints}
-    return Dataset(
+    dataset = Dataset(
         lease_on(source, None, gpu_bytes=gpu_bytes, timeout=timeout, socket=socket, **how)
     )
+    if format in (None, "auto") and dtype is None and shape is None and not offset:
+        _warn_if_unparsed(_as_typed(source), dataset)
+    return dataset
+
+
+def _warn_if_unparsed(source: str, dataset: Dataset) -> None:
+    """Whoever registered a name has had the warning, so opening the name gives none."""
+    notice = _native.raw_bytes_notice(os.fsencode(source))
+    if notice and dataset.name != source and list(dataset) == ["data"]:
+        warn(notice, RawBytesWarning)
 
 
 def lease_on(

@@ -14,6 +14,10 @@ class UntrackedInputWarning(UserWarning):
     """A builder without a key read something whose changes Resident cannot see."""
 
 
+class RawBytesWarning(UserWarning):
+    """A file in a format that Resident does not parse, such as Parquet, was opened as raw bytes."""
+
+
 class PrivateLoadWarning(UserWarning):
     """A process had to run the builder, although it then got the shared weights."""
 

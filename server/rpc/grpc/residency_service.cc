@@ -32,6 +32,11 @@ class ResidencyService final
       LogVersion(tenant_.name, command.name, dataset->version->number,
                  command.source.location.shown);
       *response->mutable_dataset() = ToMessage(*dataset, service_);
+      const Source& source = command.source;
+      if (source.format == Format::kUnspecified && source.raw == RawArray() &&
+          dataset->sighting.source.format == Format::kRaw) {
+        response->set_warning(RawBytesNotice(source.location.shown));
+      }
       return {};
     });
   }
