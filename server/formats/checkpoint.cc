@@ -36,8 +36,12 @@ enum Rank : size_t {
   kOtherFormat,
 };
 
-Rank RankOf(const std::string& name) {
+// In a directory of diffusers, the names that transformers loads are no better than any other.
+Rank RankOf(const std::string& name, const ModelConfig& config) {
   const std::string lower = absl::AsciiStrToLower(name);
+  if (config.is_of_diffusers && lower.starts_with("model.") && lower.contains(".safetensors")) {
+    return kOtherSafetensors;
+  }
   const size_t usual = std::ranges::find(kUsualNames, lower) - kUsualNames.begin();
   if (usual < kUsualNames.size()) return Rank(usual);
   const Format format = FormatFromName(name);
@@ -58,14 +62,27 @@ std::string PathIn(const Folder& folder, std::string_view name) {
   return Cat(folder.path(), folder.path().ends_with('/') ? "" : "/", name);
 }
 
+bool IsPipeline(const std::vector<std::string>& names) {
+  return std::ranges::contains(names, "model_index.json") ||
+         std::ranges::contains(names, "modular_model_index.json");
+}
+
+// Quantisers and Mistral's tools save a whole model under names of their own.
+bool IsNamedAsWholeModel(const std::string& name) {
+  const auto has = [&](const char* word) { return absl::StrContainsIgnoreCase(name, word); };
+  constexpr std::array kParts = {"adapter", "head", "lora", "optimizer", "tokenizer"};
+  return (has("model") || has("consolidated") || has("weights")) &&
+         std::ranges::none_of(kParts, has);
+}
+
 Failure PipelineRefused(const Folder& folder) {
   return Fail(kSourceUnsupported, Quote(folder.path()),
-              " is a diffusers pipeline, whose models are in subdirectories. Name one, such as ",
-              "vae, or share the whole pipeline with resident.torch.from_pretrained.");
+              " is a diffusers pipeline, whose models are in subdirectories. Name one of them, ",
+              "or share the whole pipeline with resident.torch.from_pretrained.");
 }
 
 Failure NoCheckpoint(const Folder& folder, const std::vector<std::string>& names) {
-  if (std::ranges::contains(names, "model_index.json")) return PipelineRefused(folder);
+  if (IsPipeline(names)) return PipelineRefused(folder);
   for (const std::string& name : names) {
     const std::string lower = absl::AsciiStrToLower(name);
     if (IsPickleName(lower) || lower.ends_with("model.bin")) {
@@ -80,10 +97,11 @@ Failure NoCheckpoint(const Folder& folder, const std::vector<std::string>& names
 // Fails if the folder belongs to a framework that would not take the file `found` for the model.
 // A GGUF file is a whole model that was converted, and is never a side file.
 Status CheckIsNotSideFile(const Folder& folder, const std::vector<std::string>& names,
-                          const ModelConfig& config, const std::string& found) {
-  const Rank rank = RankOf(found);
-  if (rank < kAdapter || rank == kGgufModel) return {};
-  if (std::ranges::contains(names, "model_index.json")) return PipelineRefused(folder);
+                          const ModelConfig& config, const std::string& found,
+                          bool may_lack_files) {
+  const Rank rank = RankOf(found, config);
+  if ((rank < kAdapter && found == kUsualNames[rank]) || rank == kGgufModel) return {};
+  if (IsPipeline(names)) return PipelineRefused(folder);
   for (const std::string_view name : kUnreadableNames) {
     if (!std::ranges::contains(names, name)) continue;
     if (rank == kAdapter && name == "adapter_model.bin") continue;
@@ -91,9 +109,12 @@ Status CheckIsNotSideFile(const Folder& folder, const std::vector<std::string>& 
                 ", which the server cannot read. Load it in a builder for resident.torch.share, ",
                 "or save it as safetensors. If you mean ", Quote(found), ", name that file.");
   }
-  // Quantisers and Mistral's tools save a whole model under names of their own.
-  const bool is_named_as_model = absl::StrContainsIgnoreCase(found, "model") ||
-                                 found.starts_with("consolidated") ||
+  if (rank == kAdapter && std::ranges::contains(names, "adapter_config.json")) return {};
+  if (may_lack_files) {
+    return Fail(kSourceNotFound, Quote(folder.path()), " may lack the model that goes with ",
+                Quote(found), ".");
+  }
+  const bool is_named_as_model = rank == kVariant || IsNamedAsWholeModel(found) ||
                                  std::ranges::contains(names, "quantize_config.json");
   if (!config.describes_a_model || is_named_as_model) return {};
   return Fail(kSourceNotFound, Quote(folder.path()), " has a model's config.json but no ",
@@ -115,7 +136,7 @@ Format FormatFromName(std::string_view name) {
   return Format::kUnspecified;
 }
 
-Result<std::string> FindCheckpoint(const Folder& folder, Format format) {
+Result<std::string> FindCheckpoint(const Folder& folder, Format format, bool may_lack_files) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, folder.List(kUsualNames));
   const bool wants_model = format == Format::kUnspecified || format == Format::kSafetensors;
   ModelConfig config;
@@ -130,7 +151,7 @@ Result<std::string> FindCheckpoint(const Folder& folder, Format format) {
     // Hidden files are skipped, because macOS adds a "._" file for each file that it copies.
     if (name.starts_with('.') || named_format == Format::kUnspecified) continue;
     if (format != Format::kUnspecified && format != named_format) continue;
-    ranked[RankOf(name)][named_format == Format::kGguf ? FirstGgufPart(name) : name] = name;
+    ranked[RankOf(name, config)][named_format == Format::kGguf ? FirstGgufPart(name) : name] = name;
   }
   if (ranked.empty()) return NoCheckpoint(folder, names);
 
@@ -140,7 +161,8 @@ Result<std::string> FindCheckpoint(const Folder& folder, Format format) {
     return Fail(kSourceNotFound, Quote(folder.path()), " has shards but no *", kShardIndexSuffix,
                 ". Download that too, or wait until the checkpoint is completely saved.");
   }
-  if (wants_model) RETURN_IF_ERROR(CheckIsNotSideFile(folder, names, config, first));
+  if (wants_model)
+    RETURN_IF_ERROR(CheckIsNotSideFile(folder, names, config, first, may_lack_files));
   if (best.size() == 1) return first;
   return Fail(kInvalidArgument, Quote(folder.path()), " has several checkpoints, such as ",
               Quote(first), " and ", Quote(std::next(best.begin())->second),

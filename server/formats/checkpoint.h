@@ -13,7 +13,8 @@ namespace resident::server {
 Format FormatFromName(std::string_view name);
 
 // Returns the name of the model's file or index in `folder`. Where transformers or diffusers would
-// load other tensors from the folder, it fails and says why. `format` may be unspecified.
-Result<std::string> FindCheckpoint(const Folder& folder, Format format);
+// load other tensors from the folder, it fails and says why. `format` may be unspecified. A folder
+// that `may_lack_files`, as a cache does, gives only a model that no missing file could outrank.
+Result<std::string> FindCheckpoint(const Folder& folder, Format format, bool may_lack_files);
 
 }  // namespace resident::server

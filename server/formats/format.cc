@@ -140,7 +140,8 @@ Result<ParsedPlace> ParsePlace(Place place, Format format, const RawArray& array
       return Fail(kSourceUnsupported, Quote(place.folder->path()),
                   " is a directory. Name a file in it.");
     }
-    ASSIGN_OR_RETURN(place.name, FindCheckpoint(*place.folder, format));
+    ASSIGN_OR_RETURN(place.name, FindCheckpoint(*place.folder, format,
+                                                /*may_lack_files=*/place.locate_online != nullptr));
     // A later load searches the directory for the format that this one finds.
     if (format == Format::kUnspecified) format = FormatFromName(place.name);
   }

@@ -19,6 +19,7 @@ class ModelConfigReader final : public JsonReader {
     if (depth != 1 || value.kind != Kind::kText) return {};
     if (key_ == "transformers_weights") config.weights_file = value.text;
     config.describes_a_model |= key_ == "model_type" || key_ == "_class_name";
+    config.is_of_diffusers |= key_ == "_diffusers_version";
     return {};
   }
 

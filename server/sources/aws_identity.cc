@@ -40,8 +40,8 @@ std::string Variable(const char* name) {
 // because the node's role is often far wider than a pod should have.
 Provider ChooseProvider(const AwsProfile& profile) {
   if (!Variable("AWS_WEB_IDENTITY_TOKEN_FILE").empty()) return Provider::kWebIdentity;
-  if (profile.has_credentials || profile.uses_single_sign_on ||
-      (!profile.exists && !Variable("AWS_PROFILE").empty())) {
+  if (profile.has_credentials || profile.uses_single_sign_on || !profile.unreadable_file.empty() ||
+      (!profile.exists && profile.name != "default")) {
     return Provider::kProfile;
   }
   if (!Variable("AWS_CONTAINER_CREDENTIALS_FULL_URI").empty() ||
@@ -101,7 +101,11 @@ aws_credentials_provider* NewProvider(Provider provider, const AwsProfile& profi
   }
   if (provider == Provider::kProfile) {
     const aws_credentials_provider_profile_options options{
-        .bootstrap = bootstrap.get(), .tls_ctx = tls.get(), .proxy_ev_settings = &proxy};
+        .profile_name_override = aws_byte_cursor_from_c_str(profile.name.c_str()),
+        .profile_collection_cached = profile.files.get(),
+        .bootstrap = bootstrap.get(),
+        .tls_ctx = tls.get(),
+        .proxy_ev_settings = &proxy};
     return aws_credentials_provider_new_profile(allocator, &options);
   }
   if (provider == Provider::kContainer) {
@@ -140,6 +144,10 @@ Result<FetchedKeys> FetchKeys(const CancellationToken& token) {
   const AwsProfile profile = AwsProfile::Read();
   const Provider chosen = ChooseProvider(profile);
   if (chosen == Provider::kNone) return NoKeys(chosen, profile, "they have been removed");
+  if (chosen == Provider::kProfile && !profile.unreadable_file.empty()) {
+    return NoKeys(chosen, profile,
+                  Cat(Quote(profile.unreadable_file), " is not an INI file in UTF-8"));
+  }
   if (chosen == Provider::kProfile && !profile.has_credentials) {
     return NoKeys(chosen, profile,
                   profile.exists ? "single sign-on is not supported. Use a profile with "
@@ -162,6 +170,16 @@ Result<FetchedKeys> FetchKeys(const CancellationToken& token) {
   }
   FetchedKeys fetched = future.get();
   if (fetched.error == 0) return fetched;
+  if (chosen == Provider::kProfile && profile.runs_a_program) {
+    return NoKeys(
+        chosen, profile,
+        "its credential_process failed or printed no keys. Run that as the server's user");
+  }
+  if (chosen == Provider::kContainer) {
+    return NoKeys(
+        chosen, profile,
+        "it gave none. Check that it runs, and that its token is right and has no line break");
+  }
   return NoKeys(chosen, profile, absl::StripSuffix(aws_error_str(fetched.error), "."));
 }
 

@@ -207,7 +207,12 @@ Failure HttpOrigin::ErrorFromReply(Connection& reply, const std::string& body) c
     return Fail(kSourceUnreadable, answer, ". Set AWS_S3_ADDRESSING_STYLE=virtual");
   }
   if (status == 401 || status == 403 || bad_token)
-    return Fail(kSourceDenied, answer, CredentialsAdvice());
+    return Fail(
+        kSourceDenied, answer, CredentialsAdvice(),
+        code == "GatedRepo" ? ". The repository's page has a form to request access"
+        : kind_ == OriginKind::kS3 && code == "AccessDenied" && !options_.access.requester_pays
+            ? ". A Requester Pays bucket needs AWS_REQUEST_PAYER=requester"
+            : "");
   const std::string region = reply.header("x-amz-bucket-region");
   return Fail(
       kSourceUnreadable, answer,

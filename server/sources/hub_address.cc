@@ -20,7 +20,7 @@ Result<HubAddress> HubAddress::Parse(std::string_view text) {
     return absl::StrJoin(taken, "/");
   };
 
-  if (parts.size() > 1 && parts[0] == "buckets") {
+  if (!parts.empty() && parts[0] == "buckets") {
     return Fail(kSourceUnsupported, "hf://buckets/ is not supported, because a bucket has no ",
                 "commits. Copy the files with `hf buckets sync`, and give their path.");
   }

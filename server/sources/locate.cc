@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
 #include "server/sources/hub.h"
 #include "server/sources/local.h"
 #include "server/sources/web.h"
@@ -57,7 +58,8 @@ FetchOptions OptionsFor(const Location& location, const SourceAllowlist& allowli
   const bool is_as_server =
       (has_identity || server.has_credentials() || !server.endpoint.empty()) &&
       !given.has_credentials() &&
-      (given.endpoint.empty() || given.endpoint == WithoutSecrets(server.endpoint));
+      (given.endpoint.empty() || absl::StripSuffix(given.endpoint, "/") ==
+                                     absl::StripSuffix(WithoutSecrets(server.endpoint), "/"));
   const Access access =
       is_as_server ? AsServer(given, server, is_restricted) : AsCaller(given, server);
   return {.access = access,

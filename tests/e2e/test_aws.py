@@ -99,6 +99,31 @@ def test_each_source_of_credentials_signs_requests(machine, start, account, agen
     assert "hush" not in server.process.stderr.read()
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: "\ufeff" + text,
+        lambda text: text.replace("]", "]\n  # A comment."),
+        lambda text: text.replace("\naws", "\n\taws"),
+        lambda text: text.replace(" = ", ": ").replace("aws_access", "AWS_ACCESS"),
+        lambda text: "[other]\n  region = us-west-2\n" + text,
+    ],
+    ids=["BOM", "indented comment", "indented keys", "colons and upper case", "another profile"],
+)
+def test_a_credentials_file_is_read_as_people_write_it(machine, start, account, edit):
+    write_keys(machine, account.issue())
+    path = machine.directory / "aws/credentials"
+    path.write_text(edit(path.read_text()), encoding="utf-8")
+    assert fetch(start(AWS_PROFILE=""), endpoint=account.store.url + "/") == b"data"
+
+
+def test_a_file_that_cannot_be_parsed_does_not_change_the_identity(machine, start, account, agent):
+    machine.write("aws/credentials", "[default]\naws_access_key_id = A".encode("utf-16"))
+    with pytest.raises(RemoteError, match='credentials" is not an INI file in UTF-8'):
+        fetch(start(**agent))
+    assert not account.keys
+
+
 def test_without_settings_nothing_is_signed_and_instance_metadata_is_not_asked(start, account):
     with pytest.raises(RemoteError, match=r"SOURCE_DENIED.*AWS_ACCESS_KEY_ID"):
         fetch(start())
@@ -132,7 +157,7 @@ def test_revoked_keys_are_replaced(start, account, agent):
     [
         ("", '"work": there is no such profile'),
         ("[profile work]\nsso_session = company", "single sign-on"),
-        ("[profile work]\ncredential_process = false", 'from its profile "work"'),
+        ("[profile work]\ncredential_process = false", "credential_process failed"),
         (
             "[profile work]\naws_access_key_id = OLD\naws_secret_access_key = x",
             "InvalidAccessKeyId",

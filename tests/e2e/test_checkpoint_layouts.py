@@ -17,6 +17,8 @@ REFUSED = {
     "pickle and variant": "pytorch_model.bin",
     "pickle and adapter": "pytorch_model.bin",
     "side file alone": "incomplete",
+    "head alone": "incomplete",
+    "pickle and upper case": "pytorch_model.bin",
     "two variants": "several",
     "stale copy in a later shard": "sorts later",
     "shards without index": "shards but no",

@@ -35,7 +35,7 @@ def test_bad_sources_change_nothing(machine, server, blob, reader):
         "relative.npy": "INVALID_ARGUMENT.*absolute",
         machine.write("empty", b""): "SOURCE_MALFORMED.*empty",
         machine.write("cut.npy", array.getvalue()[:-1]): "SOURCE_MALFORMED.*truncated.*927.*928",
-        machine.write("wrong.safetensors", array.getvalue()): "SOURCE_MALFORMED.*not in the safe",
+        machine.write("wrong.safetensors", b"other data" * 9): "SOURCE_MALFORMED.*not in the safe",
         "/" + "é\n" * 3000: r"SOURCE_UNREADABLE.*é\\x0a",
     }
     for path, expected in cases.items():

@@ -201,6 +201,17 @@ def test_a_rate_limit_ends_at_the_callers_deadline_or_is_named(machine, server, 
         hub.open("hf://owner/model")
 
 
+@pytest.mark.parametrize("other", ["model.fp16", "adapter_model", "value_head"])
+def test_a_cache_that_lacks_the_model_gives_no_other_file_for_it(server, hub, other):
+    files = {"model.safetensors": save(FIRST), f"{other}.safetensors": save(SECOND)}
+    hub.cache(hub.push("main", files), files, f"{other}.safetensors")
+    failures = [503]
+    hub.web.intercept = lambda request: (
+        request.reply(failures.pop()) if failures else hub.answer(request)
+    )
+    assert hub.open("hf://owner/model") == described(FIRST)
+
+
 FAULTS = {
     "deleted revision": (404, "RevisionNotFound", False),
     "deleted file": (404, "EntryNotFound", False),

@@ -119,6 +119,7 @@ LAYOUTS = {
     "overridden shard": (load_llama, saved(**SHARDED), overlay("model-patch.safetensors")),
     "named in the config": (load_llama, saved(), named_in_config),
     "unet": (load_unet, saved(unet), saved(unet, **FP16)),
+    "unet and stray file": (load_unet, saved(unet), file("model.safetensors")),
     "sharded unet": (load_unet, saved(unet, **SHARDED)),
     "unet variant": (as_variant(load_unet), saved(unet, **FP16, **SHARDED)),
     "former index name": (
@@ -130,6 +131,8 @@ LAYOUTS = {
     "pickle and variant": (None, saved(**FP16), pickled),
     "pickle and adapter": (None, pickled, file("adapter_model.safetensors")),
     "side file alone": (None, saved(), removed("*.safetensors"), file("value_head.safetensors")),
+    "head alone": (None, saved(), removed("*.safetensors"), file("model_head.safetensors")),
+    "pickle and upper case": (None, pickled, file("MODEL.SAFETENSORS")),
     "two variants": (None, saved(**FP16, **SHARDED), saved(variant="bf16")),
     "stale copy in a later shard": (None, saved(**SHARDED), overlay("a-patch.safetensors")),
     "shards without index": (
