@@ -2,6 +2,7 @@ load("@env//:prefix.bzl", "PREFIX")
 
 exports_files([
     "LICENSE",
+    "README.md",
     "docs/getting-started.md",
     "docs/recipes.md",
     "pyproject.toml",

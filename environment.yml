@@ -24,6 +24,7 @@ dependencies:
   - libsqlite=3.50.4 # Later builds link ICU, which would double the bundle.
   - nlohmann_json=3.12.0
   - cli11=2.6.2
+  - ftxui=6.1.9
   - xxhash=0.8.3
   - dlpack=1.3
   - yaml=0.2.5

@@ -25,12 +25,12 @@ def unit_of(source: Path) -> tuple[Path, bool]:
 
 
 def flags_of(commands: list[list[str]]) -> list[str]:
-    """All the search paths, and the first source's other flags."""
+    """All the search paths and macros, and the first source's other flags."""
     first = commands[0]
     end = first.index("-c")
     pairs = [(flag, command[i + 1]) for command in commands for i, flag in enumerate(command[:-1])]
     paths = [pair for pair in dict.fromkeys(pairs) if pair[0] in ("-iquote", "-isystem")]
-    joined = [flag for flag, _ in pairs if flag.startswith("-I")]
+    joined = [flag for flag, _ in pairs if flag.startswith(("-I", "-D"))]
     flags = first[1:end] + first[end + 2 :]
     return [*flags, *(part for pair in paths for part in pair), *dict.fromkeys(joined)]
 

@@ -103,6 +103,8 @@ cc_library(name = "curl", linkopts = ["-lcurl"])
 
 cc_library(name = "aws_auth", linkopts = ["-laws-c-auth", "-laws-c-sdkutils", "-laws-c-io", "-laws-c-common"])
 
+cc_library(name = "ftxui", linkopts = ["-lftxui-component", "-lftxui-dom", "-lftxui-screen"])
+
 cc_library(name = "crypto", linkopts = ["-lcrypto"])
 
 cc_library(name = "zip", linkopts = ["-lzip", "-lz"])

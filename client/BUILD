@@ -60,9 +60,9 @@ cc_library(
 )
 
 cc_embeddable_library(
-    name = "libresident.so",
+    name = "libresident.so.1",
     linkopts = [
-        "-Wl,-soname,libresident.so",
+        "-Wl,-soname,libresident.so.1",
         "-Wl,-z,defs",
         "-Wl,-z,nodelete",
     ],
@@ -74,10 +74,20 @@ cc_embeddable_library(
     ],
 )
 
+# The name that linkers look for, and that programs which were linked to the first release load. It
+# is a copy, because a wheel cannot hold a link.
+genrule(
+    name = "unversioned_library",
+    srcs = [":libresident.so.1"],
+    outs = ["unversioned/libresident.so"],
+    cmd = "cp $< $@",
+    visibility = ["//deploy:__pkg__"],
+)
+
 # The library in the form that other programs link.
 cc_library(
     name = "resident",
-    srcs = [":libresident.so"],
+    srcs = [":libresident.so.1"],
     visibility = ["//visibility:public"],
     deps = [":device"],
 )

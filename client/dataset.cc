@@ -28,7 +28,9 @@ Result<std::unique_ptr<Dataset>> Dataset::Acquire(Client& client, std::string_vi
   Deadline stalled = after(stall);
   for (uint64_t seen = 0;;) {
     auto dataset = TryAcquire(client, source, options, hooks, after(stall - (stall / 2)));
-    if (dataset || !dataset.error().Is(kDeadlineExceeded)) return dataset;
+    if (dataset) return dataset;
+    if (!dataset.error().Is(kDeadlineExceeded))
+      return Failure(WithHubHint(source, dataset.error()));
     if (DeadlineIn({}) >= deadline) {
       return Fail(kDeadlineExceeded, Quote(WithoutSecrets(source)), " was not ready after ",
                   options.timeout_ms, " ms. It is still being ",

@@ -5,6 +5,7 @@
 #include "client/dataset.h"
 #include "client/requests.h"
 #include "client/waiting.h"
+#include "common/labels.h"
 
 namespace resident::client {
 namespace {
@@ -113,7 +114,8 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
     if (!moved || resident_v1_AcquireResponse_rearranged(shared)) return moved;
   }
   for (const resident_metadata& entry : metadata) {
-    contents_.AddMetadata({entry.key, entry.key_size}, {entry.value, entry.value_size});
+    const std::string_view key(entry.key, entry.key_size);
+    if (!key.starts_with(kLabelPrefix)) contents_.AddMetadata(key, {entry.value, entry.value_size});
   }
   Describe(resident_v1_SealResponse_lease(response));
   return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));

@@ -37,27 +37,33 @@ Result<std::string> Prefetch(Client& client, std::string_view source,
   }
   const Ticker ticker(TickForLoad(client, source, options));
   const Deadline deadline = DeadlineAfter(options.timeout_ms);
-  return client.Retry(
-      deadline, [&](const std::shared_ptr<Session>& session) -> Result<std::string> {
-        Arena arena;
-        ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
-        ASSIGN_OR_RETURN(auto* acquire,
-                         NewAcquireRequest(arena, *session, source, target, options, deadline));
-        auto* request = arena.New(resident_v1_PrefetchRequest_new);
-        resident_v1_PrefetchRequest_set_name(request, resident_v1_AcquireRequest_name(acquire));
-        if (resident_v1_AcquireRequest_has_source(acquire)) {
-          resident_v1_PrefetchRequest_set_source(
-              request, arena.Add(resident_v1_AcquireRequest_mutable_source, acquire));
-        }
-        resident_v1_PrefetchRequest_set_device(request, resident_v1_AcquireRequest_device(acquire));
-        resident_v1_PrefetchRequest_set_handle_kind(request, options.handle_kind);
-        resident_v1_PrefetchRequest_set_priority(request, options.priority);
-        resident_v1_PrefetchRequest_set_no_wait(request, options.flags & RESIDENT_ACQUIRE_NO_WAIT);
-        resident_v1_PrefetchRequest_set_may_borrow(request,
-                                                   options.flags & RESIDENT_ACQUIRE_MAY_BORROW);
-        return session->Call(
-            "Prefetch", arena.Serialize(resident_v1_PrefetchRequest_serialize, request), deadline);
-      });
+  return client
+      .Retry(
+          deadline,
+          [&](const std::shared_ptr<Session>& session) -> Result<std::string> {
+            Arena arena;
+            ASSIGN_OR_RETURN(const Target target, ChooseTarget(*session, options, deadline));
+            ASSIGN_OR_RETURN(auto* acquire,
+                             NewAcquireRequest(arena, *session, source, target, options, deadline));
+            auto* request = arena.New(resident_v1_PrefetchRequest_new);
+            resident_v1_PrefetchRequest_set_name(request, resident_v1_AcquireRequest_name(acquire));
+            if (resident_v1_AcquireRequest_has_source(acquire)) {
+              resident_v1_PrefetchRequest_set_source(
+                  request, arena.Add(resident_v1_AcquireRequest_mutable_source, acquire));
+            }
+            resident_v1_PrefetchRequest_set_device(request,
+                                                   resident_v1_AcquireRequest_device(acquire));
+            resident_v1_PrefetchRequest_set_handle_kind(request, options.handle_kind);
+            resident_v1_PrefetchRequest_set_priority(request, options.priority);
+            resident_v1_PrefetchRequest_set_no_wait(request,
+                                                    options.flags & RESIDENT_ACQUIRE_NO_WAIT);
+            resident_v1_PrefetchRequest_set_may_borrow(request,
+                                                       options.flags & RESIDENT_ACQUIRE_MAY_BORROW);
+            return session->Call("Prefetch",
+                                 arena.Serialize(resident_v1_PrefetchRequest_serialize, request),
+                                 deadline);
+          })
+      .transform_error(std::bind_front(WithHubHint, source));
 }
 
 }  // namespace resident::client

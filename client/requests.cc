@@ -4,9 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <climits>
 
+#include "client/reader_identity.h"
 #include "common/digest.h"
 
 namespace resident::client {
@@ -99,8 +99,10 @@ Result<uint64_t> Register(Client& client, std::string_view name, std::string_vie
                                         NewHints(arena, options.priority, options.deadline_ms));
   ASSIGN_OR_RETURN(
       const std::string reply,
-      client.Call("Register", arena.Serialize(resident_v1_RegisterRequest_serialize, request),
-                  DeadlineAfter(options.timeout_ms)));
+      client
+          .Call("Register", arena.Serialize(resident_v1_RegisterRequest_serialize, request),
+                DeadlineAfter(options.timeout_ms))
+          .transform_error(std::bind_front(WithHubHint, path)));
   ASSIGN_OR_RETURN(const auto* response, arena.Parse(resident_v1_RegisterResponse_parse, reply));
   return resident_v1_Dataset_version(resident_v1_RegisterResponse_dataset(response));
 }
@@ -264,7 +266,10 @@ resident_v1_AcquireRequest* NewAcquireRequest(Arena& arena, const Session& sessi
                                               const resident_acquire_options& options) {
   auto* reader = arena.New(resident_v1_Reader_new);
   resident_v1_Reader_set_pid(reader, getpid());
-  resident_v1_Reader_set_program(reader, arena.Copy(Printable(program_invocation_short_name, 64)));
+  const ReaderIdentity& identity = ReaderIdentity::Get();
+  resident_v1_Reader_set_program(reader, arena.Copy(identity.program));
+  resident_v1_Reader_set_command(reader, arena.Copy(identity.command));
+  resident_v1_Reader_set_pod(reader, arena.Copy(identity.pod));
 
   auto* request = arena.New(resident_v1_AcquireRequest_new);
   resident_v1_AcquireRequest_set_version(request, options.version);

@@ -1,5 +1,7 @@
 #include "client/source.h"
 
+#include <unistd.h>
+
 #include "common/access.h"
 #include "common/socket_path.h"
 #include "common/url.h"
@@ -47,6 +49,18 @@ Status CheckText(std::string_view what, std::string_view text) {
   if (!text.empty() && IsUtf8(text)) return {};
   return Fail(kInvalidArgument, "the ", what, " must be text in UTF-8, not ",
               Quote(WithoutSecrets(text)), ".");
+}
+
+Error WithHubHint(std::string_view location, Error error) {
+  const size_t slash = location.find('/');
+  const std::string owner(location.substr(0, slash));
+  const bool may_be_id = slash != std::string_view::npos && slash == location.rfind('/') &&
+                         slash > 0 && slash + 1 < location.size() && !owner.starts_with('.');
+  if (error.Is(kSourceNotFound) && may_be_id && access(owner.c_str(), F_OK) != 0) {
+    error.message +=
+        Cat(" For the model on Hugging Face, write ", Quote(Cat("hf://", location)), ".");
+  }
+  return error;
 }
 
 Result<resident_v1_Source*> NewSource(Arena& arena, std::string_view location,

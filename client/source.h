@@ -29,6 +29,9 @@ struct Interpretation {
 // Fails if `text` is empty or not UTF-8. `what` names the argument in the error message.
 Status CheckText(std::string_view what, std::string_view text);
 
+// Adds a hint to the error for a missing path that looks like a model's id on the Hub.
+Error WithHubHint(std::string_view location, Error error);
+
 // Builds the Source for a path or URL as the user typed it. A URL gets its Access from this
 // process's environment.
 Result<resident_v1_Source*> NewSource(Arena& arena, std::string_view location,

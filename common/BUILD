@@ -29,6 +29,11 @@ cc_library(
 )
 
 cc_unit_test(
+    name = "command_line_test",
+    deps = [":common"],
+)
+
+cc_unit_test(
     name = "driver_test",
     data = ["@env//:bin/oldest_driver_stub"],
     local_defines = ['OLDEST_DRIVER_STUB=\\"$(rootpath @env//:bin/oldest_driver_stub)\\"'],

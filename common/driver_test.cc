@@ -1,6 +1,7 @@
 #include "common/driver.h"
 
 #include <dlfcn.h>
+#include <gtest/gtest.h>
 
 namespace resident {
 namespace {

@@ -7,10 +7,41 @@ exports_files(["assemble.py"])
 
 RELEASE = "0.1.0"  # As in common/release.h and the chart.
 
+[genrule(
+    name = template.replace("/", "_") + "_with_release",
+    srcs = [template + ".in"],
+    outs = [template],
+    cmd = "sed s/@RELEASE@/%s/ $< > $@" % RELEASE,
+) for template in [
+    "cmake/residentConfigVersion.cmake",
+    "resident.pc",
+]]
+
+# A program is a source and not a tool, so that it is not compiled a second time.
+[genrule(
+    name = name + "_man_page",
+    srcs = [
+        "man_page.py",
+        program,
+    ],
+    outs = [name + ".1"],
+    cmd = "ASAN_OPTIONS=detect_leaks=0:detect_container_overflow=0 %s/bin/python3 $(SRCS) $@" % PREFIX,
+) for name, program in [
+    ("resident", "//client/cli:resident"),
+    ("residentd", "//server:residentd"),
+]]
+
 PRODUCT = {
     "//:LICENSE": ".",
     "//client:headers": "include",
-    "//client:libresident.so": "lib",
+    "//client:libresident.so.1": "lib",
+    "//client:unversioned_library": "lib",
+    ":cmake/residentConfig.cmake": "lib/cmake/resident",
+    ":cmake/residentConfigVersion.cmake": "lib/cmake/resident",
+    ":resident.pc": "lib/pkgconfig",
+    ":resident.1": "share/man/man1",
+    ":residentd.1": "share/man/man1",
+    ":grafana-dashboard.json": "share",
     "//client/cli:resident": "bin",
     "//client/python:autoload": "python/resident/autoload",
     "//client/python:engines": "python/resident/engines",
@@ -64,6 +95,7 @@ genrule(
         "pack_wheel.py",
         ":wheel_tree",
         "//:pyproject.toml",
+        "//:README.md",
         "//client/python:resident_plugins-1.dist-info/entry_points.txt",
     ],
     outs = ["resident-%s-cp310-abi3-manylinux_2_28_x86_64.whl" % RELEASE],

@@ -1,7 +1,7 @@
 """Lays files out as a directory that runs from anywhere, with only glibc from the system.
 
-Each ELF file is stripped and pointed at the directory's own lib/, into which go the libraries of
-the build environment that it needs.
+Each ELF file is stripped. The libraries of the build environment that it needs go into lib/private,
+where a program that links libresident from lib/ does not find them.
 """
 
 import argparse
@@ -56,14 +56,19 @@ def main() -> None:
 
     files = {root / to: Path(source) for to, source in (f.split("=", 1) for f in arguments.files)}
     programs = {to for to, source in files.items() if is_dynamic_elf(source)}
-    libraries = {
-        library
+    needed = {
+        program: {
+            each for each in linked_libraries(files[program]) if each.is_relative_to(environment)
+        }
         for program in programs
-        for library in linked_libraries(files[program])
-        if library.is_relative_to(environment)
     }
-    files |= {root / "lib" / library.name: library for library in libraries}
-    programs |= {root / "lib" / library.name for library in libraries}
+    libraries = {library for each in needed.values() for library in each}
+    private = root / "lib" / "private"
+    files |= {private / library.name: library for library in libraries}
+    search_paths = {
+        program: [*([private] if each else []), root / "lib"] for program, each in needed.items()
+    }
+    search_paths |= {private / library.name: [private] for library in libraries}
 
     for destination, source in files.items():
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -74,12 +79,14 @@ def main() -> None:
     tools = environment / "bin"
     if not arguments.keep_symbols:
         strip = tools / "x86_64-conda-linux-gnu-strip"
-        subprocess.run([strip, "--strip-unneeded", *programs], check=True)
-    for directory in {program.parent for program in programs}:
-        rpath = os.path.join("$ORIGIN", os.path.relpath(root / "lib", directory))
-        here = [program for program in programs if program.parent == directory]
+        subprocess.run([strip, "--strip-unneeded", *search_paths], check=True)
+    by_rpath: dict[str, list[Path]] = {}
+    for program, directories in search_paths.items():
+        relative = (os.path.relpath(directory, program.parent) for directory in directories)
+        by_rpath.setdefault(":".join(f"$ORIGIN/{path}" for path in relative), []).append(program)
+    for rpath, group in by_rpath.items():
         subprocess.run(
-            [tools / "patchelf", "--force-rpath", "--set-rpath", rpath, *here], check=True
+            [tools / "patchelf", "--force-rpath", "--set-rpath", rpath, *group], check=True
         )
 
 

@@ -8,8 +8,8 @@ export OMP_NUM_THREADS=1 # The idle threads of numpy and torch spin, and other s
 shift 2
 
 # A Python that loads a sanitized library must start with the runtime. The servers check for leaks.
-if [[ -e $tree/lib/libasan.so.8 ]]; then
-  export LD_PRELOAD=$tree/lib/libasan.so.8:$tree/lib/libstdc++.so.6
+if [[ -e $tree/lib/private/libasan.so.8 ]]; then
+  export LD_PRELOAD=$tree/lib/private/libasan.so.8:$tree/lib/private/libstdc++.so.6
   # The prebuilt protobuf grows containers without telling ASan.
   export ASAN_OPTIONS=detect_leaks=0:detect_container_overflow=0
   # With the defaults, Python spends most of its time on the stack traces of its allocations.

@@ -2,6 +2,7 @@ load("//bazel:cc.bzl", "cc_directory")
 
 cc_directory(
     name = "commands",
+    copts = ["-Os"],
     exclude = ["main.cc"],
     deps = [
         "//client",
@@ -9,6 +10,8 @@ cc_directory(
         "//proto:messages",
         "//shim:report",
         "//shim:settings",
+        "@env//:absl",
+        "@env//:ftxui",
     ],
 )
 

@@ -4,8 +4,8 @@
 #include <sys/file.h>
 
 #include <iostream>
-#include <nlohmann/json.hpp>
 
+#include "client/cli/listing.h"
 #include "client/cli/output.h"
 #include "client/cli/progress.h"
 #include "client/hints.h"
@@ -28,6 +28,37 @@ std::string Summary(const v1::Dataset& dataset) {
   return Cat(Printable(dataset.name(), SIZE_MAX), " version ", dataset.version(), ": ",
              Count(dataset.tensor_count(), "tensor"), ", ", ByteSize(dataset.size()), ", ",
              places.empty() ? "not loaded yet" : places, dataset.pinned() ? ", pinned" : "");
+}
+
+// Runs `change` for a name or, if there is no such dataset, for each entry that was built under it.
+// Returns the last failure, and prints the earlier ones.
+Status ForEachDataset(Server& server, const std::vector<std::string>& names,
+                      const std::function<Status(const std::string&)>& change,
+                      bool spares_durable = false) {
+  Status last;
+  const auto note = [&](Status status) {
+    if (status) return;
+    if (!last) PrintError(last.error());
+    last = std::move(status);
+  };
+  for (const std::string& name : names) {
+    const Status status = change(name);
+    std::vector<v1::Dataset> entries;
+    if (!status && status.error().Is(kDatasetNotFound)) {
+      ASSIGN_OR_RETURN(const auto all, ListAll(server, v1::ListDatasetsRequest()));
+      entries = DatasetsCalled(all, name);
+    }
+    if (entries.empty()) note(status);
+    for (const v1::Dataset& entry : entries) {
+      if (spares_durable && entry.durable()) {
+        note(Fail(kInvalidArgument, Quote(entry.name()),
+                  " is durable, and stays. To remove it, give that name or add --yes."));
+      } else {
+        note(change(entry.name()));
+      }
+    }
+  }
+  return last;
 }
 
 }  // namespace
@@ -55,10 +86,7 @@ Status Prefetch(Server& server, const std::string& source, resident_acquire_opti
                             .and_then(Server::Parse<v1::PrefetchResponse>);
   ClearProgress();
   if (!response) {
-    const auto& [code, reason, message] = response.error();
-    if (json)
-      PrintJson(nlohmann::ordered_json{
-          {"code", code}, {"reason", reason}, {"message", Printable(message, 4096)}});
+    if (json) PrintJson(response.error());
     return Failure(response.error());
   }
   if (json) {
@@ -75,16 +103,26 @@ Status Reclaim(Server& server, uint64_t bytes, const resident_reclaim_options& o
   return {};
 }
 
-Status Evict(Server& server, v1::EvictRequest request) {
+Status Evict(Server& server, v1::EvictRequest request, const std::vector<std::string>& names) {
   ASSIGN_OR_RETURN(*request.mutable_device(), server.DeviceFor(request.device()));
   if (request.device() == "all") request.clear_device();
-  ASSIGN_OR_RETURN(const auto response, server.Call<v1::EvictResponse>("Evict", request));
-  std::cout << "Freed " << ByteSize(response.freed_bytes()) << ".\n";
-  return {};
+  std::optional<uint64_t> freed;
+  const auto evict = [&](const std::string& name) -> Status {
+    request.set_name(name);
+    ASSIGN_OR_RETURN(const auto response, server.Call<v1::EvictResponse>("Evict", request));
+    freed = freed.value_or(0) + response.freed_bytes();
+    return {};
+  };
+  Status status = names.empty() ? evict("") : ForEachDataset(server, names, evict);
+  if (freed) std::cout << "Freed " << ByteSize(*freed) << ".\n";
+  return status;
 }
 
-Status Remove(Server& server, const std::string& name) {
-  return client::Unregister(server.client(), name, kNoDeadline);
+Status Remove(Server& server, const std::vector<std::string>& names, bool yes) {
+  const auto remove = [&](const std::string& name) {
+    return client::Unregister(server.client(), name, kNoDeadline);
+  };
+  return ForEachDataset(server, names, remove, /*spares_durable=*/!yes);
 }
 
 Status Stop(Server& server) {

@@ -13,8 +13,12 @@ Status Prefetch(Server& server, const std::string& source, resident_acquire_opti
                 bool json);
 
 Status Reclaim(Server& server, uint64_t bytes, const resident_reclaim_options& options);
-Status Evict(Server& server, v1::EvictRequest request);
-Status Remove(Server& server, const std::string& name);
+
+// A builder's plain name stands for all its entries. A failure for one name stops no other. Without
+// `names`, Evict sends the request as it is.
+Status Evict(Server& server, v1::EvictRequest request, const std::vector<std::string>& names);
+// Only with `yes` does a plain name stand for its durable entries too.
+Status Remove(Server& server, const std::vector<std::string>& names, bool yes);
 
 // Returns once the server has released its socket. Succeeds if no server is running.
 Status Stop(Server& server);

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
-#include "client/cli/inspect.h"
+#include "client/cli/listing.h"
 #include "client/cli/output.h"
 #include "client/cli/ready.h"
 #include "client/target.h"

@@ -9,68 +9,16 @@
 #include <ranges>
 #include <set>
 
+#include "client/cli/events.h"
+#include "client/cli/listing.h"
 #include "client/cli/output.h"
-#include "common/device_id.h"
-#include "common/handle_kind.h"
 
 namespace resident::cli {
 namespace {
 
-void Join(v1::ListDatasetsResponse& all, const v1::ListDatasetsResponse& page) {
-  all.MergeFrom(page);
-}
-
-void Join(v1::ListTensorsResponse& all, const v1::ListTensorsResponse& page) {
-  all.mutable_tensors()->MergeFrom(page.tensors());
-  for (const auto& [key, piece] : page.metadata()) (*all.mutable_metadata())[key] += piece;
-}
-
-// Requests every page, and merges the pages into one response.
-template <typename Response>
-Result<Response> CallPaged(Server& server, std::string_view method, auto request) {
-  Response all;
-  do {
-    ASSIGN_OR_RETURN(const Response page, server.Call<Response>(method, request));
-    request.set_page_token(page.next_page_token());
-    Join(all, page);
-  } while (!request.page_token().empty());
-  return all;
-}
-
-nlohmann::ordered_json WithoutToken(const google::protobuf::Message& pages) {
-  nlohmann::ordered_json json = ToJson(pages);
-  json.erase("next_page_token");
-  return json;
-}
-
-std::string KindOf(const v1::Replica& replica) {
-  return std::string(Name(static_cast<HandleKind>(replica.handle_kind())));
-}
-
-std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica) {
-  if (replica.state() == v1::REPLICA_STATE_LOADING) return "loading";
-  if (replica.state() == v1::REPLICA_STATE_DAMAGED) return "damaged";
-  if (replica.version() != dataset.version()) return "outdated";
-  if (replica.device() == HostCacheId().text) return "cached";
-  if (replica.cache_bytes()) return "paged";
-  if (replica.gpu_bytes()) return "spilled";
-  return dataset.pinned() ? "pinned" : "resident";
-}
-
-std::vector<v1::Replica> AllReplicasOf(const v1::Dataset& dataset) {
-  std::vector<v1::Replica> all(dataset.replicas().begin(), dataset.replicas().end());
-  all.insert(all.end(), dataset.cached_replicas().begin(), dataset.cached_replicas().end());
-  return all;
-}
-
 Row ListHeading() {
   return {"NAME",   "VERSION", "SIZE",  "STATE",  "DEVICE",
           "HANDLE", "READERS", "ALONE", "SHARED", "WITH"};
-}
-
-// A rearranged replica may hold more than its size, even when it shares with no other.
-bool HasSharing(const v1::Replica& replica) {
-  return replica.shared_bytes() || replica.rearranged();
 }
 
 std::string SharersOf(const v1::Replica& replica) {
@@ -105,13 +53,19 @@ void AddRows(const v1::Dataset& dataset, std::vector<Row>& rows) {
   }
 }
 
-// The last three columns are printed only if some replica shares memory.
-void PrintListing(std::vector<Row> rows) {
+// The last three columns are printed only if some replica shares memory, and the notes, which are
+// by name, only if there is one.
+void PrintListing(std::vector<Row> rows, std::map<std::string, std::string> notes = {}) {
   const size_t all = rows.front().size();
   for (Row& row : rows) row.resize(all, "-");
   const auto shares = [](const Row& row) { return row.end()[-2] != "-"; };
   if (std::ranges::none_of(rows | std::views::drop(1), shares)) {
     for (Row& row : rows) row.resize(all - 3);
+  }
+  std::erase_if(notes, [](const auto& entry) { return entry.second.empty(); });
+  if (!notes.empty()) {
+    rows.front().emplace_back("NOTE");
+    for (Row& row : rows | std::views::drop(1)) row.push_back(notes[row.front()]);
   }
   PrintTable(rows);
 }
@@ -141,69 +95,40 @@ void PrintTenants(const v1::GetStatusResponse& status) {
   PrintTable(rows);
 }
 
-void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& contents) {
-  std::vector<Row> rows = {
-      {"Name", dataset.name()},
-      {"Version", Cat(dataset.version())},
-      {"Source", dataset.has_source() ? dataset.source().path() + dataset.source().url()
-                                      : Cat("a client", dataset.durable() ? ", kept on disk" : "")},
-      {"Size", ByteSize(dataset.size())}};
-  if (!dataset.commit().empty()) rows.push_back({"Commit", dataset.commit()});
-  if (dataset.priority()) rows.push_back({"Priority", Cat(dataset.priority())});
-  if (dataset.cache_bytes()) rows.push_back({"Cache", ByteSize(dataset.cache_bytes())});
-  if (dataset.copied()) rows.push_back({"Copied", "from another node"});
-  if (dataset.in_disk_cache()) rows.push_back({"Cached", "on disk"});
-  if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
-  for (const v1::Replica& replica : AllReplicasOf(dataset)) {
-    rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
-                                   " on ", replica.device(), ", ", KindOf(replica), ", ",
-                                   Count(replica.lease_count(), "reader"))});
-    if (replica.cache_bytes()) {
-      rows.push_back({"  Cache", Cat(ByteSize(replica.cache_bytes()), ", ",
-                                     ByteSize(replica.paged_in_bytes()), " read so far")});
-    }
-    if (replica.gpu_bytes()) rows.push_back({"  On the GPU", ByteSize(replica.gpu_bytes())});
-    if (HasSharing(replica)) {
-      rows.push_back({"  Memory", Cat(ByteSize(replica.exclusive_bytes()), " alone, ",
-                                      ByteSize(replica.shared_bytes()), " shared",
-                                      replica.rearranged() ? ", rearranged" : "")});
-    }
-    for (const v1::Sharer& sharer : replica.shared_with()) {
-      const bool is_own = sharer.name() == dataset.name();
-      rows.push_back({"  Shares", Cat(ByteSize(sharer.bytes()), " with ",
-                                      is_own ? "another version" : sharer.name())});
-    }
-    for (const v1::Holder& holder : replica.holders()) {
-      const v1::Reader& reader = holder.reader();
-      rows.push_back(
-          {"  Reader",
-           Cat(reader.pid() ? Cat(reader.program(), " (pid ", reader.pid(), ")") : "unnamed",
-               holder.lapsed() ? ", lapsed" : "")});
+// A note says which model a row is, what tells it from other entries of its name, or why it went.
+std::map<std::string, std::string> NotesOn(Server& server, const v1::ListDatasetsResponse& all) {
+  constexpr size_t kMaxFacts = 3;
+  constexpr size_t kMaxValueSize = 32;
+  std::map<std::string, std::string> notes;
+  const auto add = [&](const v1::Dataset& dataset, const std::string& text) {
+    std::string& note = notes[dataset.name()];
+    if (!text.empty()) note += Cat(note.empty() ? "" : ", ", text);
+  };
+  const Departures departures(server);
+  std::map<std::string, std::vector<v1::Dataset>> groups;
+  for (const v1::Dataset& dataset : all.datasets()) {
+    if (dataset.automatic()) add(dataset, dataset.model());
+    if (dataset.durable()) add(dataset, "durable");
+    if (dataset.replicas().empty()) add(dataset, departures.Explain(dataset.name()));
+    if (dataset.automatic()) groups[PlainNameOf(dataset)].push_back(dataset);
+  }
+  for (const std::vector<v1::Dataset>& group : std::views::values(groups)) {
+    const auto differences = Differences(group);
+    for (size_t index = 0; index < group.size() && group.size() > 1; ++index) {
+      add(group[index], Cat(ShortDuration(TimeSince(group[index].create_time_ns())), " old"));
+      for (const auto& [fact, values] : differences | std::views::take(kMaxFacts)) {
+        if (fact == "model" || fact == "durable") continue;
+        add(group[index], Cat(fact, "=", Printable(values[index], kMaxValueSize)));
+      }
     }
   }
-  const std::map<std::string, std::string> sorted(contents.metadata().begin(),
-                                                  contents.metadata().end());
-  for (const auto& [key, value] : sorted) {
-    rows.push_back({"Metadata", Cat(Printable(key, 80), " = ", Printable(value, 80))});
-  }
-  PrintTable(rows);
-}
-
-void PrintTensors(const v1::ListTensorsResponse& contents) {
-  std::vector<Row> rows = {{"TENSOR", "DTYPE", "SHAPE", "SIZE"}};
-  for (const v1::Tensor& tensor : contents.tensors()) {
-    std::string shape;
-    for (const int64_t length : tensor.shape()) shape += Cat(shape.empty() ? "" : ", ", length);
-    rows.push_back({tensor.name(), tensor.dtype(), Cat("[", shape, "]"), ByteSize(tensor.size())});
-  }
-  PrintTable(rows);
+  return notes;
 }
 
 }  // namespace
 
 Status List(Server& server, bool json) {
-  ASSIGN_OR_RETURN(const auto all, CallPaged<v1::ListDatasetsResponse>(server, "ListDatasets",
-                                                                       v1::ListDatasetsRequest()));
+  ASSIGN_OR_RETURN(const auto all, ListAll(server, v1::ListDatasetsRequest()));
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, server.GetStatus());
   if (json) {
     nlohmann::ordered_json listing = WithoutToken(all);
@@ -222,7 +147,7 @@ Status List(Server& server, bool json) {
   std::vector<Row> rows = {ListHeading()};
   for (const v1::Dataset& dataset : all.datasets()) AddRows(dataset, rows);
   for (const v1::Load& load : status.loads()) AddRowIfUnlisted(load, status.tenant(), rows);
-  PrintListing(rows);
+  PrintListing(rows, NotesOn(server, all));
   const char* gap = "\n";
   for (const v1::Device& device : status.devices()) {
     if (!device.resident_bytes() && !device.promised_bytes() && !device.waiting_count()) continue;
@@ -255,8 +180,7 @@ Status ListCluster(Server& server, bool json) {
     v1::ListDatasetsRequest request;
     request.set_node(node.address());
     Result<v1::ListDatasetsResponse> all;
-    if (node.error().empty())
-      all = CallPaged<v1::ListDatasetsResponse>(server, "ListDatasets", request);
+    if (node.error().empty()) all = ListAll(server, request);
     if (!all) node.set_error(all.error().message);
     if (!node.error().empty())
       absent += Cat("\n", Printable(node.address()), " does not answer: ", Printable(node.error()));
@@ -277,27 +201,6 @@ Status ListCluster(Server& server, bool json) {
   return {};
 }
 
-Status Show(Server& server, const std::string& name, bool json) {
-  v1::GetDatasetRequest get;
-  get.set_name(name);
-  ASSIGN_OR_RETURN(const auto found, server.Call<v1::GetDatasetResponse>("GetDataset", get));
-  v1::ListTensorsRequest list;
-  list.set_name(name);
-  list.set_version(found.dataset().version());
-  ASSIGN_OR_RETURN(const auto contents,
-                   CallPaged<v1::ListTensorsResponse>(server, "ListTensors", list));
-  if (json) {
-    nlohmann::ordered_json both = ToJson(found);
-    both.update(WithoutToken(contents));
-    PrintJson(both);
-  } else {
-    PrintSummary(found.dataset(), contents);
-    std::cout << '\n';
-    PrintTensors(contents);
-  }
-  return {};
-}
-
 Status Print(Server& server, v1::ReadRequest request) {
   if (isatty(STDOUT_FILENO)) {
     return Fail(kInvalidArgument,
@@ -311,20 +214,6 @@ Status Print(Server& server, v1::ReadRequest request) {
         if (!(std::cout << response.data())) return SystemFailure("writing the output");
         return {};
       });
-}
-
-std::string Describe(const v1::Device& device) {
-  std::string text = Cat(ByteSize(device.resident_bytes()), " resident");
-  if (device.budget_bytes()) text += Cat(" of a budget of ", ByteSize(device.budget_bytes()));
-  text += Cat(", ", ByteSize(device.saved_bytes()), " saved by sharing");
-  if (device.total_bytes()) {
-    text +=
-        Cat(", ", ByteSize(device.free_bytes()), " of ", ByteSize(device.total_bytes()), " free");
-  }
-  if (device.promised_bytes()) text += Cat(", ", ByteSize(device.promised_bytes()), " promised");
-  if (device.waiting_count())
-    text += Cat(", ", Count(device.waiting_count(), "request"), " waiting");
-  return text;
 }
 
 }  // namespace resident::cli

@@ -29,7 +29,7 @@ Status Install(const std::string& directory) {
                 "from the bundle or the image.");
   }
   try {
-    for (const char* part : {"bin", "include", "lib", "python"}) {
+    for (const char* part : {"bin", "include", "lib", "python", "share"}) {
       for (const fs::directory_entry& entry : fs::recursive_directory_iterator(bundle / part)) {
         if (entry.is_directory()) continue;
         Replace(entry, directory / entry.path().lexically_relative(bundle));

@@ -10,11 +10,17 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/change.h"
+#include "client/cli/completion.h"
 #include "client/cli/doctor.h"
+#include "client/cli/events.h"
 #include "client/cli/inspect.h"
 #include "client/cli/install.h"
+#include "client/cli/output.h"
+#include "client/cli/prune.h"
 #include "client/cli/ready.h"
 #include "client/cli/run.h"
+#include "client/cli/show.h"
+#include "client/cli/top.h"
 #include "client/cli/verify.h"
 #include "common/format.h"
 #include "common/quantity.h"
@@ -52,6 +58,11 @@ struct Arguments {
   bool wait = false;
   bool cluster = false;
   bool json = false;
+  bool json_errors = false;
+  bool follow = false;
+  bool once = false;
+  std::string shell;
+  PruneOptions prune;
   RunOptions run;
 };
 
@@ -107,7 +118,8 @@ Status RunRegister(Server& server, const Arguments& given) {
   ASSIGN_OR_RETURN(const uint32_t deadline_ms, DeadlineOf(given));
   request.mutable_hints()->set_deadline_ms(deadline_ms);
   request.mutable_hints()->set_priority(given.priority);
-  return Register(server, std::move(request), given.json);
+  return Register(server, std::move(request), given.json)
+      .transform_error(std::bind_front(client::WithHubHint, given.source));
 }
 
 Status RunPrefetch(Server& server, const Arguments& given) {
@@ -139,6 +151,12 @@ Status RunReclaim(Server& server, const Arguments& given) {
                   .promise = given.promise});
 }
 
+Status RunShow(Server& server, const Arguments& given) {
+  Status status = Show(server, given.name, given.json);
+  if (!status && given.json_errors) PrintJson(status.error());
+  return status;
+}
+
 Status RunCat(Server& server, const Arguments& given) {
   v1::ReadRequest request;
   request.set_name(given.name);
@@ -148,16 +166,15 @@ Status RunCat(Server& server, const Arguments& given) {
 }
 
 Status RunEvict(Server& server, const Arguments& given) {
-  if (given.name.empty() && given.tenant.empty()) {
+  if (given.names.empty() && given.tenant.empty()) {
     return Fail(kInvalidArgument, "give the NAME of a dataset, or --tenant.");
   }
   v1::EvictRequest request;
   request.set_tenant(given.tenant);
-  request.set_name(given.name);
   request.set_device(given.device);
   request.set_handle_kind(KindOf(given));
   request.set_force(given.force);
-  return Evict(server, std::move(request));
+  return Evict(server, std::move(request), given.names);
 }
 
 Status RunVerify(Server& server, const Arguments& given) {
@@ -184,6 +201,7 @@ class CommandLine {
         ->type_name("PATH");
     app_.require_subcommand(0, 1)->fallthrough();
     AddDatasetCommands();
+    AddMonitoringCommands();
     AddHintCommands();
     AddRunCommand();
     AddServerCommands();
@@ -194,7 +212,7 @@ class CommandLine {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
       if (error.get_exit_code() != 0) {
-        return Fail(kInvalidArgument, error.what(), ". See `resident --help`.");
+        return Fail(kInvalidArgument, error.what(), ". ", Suggestion(), "See `resident --help`.");
       }
       app_.exit(error);
       return {};
@@ -214,8 +232,40 @@ class CommandLine {
     return {};
   }
 
+  // Answers a completion script. Returns whether there is a candidate.
+  bool Complete(const std::vector<std::string>& words) const {
+    const auto flag = std::ranges::find(words, "--socket");
+    const Result<SocketPath> socket = SocketPath::Resolve(words.end() - flag > 2 ? flag[1] : "");
+    if (!socket) return false;
+    Server server(*socket);
+    return PrintCompletions(server, Syntax(), words);
+  }
+
  private:
   using Command = std::function<Status(Server&, const Arguments&)>;
+
+  std::vector<CommandSyntax> Syntax() const {
+    std::vector<CommandSyntax> commands;
+    for (const CLI::App* command : app_.get_subcommands({})) {
+      CommandSyntax syntax{.name = command->get_name()};
+      syntax.takes_datasets = syntax.name != "register" && command->get_option_no_throw("NAME");
+      for (const CLI::Option* option : command->get_options()) {
+        if (option->get_lnames().empty() || option->get_group().empty()) continue;
+        syntax.options.push_back(
+            {"--" + option->get_lnames().front(), option->get_expected_min() > 0});
+      }
+      commands.push_back(std::move(syntax));
+    }
+    return commands;
+  }
+
+  // After a failed parse, returns a question about a mistyped command, or "".
+  std::string Suggestion() const {
+    const std::vector<std::string> unknown = app_.remaining();
+    if (!app_.get_subcommands().empty() || unknown.empty()) return "";
+    const std::string meant = SuggestCommand(Syntax(), unknown.front());
+    return meant.empty() ? "" : Cat("Did you mean `resident ", meant, "`? ");
+  }
 
   void AddDatasetCommands() {
     CLI::App* add =
@@ -241,17 +291,21 @@ class CommandLine {
                          });
     list->add_flag("--cluster", given_.cluster, "List the datasets of every node");
     WithJson(list);
-    WithJson(AddNamed("show", "Describe a dataset, its readers and its tensors",
-                      [](Server& server, const Arguments& given) {
-                        return Show(server, given.name, given.json);
-                      }));
+    CLI::App* show =
+        AddNamed("show", "Describe a dataset, or compare the entries of a builder's name", RunShow);
+    WithJson(show);
+    // A hidden flag for the Python package.
+    show->add_flag("--json-errors", given_.json_errors)->group("");
 
     CLI::App* cat = AddNamed("cat", "Write a dataset's resident bytes to standard output", RunCat);
     cat->add_option("TENSOR", given_.tensor, "Default: all, with the zeros between them");
     WithDevice(cat, ". Default: wherever it is resident");
 
-    CLI::App* evict = Add("evict", "Free a dataset's memory, and keep its name", RunEvict);
-    evict->add_option("NAME", given_.name, "The dataset");
+    CLI::App* evict = Add(
+        "evict",
+        "Free a dataset's memory and cached copies. Published data is lost unless it is durable",
+        RunEvict);
+    evict->add_option("NAME", given_.names, "Datasets, or builders' plain names");
     evict->add_option("--tenant", given_.tenant,
                       "As the operator, free all that this tenant holds idle");
     WithDevice(evict, ". Default: all");
@@ -263,8 +317,39 @@ class CommandLine {
     WithDevice(verify, ". Default: all");
     WithJson(verify);
 
-    AddNamed("rm", "Remove a name. Its memory is freed when its last reader leaves",
-             [](Server& server, const Arguments& given) { return Remove(server, given.name); });
+    CLI::App* remove = Add("rm", "Remove names. Their memory is freed when the last reader leaves",
+                           [](Server& server, const Arguments& given) {
+                             return Remove(server, given.names, given.prune.yes);
+                           });
+    remove->add_option("NAME", given_.names, "Datasets, or builders' plain names")->required();
+    remove->add_flag("--yes", given_.prune.yes, "Also remove the durable entries of a plain name");
+
+    CLI::App* prune =
+        Add("prune", "Remove idle cache entries: what was built or opened by its path",
+            [](Server& server, const Arguments& given) { return Prune(server, given.prune); });
+    prune->add_option("NAME", given_.prune.patterns,
+                      "Names, plain names, models or patterns such as 'llama*'. Default: all");
+    prune
+        ->add_option("--idle", given_.prune.idle,
+                     "Only those that nothing has used for this long, such as 7d")
+        ->type_name("TIME");
+    prune->add_flag("-n,--dry-run", given_.prune.dry_run, "List them, and remove nothing");
+    prune->add_flag("--yes", given_.prune.yes, "Remove durable data without asking");
+  }
+
+  void AddMonitoringCommands() {
+    Add("top", "Watch each device's memory, readers and loads",
+        [](Server& server, const Arguments& given) { return Top(server, given.once); })
+        ->add_flag("--once", given_.once, "Print the view once, as happens outside a terminal");
+
+    CLI::App* events =
+        Add("events", "Tell what was loaded, shared, demoted and evicted, and for whom",
+            [](Server& server, const Arguments& given) {
+              return PrintEvents(server, given.names, given.follow, given.json);
+            });
+    events->add_option("NAME", given_.names, "Only these datasets, or builders' plain names");
+    events->add_flag("-f,--follow", given_.follow, "Go on printing new events");
+    events->add_flag("--json", given_.json, "Print one JSON object on each line");
   }
 
   void AddHintCommands() {
@@ -346,6 +431,14 @@ class CommandLine {
         ->add_option("DIRECTORY", given_.directory,
                      "The destination, which is created if necessary")
         ->required();
+    Add("completion", "Print a script that completes this command in a shell",
+        [](Server&, const Arguments& given) {
+          PrintCompletionScript(given.shell);
+          return Status();
+        })
+        ->add_option("SHELL", given_.shell, "Load it with: source <(resident completion bash)")
+        ->required()
+        ->check(CLI::IsMember({"bash", "fish", "zsh"}));
     Add("socket", "Print the path of the server's socket", RunSocket);
     Add("stop", "Stop the server", [](Server& server, const Arguments&) { return Stop(server); });
   }
@@ -404,8 +497,11 @@ class CommandLine {
 }  // namespace resident::cli
 
 int main(int argc, char** argv) {
-  const resident::Status status = resident::cli::CommandLine().Run(argc, argv);
-  if (!status)
-    std::cerr << "resident: " << resident::Printable(status.error().message, 4096) << '\n';
+  resident::cli::CommandLine command_line;
+  if (argc > 2 && std::string_view(argv[1]) == "__complete") {
+    return command_line.Complete({argv + 2, argv + argc}) ? 0 : 1;
+  }
+  const resident::Status status = command_line.Run(argc, argv);
+  if (!status) resident::cli::PrintError(status.error());
   return status ? 0 : 1;
 }

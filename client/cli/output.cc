@@ -54,6 +54,16 @@ void PrintJson(const nlohmann::ordered_json& json) {
 
 void PrintJson(const google::protobuf::Message& message) { PrintJson(ToJson(message)); }
 
+void PrintJson(const Error& error) {
+  PrintJson(nlohmann::ordered_json{{"code", error.code},
+                                   {"reason", error.reason},
+                                   {"message", Printable(error.message, kMaxCellSize)}});
+}
+
+void PrintError(const Error& error) {
+  std::cerr << "resident: " << Printable(error.message, kMaxCellSize) << '\n';
+}
+
 std::string ShortDevice(const std::string& id) { return id.substr(0, 12); }
 
 }  // namespace resident::cli

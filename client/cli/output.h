@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "common/error.h"
+
 namespace resident::cli {
 
 using Row = std::vector<std::string>;
@@ -20,6 +22,10 @@ nlohmann::ordered_json ToJson(const google::protobuf::Message& message);
 
 void PrintJson(const nlohmann::ordered_json& json);
 void PrintJson(const google::protobuf::Message& message);
+void PrintJson(const Error& error);
+
+// Prints one line on standard error.
+void PrintError(const Error& error);
 
 // Returns the start of a GPU's UUID, which is enough for a person to read and for --device.
 std::string ShortDevice(const std::string& id);

@@ -392,6 +392,7 @@ resident_error* resident_report_progress(resident_dataset* dataset, uint64_t byt
 
 typedef struct resident_seal_options {
   size_t struct_size;
+  /* An entry whose key is "@label." and a name is a label for `resident show`, not metadata. */
   const resident_metadata* metadata;
   size_t metadata_count;
   const void* digest; /* As in resident_dataset_info. */

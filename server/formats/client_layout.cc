@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/labels.h"
 #include "server/formats/header.h"
 
 namespace resident::server {
@@ -44,6 +45,24 @@ Result<Layout> LayoutFromClient(std::vector<Tensor> tensors) {
     }
   }
   return layout;
+}
+
+Result<std::map<std::string, std::string>> TakeLabels(std::map<std::string, std::string>& entries) {
+  constexpr size_t kMaxLabels = 64;
+  constexpr size_t kMaxLabelTextSize = 256;
+  std::map<std::string, std::string> labels;
+  auto entry = entries.lower_bound(std::string(kLabelPrefix));
+  for (; entry != entries.end() && entry->first.starts_with(kLabelPrefix);
+       entry = entries.erase(entry)) {
+    const std::string name = entry->first.substr(kLabelPrefix.size());
+    if (labels.size() == kMaxLabels ||
+        std::max(name.size(), entry->second.size()) > kMaxLabelTextSize) {
+      return Fail(kInvalidArgument, "the label ", Quote(name), " is past the limit of ", kMaxLabels,
+                  " labels, with ", kMaxLabelTextSize, " bytes in each name and value.");
+    }
+    labels[name] = entry->second;
+  }
+  return labels;
 }
 
 Result<Metadata> MetadataFromClient(const std::map<std::string, std::string>& entries) {

@@ -21,6 +21,7 @@ struct Lease {
   LeaseId id;
   VersionPtr version;
   Reader reader;
+  std::string process;  // As in Holder.
   std::string request_id;
   std::optional<Duration> ttl;  // Nothing if the reader left it to the server.
   bool lapsed = false;          // It has expired, but its cuda-ipc memory may still be mapped.

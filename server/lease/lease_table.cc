@@ -47,10 +47,17 @@ Grant GrantOf(const Lease& lease, const ReplicaView& replica) {
   return grant;
 }
 
+// Two containers' pids may be equal, but their connections differ. A lease that says nothing of its
+// process counts as a process of its own.
+std::string ProcessOf(const Reader& reader, const std::string& lifeline) {
+  return reader.pid || !lifeline.empty() ? Cat(reader.pid, " ", reader.pod, " ", lifeline)
+                                         : RandomToken();
+}
+
 // Shows the lease as it is now in its replica's reports.
 void UpdateHolder(const Lease& lease) {
-  lease.replica.SetHolder(
-      {lease.id, lease.reader, lease.expiry.has_value(), lease.lapsed, lease.promise != nullptr});
+  lease.replica.SetHolder({lease.id, lease.reader, lease.process, lease.expiry.has_value(),
+                           lease.lapsed, lease.promise != nullptr});
 }
 
 }  // namespace
@@ -97,6 +104,7 @@ Result<Grant> LeaseTable::Add(const Tenant& tenant, const LeaseTerms& terms, Ver
     lease = &index_.Add({.id = {RandomToken(), tenant.name},
                          .version = std::move(version),
                          .reader = terms.reader,
+                         .process = ProcessOf(terms.reader, terms.lifeline.value_or("")),
                          .request_id = terms.request_id,
                          .ttl = terms.ttl,
                          .draft = std::move(draft),
@@ -113,6 +121,7 @@ void LeaseTable::Restore(const Receipt& receipt, VersionPtr version, ReplicaRef 
   TieLease(index_.Add({.id = receipt.lease,
                        .version = std::move(version),
                        .reader = receipt.reader,
+                       .process = ProcessOf(receipt.reader, lifeline.text),
                        .request_id = receipt.request_id,
                        .counted = replica.View().spec.placement.device->CountLease(),
                        .replica = std::move(replica)}),

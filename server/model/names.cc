@@ -1,6 +1,8 @@
 #include "server/model/names.h"
 
 #include <algorithm>
+#include <ranges>
+#include <vector>
 
 #include "common/digest.h"
 
@@ -32,6 +34,30 @@ std::string AutomaticName(const Source& source) {
   std::ranges::replace_if(stem, [](char c) { return !IsNameCharacter(c); }, '_');
 
   return Cat(stem, "-", Fingerprint(source.location.Key() + source.Interpretation()).substr(0, 12));
+}
+
+std::string ModelOf(const Sighting& sighting) {
+  if (sighting.provenance) {
+    const auto label = sighting.provenance->labels.find("model");
+    return label == sighting.provenance->labels.end() ? "" : label->second;
+  }
+  const std::string& location = sighting.source.location.shown;
+  std::vector<std::string_view> parts;
+  for (const auto part : std::views::split(location, '/')) {
+    if (!part.empty()) parts.emplace_back(part);
+  }
+  if (parts.size() >= 3 && parts[0] == "hf:" && parts[1] != "datasets") {
+    return Cat(parts[1], "/", parts[2].substr(0, parts[2].find('@')));
+  }
+  // A Hugging Face cache has the directory models--OWNER--NAME.
+  for (const std::string_view part : parts) {
+    if (!part.starts_with("models--")) continue;
+    std::string id(part.substr(part.find("--") + 2));
+    const size_t separator = id.find("--");
+    return separator == std::string::npos ? id : id.replace(separator, 2, "/");
+  }
+  const bool is_checkpoint = parts.size() >= 2 && parts.back().contains("model.safetensors");
+  return is_checkpoint ? std::string(parts.end()[-2]) : "";
 }
 
 std::string KeyedName(const std::string& name, std::string_view key) {

@@ -17,4 +17,7 @@ std::string AutomaticName(const Source& source);
 // Returns the name of the dataset that clients load under `name` and `key`.
 std::string KeyedName(const std::string& name, std::string_view key);
 
+// As resident.v1.Dataset.model.
+std::string ModelOf(const Sighting& sighting);
+
 }  // namespace resident::server

@@ -8,14 +8,9 @@
 #include "common/handle_kind.h"
 #include "server/model/arrangement.h"
 #include "server/model/ids.h"
+#include "server/model/reader.h"
 
 namespace resident::server {
-
-// The process that holds a lease. It is for display only: two containers' pids may be equal.
-struct Reader {
-  uint32_t pid = 0;
-  std::string program;
-};
 
 // All that a later server must know of a lease to take it back. The reader carries it, so an
 // Acquire writes nothing to disk, and a reader may stay away for any number of restarts.

@@ -9,6 +9,8 @@ using Json = nlohmann::json;
 // The member names of these structs are part of the stored format.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(FileIdentity, place, state)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RawArray, dtype, shape, offset)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reader, pid, program, command, pod)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance, creator, key, labels)
 
 // A layout is MessagePack, with a column for each field of its tensors. Columns are several times
 // faster than a record for each tensor.
@@ -41,7 +43,7 @@ Layout DecodeLayout(const std::string& bytes) {
 }
 
 // A sighting is MessagePack, since a path need not be UTF-8. It omits credentials, URL queries and
-// proxies. In the catalog it may also list where a pinned dataset is, which older servers ignore.
+// proxies. Older servers ignore the fields that are written only if they are set.
 std::string EncodeSighting(const Sighting& sighting, const std::set<StoredPlacement>& pinned_on) {
   const auto& [location, format, raw] = sighting.source;
   Json fields = {{"location", location.shown},
@@ -58,6 +60,7 @@ std::string EncodeSighting(const Sighting& sighting, const std::set<StoredPlacem
   const Access& access = location.access;
   if (!access.addressing_style.empty()) fields["addressing_style"] = access.addressing_style;
   if (access.requester_pays) fields["requester_pays"] = true;
+  if (sighting.provenance) fields["provenance"] = *sighting.provenance;
   if (!pinned_on.empty()) fields["pinned_on"] = pinned_on;
   std::string bytes;
   Json::to_msgpack(fields, bytes);
@@ -74,9 +77,12 @@ Sighting DecodeSighting(const std::string& bytes) {
   location.access.addressing_style = fields.value("addressing_style", "");
   location.access.requester_pays = fields.value("requester_pays", false);
   location.commit = fields.at("commit");
+  std::optional<Provenance> provenance;
+  if (fields.contains("provenance")) provenance = fields.at("provenance").get<Provenance>();
   return {{std::move(location), kFormats.at(fields.at("format")), fields.at("raw")},
           fields.at("files"),
-          fields.at("settled")};
+          fields.at("settled"),
+          std::move(provenance)};
 }
 
 std::set<StoredPlacement> DecodePinnedOn(const std::string& sighting) {

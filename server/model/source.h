@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,7 @@
 #include "common/format.h"
 #include "common/text.h"
 #include "server/model/location.h"
+#include "server/model/reader.h"
 
 namespace resident::server {
 
@@ -48,7 +51,17 @@ struct FileIdentity {
   std::string state;  // The file's size and timestamps, or its ETag.
 };
 
-// A source and the identities of its files, at the time when they were opened.
+// As resident.v1.Provenance.
+struct Provenance {
+  bool operator==(const Provenance&) const = default;
+
+  Reader creator;
+  std::string key;
+  std::map<std::string, std::string> labels;
+};
+
+// A source and the identities of its files, at the time when they were opened. Data that a client
+// supplied has only a provenance.
 struct Sighting {
   // Whether the bytes come over the network. An hf:// address may lead to a local cache instead.
   bool is_download() const { return !std::ranges::all_of(files, &FileIdentity::is_local); }
@@ -58,6 +71,7 @@ struct Sighting {
   Source source;  // With the format and the commit that were found.
   std::vector<FileIdentity> files;
   bool settled = false;  // Any later write is sure to change an identity. See File::IsSettled.
+  std::optional<Provenance> provenance;
 };
 
 // The key by which other nodes would know a source's files. It is empty unless it is sure to mean

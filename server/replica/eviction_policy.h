@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "server/base/clock.h"
+#include "server/model/reader.h"
 
 namespace resident::server {
 
@@ -38,6 +39,7 @@ struct EvictionGoal {
   uint64_t bytes;
   int32_t max_priority = INT32_MAX;  // The tenant's replicas of a higher priority stay.
   bool may_evict_other_tenants = false;
+  Requester requester;
 };
 
 // Returns the ids of victims that free `goal.bytes`, or none if all that may go are not enough. A

@@ -41,7 +41,7 @@ Status CheckEvictable(const Replica& replica, const std::string& name, bool forc
       replica.references, [](const auto& reference) { return reference.holder.has_value(); });
   for (const auto& [holder, waiter] : replica.references) {
     if (!holder || holder->lapsed) continue;
-    const auto& [pid, program] = holder->reader;
+    const auto& [pid, program, command, pod] = holder->reader;
     return refuse(
         "it has ", Count(readers, "reader"),
         pid ? Cat(", such as ", Quote(program), " (pid ", pid, ")") : "",

@@ -55,6 +55,8 @@ struct ReplicaSpec {
   // Stands for the tenants that may see the content. A reader can reach all of a part, so replicas
   // share one only if their audiences are equal. A replica without an audience shares none.
   std::string audience;
+
+  std::shared_ptr<const Reader> loaded_for;  // Null if the request did not name its process.
 };
 
 // The part of a replica that those who refer to it can read.
@@ -78,6 +80,7 @@ struct ReplicaView {
 struct Holder {
   LeaseId lease;  // Its text is empty while the server itself reads for a tenant.
   Reader reader;
+  std::string process;  // Equal for the leases of one process, as far as the server can tell.
   bool expires = false;
   bool lapsed = false;
   bool has_promise = false;
@@ -106,6 +109,7 @@ struct Replica : ReplicaView {
   Time last_used;
   std::optional<EvictionCandidate> candidate;  // Its key in the table's indexes, while it is idle.
   ReplicaEvent::Kind eviction_cause{};
+  std::optional<Requester> displaced_by;
 };
 
 // Whether a GPU can copy between the two places by itself: one is the host cache, and the other is

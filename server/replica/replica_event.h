@@ -4,11 +4,13 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "common/device_id.h"
+#include "server/model/reader.h"
 
 namespace resident::server {
 
@@ -37,6 +39,9 @@ struct ReplicaEvent {
   DeviceId device;
   uint64_t size;
   std::chrono::duration<double> age;  // The time since its load began.
+  std::shared_ptr<const Reader> loaded_for;
+  std::optional<Requester> displaced_by;  // The request that needed the memory.
+  std::string error;                      // Why the load failed.
 };
 
 // The kinds' names, in their order. They are public, as values in metrics and the log.

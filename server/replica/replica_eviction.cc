@@ -247,6 +247,7 @@ void ReplicaTable::ChoosePendingVictims(Cleanup& cleanup) {
     for (const std::string& id : ChooseVictims(candidates_[device], goal, parts_of)) {
       const ReplicaPtr replica = by_id_.at(id);
       ReplicaRef victim = NewRef(replica);
+      replica->displaced_by = goal.requester;
       const uint64_t bytes = BeginEviction(replica, ReplicaEvent::Kind::kReclaimed, cleanup);
       victims.push_back({std::move(victim), replica->spec.placement.BytesOn(device, bytes)});
     }

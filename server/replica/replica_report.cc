@@ -39,9 +39,10 @@ uint64_t ReplicaReport::shared_bytes() const {
 }
 
 void AppendReport(const Replica& replica, const ReplicaSet& set, const PartIndex& parts,
-                  const std::string& viewer, std::vector<ReplicaReport>& reports) {
+                  const std::string& viewer, Time now, std::vector<ReplicaReport>& reports) {
   constexpr size_t kMaxListedHolders = 64;
-  const auto& [owner, name, key, content, placement, size, arrangement, audience] = replica.spec;
+  const auto& [owner, name, key, content, placement, size, arrangement, audience, loaded_for] =
+      replica.spec;
   const bool is_loading = replica.state == ReplicaState::kLoading;
   ReplicaReport report{replica.id, owner, name, key, placement, size};
   report.waiting = replica.shortage.has_value();
@@ -53,11 +54,17 @@ void AppendReport(const Replica& replica, const ReplicaSet& set, const PartIndex
     report.damaged |= replica.cache_filler->has_failed();
   }
 
+  report.content_id = content->id();
+  if (replica.references.empty()) report.idle_time = now - replica.last_used;
+
   const bool has_holder = replica.HasHolder();
+  std::set<std::string_view> processes;
   for (const auto& [holder, waiter] : replica.references) {
     if (!holder || (!viewer.empty() && holder->lease.tenant != viewer)) continue;
     if (report.lease_count++ < kMaxListedHolders) report.holders.push_back(*holder);
+    if (!holder->process.empty()) processes.insert(holder->process);
   }
+  report.process_count = processes.size();
   if (replica.memory && (has_holder || !is_loading)) {
     report.allocated = replica.memory->footprint();
     report.is_rearranged = !replica.is_canonical();
@@ -93,6 +100,27 @@ ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device*
   }
   totals.saved += std::max<int64_t>(saved_by_parts, 0);
   return totals;
+}
+
+uint64_t NetSavedBytes(const std::vector<ReplicaReport>& replicas, const Device& device,
+                       const std::function<bool(const ReplicaReport&)>& counts) {
+  uint64_t private_copies = 0;
+  uint64_t used = 0;
+  std::set<const void*> counted_parts;
+  for (const ReplicaReport& replica : replicas) {
+    const Placement& placement = replica.placement;
+    if (placement.device != &device || replica.process_count == 0 || !counts(replica)) continue;
+    const uint64_t size = placement.BytesOn(&device, replica.size);
+    private_copies += replica.process_count * size;
+    // A private copy would have the same padding as a plain replica.
+    used += replica.shared_parts.empty() && !replica.is_rearranged
+                ? size
+                : replica.allocated - replica.shared_bytes();
+    for (const PartUse& use : replica.shared_parts) {
+      if (counted_parts.insert(use.part).second) used += use.bytes;
+    }
+  }
+  return private_copies - std::min(private_copies, used);
 }
 
 }  // namespace resident::server

@@ -38,12 +38,15 @@ struct ReplicaReport {
   bool is_rearranged;
   std::vector<PartUse> shared_parts;
   std::vector<Sharer> sharers;  // Only the first few are listed.
+  std::string content_id;
+  size_t process_count;  // The processes that hold the leases.
+  Duration idle_time;
 };
 
 // Appends a report with the leases of the tenant `viewer`, or with all leases for the operator. A
 // failed load is reported only while it has early readers.
 void AppendReport(const Replica& replica, const ReplicaSet& set, const PartIndex& parts,
-                  const std::string& viewer, std::vector<ReplicaReport>& reports);
+                  const std::string& viewer, Time now, std::vector<ReplicaReport>& reports);
 
 // Sums over replicas. The first three are bytes, in which shared memory counts once.
 struct ReplicaTotals {
@@ -57,5 +60,9 @@ struct ReplicaTotals {
 
 // The totals of the replicas on `device`. Null means every device except the host cache.
 ReplicaTotals TotalsOf(const std::vector<ReplicaReport>& replicas, const Device* device = nullptr);
+
+// As resident.v1.Device.net_saved_bytes, for the replicas on `device` that `counts` accepts.
+uint64_t NetSavedBytes(const std::vector<ReplicaReport>& replicas, const Device& device,
+                       const std::function<bool(const ReplicaReport&)>& counts);
 
 }  // namespace resident::server

@@ -35,7 +35,8 @@ ReplicaTable::Cleanup::~Cleanup() {
 void ReplicaTable::Cleanup::Emit(const Replica& replica, ReplicaEvent::Kind kind) {
   const ReplicaSpec& spec = replica.spec;
   events_.push_back({kind, spec.owner, spec.name, spec.content->id(), spec.placement.device->id(),
-                     spec.size, table_.clock_() - replica.begun});
+                     spec.size, table_.clock_() - replica.begun, spec.loaded_for,
+                     replica.displaced_by, replica.failure ? replica.failure->message : ""});
 }
 
 void ReplicaTable::Cleanup::Free(const ReplicaPtr& replica) {
@@ -242,7 +243,7 @@ std::vector<ReplicaReport> ReplicaTable::Report(const Content& content,
   const MutexLock lock(mutex_);
   std::vector<ReplicaReport> reports;
   for (const ReplicaPtr& replica : SetOf(content).replicas) {
-    AppendReport(*replica, SetOf(content), parts_, viewer, reports);
+    AppendReport(*replica, SetOf(content), parts_, viewer, clock_(), reports);
   }
   return reports;
 }
@@ -252,7 +253,7 @@ std::vector<ReplicaReport> ReplicaTable::ReportAll(const std::string& viewer) co
   std::vector<ReplicaReport> reports;
   for (const ReplicaPtr& replica : std::views::values(by_id_)) {
     if (!viewer.empty() && replica->spec.owner != viewer) continue;
-    AppendReport(*replica, SetOf(*replica->spec.content), parts_, viewer, reports);
+    AppendReport(*replica, SetOf(*replica->spec.content), parts_, viewer, clock_(), reports);
   }
   return reports;
 }

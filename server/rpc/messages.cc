@@ -3,10 +3,13 @@
 #include <array>
 #include <set>
 
+#include "server/model/names.h"
+
 namespace resident::server {
 namespace {
 
 constexpr size_t kMaxLabelSize = 128;
+constexpr size_t kMaxCommandSize = 256;
 constexpr size_t kMaxKeySize = 1024;
 constexpr size_t kMaxSourceSize = 64 << 10;
 
@@ -47,28 +50,21 @@ v1::Source ToMessage(const Source& source) {
   return message;
 }
 
-v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
-  v1::Replica replica;
-  replica.set_id(report.id);
-  replica.set_version(version);
-  replica.set_device(report.placement.device->id().text);
-  replica.set_handle_kind(static_cast<v1::HandleKind>(report.placement.kind));
-  replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
-  if (report.damaged) replica.set_state(v1::REPLICA_STATE_DAMAGED);
-  replica.set_lease_count(report.lease_count);
-  replica.set_cache_bytes(report.placement.cache_bytes);
-  replica.set_gpu_bytes(report.placement.gpu_bytes);
-  replica.set_paged_in_bytes(report.paged_in);
-  replica.set_exclusive_bytes(report.allocated - report.shared_bytes());
-  replica.set_rearranged(report.is_rearranged);
-  replica.set_shared_bytes(report.shared_bytes());
-  for (const Holder& held : report.holders) {
-    v1::Holder& holder = *replica.add_holders();
-    holder.mutable_reader()->set_pid(held.reader.pid);
-    holder.mutable_reader()->set_program(held.reader.program);
-    holder.set_lapsed(held.lapsed);
-  }
-  return replica;
+v1::Reader ToMessage(const Reader& reader) {
+  v1::Reader message;
+  message.set_pid(reader.pid);
+  message.set_program(reader.program);
+  message.set_command(reader.command);
+  message.set_pod(reader.pod);
+  return message;
+}
+
+v1::Provenance ToMessage(const Provenance& provenance) {
+  v1::Provenance message;
+  *message.mutable_creator() = ToMessage(provenance.creator);
+  message.set_key(provenance.key);
+  message.mutable_labels()->insert(provenance.labels.begin(), provenance.labels.end());
+  return message;
 }
 
 void AddReplicas(const Version& version, const TenantService& service, v1::Dataset& dataset) {
@@ -121,9 +117,12 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
   if (has_lease && (request.version() || request.publish() || !request.key().empty())) {
     return Fail(kInvalidArgument, "lease_id cannot be combined with a version, key or publish.");
   }
-  if (std::max(request.request_id().size(), request.reader().program().size()) > kMaxLabelSize) {
-    return Fail(kInvalidArgument, "request_id and reader.program may have at most ", kMaxLabelSize,
-                " bytes.");
+  const v1::Reader& reader = request.reader();
+  if (std::max({request.request_id().size(), reader.program().size(), reader.pod().size()}) >
+          kMaxLabelSize ||
+      reader.command().size() > kMaxCommandSize) {
+    return Fail(kInvalidArgument, "request_id, reader.program and reader.pod may have at most ",
+                kMaxLabelSize, " bytes, and reader.command ", kMaxCommandSize, ".");
   }
   if (request.has_source() && (request.no_wait() || !request.key().empty())) {
     return Fail(kInvalidArgument, "key and no_wait require a name, not a source.");
@@ -143,21 +142,22 @@ Result<AcquireCommand> FromMessage(const v1::AcquireRequest& request) {
   if (request.durable() && !request.publish() && request.key().empty()) {
     return Fail(kInvalidArgument, "durable requires a key or publish.");
   }
-  AcquireCommand command{.query = {.name = request.name(),
-                                   .lease = request.lease_id(),
-                                   .version = request.version(),
-                                   .device = {request.device()},
-                                   .may_wait = !request.no_wait(),
-                                   .local = request.local() || request.no_wait(),
-                                   .may_borrow = request.may_borrow(),
-                                   .gpu_bytes = request.gpu_bytes()},
-                         .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
-                                   .request_id = request.request_id(),
-                                   .reader = {request.reader().pid(), request.reader().program()}},
-                         .hints = FromMessage(request.hints()),
-                         .key = request.key(),
-                         .publish = request.publish(),
-                         .durable = request.durable()};
+  AcquireCommand command{
+      .query = {.name = request.name(),
+                .lease = request.lease_id(),
+                .version = request.version(),
+                .device = {request.device()},
+                .may_wait = !request.no_wait(),
+                .local = request.local() || request.no_wait(),
+                .may_borrow = request.may_borrow(),
+                .gpu_bytes = request.gpu_bytes()},
+      .terms = {.ttl = FromMilliseconds(request.ttl_ms()),
+                .request_id = request.request_id(),
+                .reader = {reader.pid(), reader.program(), reader.command(), reader.pod()}},
+      .hints = FromMessage(request.hints()),
+      .key = request.key(),
+      .publish = request.publish(),
+      .durable = request.durable()};
   if (!request.lifeline().empty()) command.terms.lifeline = request.lifeline();
   if (request.has_source()) {
     ASSIGN_OR_RETURN(command.query.source, SourceFrom(request.source()));
@@ -240,6 +240,30 @@ v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& signer) {
   return lease;
 }
 
+v1::Replica ToMessage(const ReplicaReport& report, uint64_t version) {
+  v1::Replica replica;
+  replica.set_id(report.id);
+  replica.set_version(version);
+  replica.set_device(report.placement.device->id().text);
+  replica.set_handle_kind(static_cast<v1::HandleKind>(report.placement.kind));
+  replica.set_state(report.loaded ? v1::REPLICA_STATE_LOADING : v1::REPLICA_STATE_RESIDENT);
+  if (report.damaged) replica.set_state(v1::REPLICA_STATE_DAMAGED);
+  replica.set_lease_count(report.lease_count);
+  replica.set_cache_bytes(report.placement.cache_bytes);
+  replica.set_gpu_bytes(report.placement.gpu_bytes);
+  replica.set_paged_in_bytes(report.paged_in);
+  replica.set_exclusive_bytes(report.allocated - report.shared_bytes());
+  replica.set_idle_ms(report.idle_time / std::chrono::milliseconds(1));
+  replica.set_rearranged(report.is_rearranged);
+  replica.set_shared_bytes(report.shared_bytes());
+  for (const Holder& held : report.holders) {
+    v1::Holder& holder = *replica.add_holders();
+    *holder.mutable_reader() = ToMessage(held.reader);
+    holder.set_lapsed(held.lapsed);
+  }
+  return replica;
+}
+
 v1::Verdict ToMessage(const Verdict& verdict) {
   v1::Verdict message;
   *message.mutable_replica() = ToMessage(verdict.replica, verdict.version);
@@ -249,6 +273,22 @@ v1::Verdict ToMessage(const Verdict& verdict) {
   if (!verdict.reload_error) return message;
   message.set_reload_reason(verdict.reload_error->reason);
   message.set_reload_error(Printable(verdict.reload_error->message, kMaxErrorSize));
+  return message;
+}
+
+v1::Event ToMessage(const Event& event) {
+  v1::Event message;
+  message.set_time_ns(event.time);
+  message.set_kind(static_cast<v1::EventKind>(event.kind));
+  message.set_dataset(event.dataset);
+  message.set_tenant(event.tenant);
+  message.set_device(event.device.text);
+  message.set_size(event.size);
+  message.set_cause(event.cause);
+  message.set_cache(event.cache);
+  if (event.requester.reader) *message.mutable_reader() = ToMessage(*event.requester.reader);
+  message.set_displaced_by(event.requester.dataset);
+  message.set_error(event.error);
   return message;
 }
 
@@ -269,6 +309,11 @@ v1::Dataset ToMessage(const Dataset& dataset, const TenantService& service) {
   message.set_priority(dataset.options.priority);
   message.set_cache_bytes(dataset.options.cache_bytes);
   message.set_declared(dataset.options.declared);
+  message.set_create_time_ns(dataset.made);
+  message.set_model(Printable(ModelOf(dataset.sighting)));
+  if (const auto& provenance = dataset.sighting.provenance) {
+    *message.mutable_provenance() = ToMessage(*provenance);
+  }
 
   for (const TenantService* owner :
        std::array<const TenantService*, 2>{&service, service.operator_service}) {

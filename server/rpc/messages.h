@@ -35,6 +35,8 @@ std::optional<Duration> FromMilliseconds(uint32_t milliseconds);
 
 v1::Tensor ToMessage(const Tensor& tensor);
 v1::Lease ToMessage(const Grant& grant, const ReceiptSigner& signer);
+v1::Event ToMessage(const Event& event);
+v1::Replica ToMessage(const ReplicaReport& report, uint64_t version);
 v1::Verdict ToMessage(const Verdict& verdict);
 
 // Describes the dataset as the tenant of `service` sees it.

@@ -89,6 +89,19 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
   load.set_loaded_bytes(*replica.loaded);
 }
 
+void AddIfFormer(const ReplicaReport& replica, const TenantService& service,
+                 v1::GetStatusResponse& status) {
+  constexpr int kMaxListed = 100;
+  if (replica.owner != service.tenant.name || replica.lease_count == 0 || replica.loaded ||
+      status.former_datasets_size() == kMaxListed ||
+      !service.registry.FindByContent(replica.content_id).empty()) {
+    return;
+  }
+  v1::Dataset& dataset = *status.add_former_datasets();
+  dataset.set_name(replica.name);
+  *dataset.add_replicas() = ToMessage(replica, 0);
+}
+
 }  // namespace
 
 v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManager& tenants,
@@ -107,7 +120,9 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManage
   status.set_ready(state.ready);
   if (!state.path.empty()) *status.mutable_configuration() = ToMessage(state);
   const auto describe = [&](const Device& device) {
-    return ToMessage(device, service.node.BudgetOf(device).UsageOf(tenant), replicas);
+    v1::Device message = ToMessage(device, service.node.BudgetOf(device).UsageOf(tenant), replicas);
+    if (!device.is_host_cache()) message.set_net_saved_bytes(tenants.NetSavedOn(device, replicas));
+    return message;
   };
   for (const auto& device : service.node.devices.all()) *status.add_devices() = describe(*device);
   if (const Device* cache = service.node.devices.host_cache()) {
@@ -116,7 +131,10 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManage
   const DiskCache& disk = service.blobs.cache();
   status.set_disk_cache_bytes(tenant.is_operator() ? disk.limit().used() : disk.bytes());
   status.set_disk_cache_limit_bytes(disk.limit().limit());
-  for (const ReplicaReport& replica : replicas) AddIfLoading(replica, replica.name, status);
+  for (const ReplicaReport& replica : replicas) {
+    AddIfLoading(replica, replica.name, status);
+    AddIfFormer(replica, service, status);
+  }
   for (const auto& shared : service.SharedDatasets()) {
     for (const ReplicaReport& replica :
          service.node.replicas.Report(*shared->version->content, tenant.name)) {

@@ -80,6 +80,8 @@ Result<Grant> Allocate(TenantService& service, const LeaseId& id, std::vector<Te
   const Placement& placement = replica.spec.placement;
   const uint64_t size = content->layout().size;
   RequestState request(lease.draft->hints, token);
+  request.reader = replica.spec.loaded_for;
+  request.dataset = lease.version->name;
   if (!base.lease.empty()) request.urgency.deadline.reset();  // The base's lease may be in the way.
   ASSIGN_OR_RETURN(const bool has_borrowed,
                    AllocateOnBase(service, lease.replica, content->layout(), base, request));
@@ -120,7 +122,10 @@ Result<Sealed> Seal(TenantService& service, const LeaseId& id, const SealCommand
   if (!memory) return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
 
   Layout layout = lease.version->content->layout();
-  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(command.metadata));
+  std::map<std::string, std::string> metadata = command.metadata;
+  Provenance provenance = lease.draft->provenance;
+  ASSIGN_OR_RETURN(provenance.labels, TakeLabels(metadata));
+  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(metadata));
   const uint64_t digest_size = BlocksIn(layout.size) * sizeof(Hash);
   if (command.digest && command.digest->size() != digest_size) {
     return Fail(kInvalidArgument, "the digest must have ", digest_size, " bytes.");
@@ -155,7 +160,9 @@ Result<Sealed> Seal(TenantService& service, const LeaseId& id, const SealCommand
 
   // If the name cannot be stored, the loader may go on writing to the memory that it has.
   sealed.dropped_durable_copy = !options.durable && !service.registry.CheckNotDurable(name);
-  ASSIGN_OR_RETURN(const DatasetPtr dataset, service.names.Put({name, content, {}, options}));
+  ASSIGN_OR_RETURN(
+      const DatasetPtr dataset,
+      service.names.Put({name, content, {.provenance = std::move(provenance)}, options}));
   if (shared && node.replicas.SetMemory(lease.replica, *std::move(shared))) {
     lease.replica.View().load->has_moved = true;
   }

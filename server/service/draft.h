@@ -16,6 +16,7 @@ struct Draft {
   DatasetOptions options;
   Hints hints;  // They apply to Allocate.
   Bid bid;
+  Provenance provenance;  // Seal adds the labels.
 };
 
 // As in AllocateRequest.

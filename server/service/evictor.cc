@@ -211,7 +211,8 @@ ReplicaTable::EvictionRequest Evictor::RequestEviction(const Device& device, uin
                .bytes = bytes,
                .max_priority = urgency.prefetch ? urgency.priority : INT32_MAX,
                .may_evict_other_tenants =
-                   tenant_.is_operator() && !request.is_for_a_tenant && !urgency.prefetch});
+                   tenant_.is_operator() && !request.is_for_a_tenant && !urgency.prefetch,
+               .requester = {tenant_.name, request.dataset, request.reader}});
 }
 
 // Frees the victims that have been chosen so far, and returns their bytes.

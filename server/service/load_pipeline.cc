@@ -23,6 +23,7 @@ bool WouldFailAlike(const LoadRequest& load, const ReplicaSpec& failed, const Er
 
 Result<ReplicaRef> LoadPipeline::Run() {
   const auto explain = std::bind_front(&LoadPipeline::ExplainToCaller, this);
+  request_.dataset = load_.name;
   for (;;) {
     ASSIGN_OR_RETURN(const bool is_new, JoinOrBegin().transform_error(explain));
     if (is_new && load_.early) {
@@ -169,7 +170,8 @@ Result<bool> LoadPipeline::JoinOrBegin() {
                          load_.placement,
                          ReplicaSizeOf(load_),
                          load_.arrangement,
-                         service_.AudienceOf(load_.name, *load_.content, load_.placement)};
+                         service_.AudienceOf(load_.name, *load_.content, load_.placement),
+                         request_.reader};
   ASSIGN_OR_RETURN(ReplicaTable::Joined joined,
                    node.replicas.JoinOrBegin(spec, service_.tenant, request_, load_.cancellation));
   replica_ = load_.is_unattended ? joined.replica.Share() : std::move(joined.replica);

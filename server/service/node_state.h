@@ -10,6 +10,7 @@
 #include "server/lease/lease_table.h"
 #include "server/replica/lender_index.h"
 #include "server/replica/replica_table.h"
+#include "server/service/event_log.h"
 #include "server/service/lease_recovery.h"
 
 namespace resident::server {
@@ -49,6 +50,7 @@ struct NodeState {
   Alarm alarm;              // Wakes the thread that runs TenantManager::RunTimers.
   KeyedMutex loader_roles;  // By tenant and name. The client that writes a dataset holds one.
   LoadIntents load_intents;
+  EventLog events;
   std::map<const Device*, MemoryBudget> budgets;
   LenderIndex lenders;
   ReplicaTable replicas;

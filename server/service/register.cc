@@ -50,6 +50,7 @@ Status Unregister(TenantService& service, const std::string& name) {
   RETURN_IF_ERROR(service.registry.CheckUndeclared(name));
   const bool ended_a_load = service.node.replicas.CancelUnattendedLoads(service.tenant.name, name);
   const Status removed = service.names.Remove(name);
+  if (removed) service.node.events.Add({Event::Kind::kRemoved, service.tenant.name, name});
   return !removed && removed.error().Is(kDatasetNotFound) && ended_a_load ? Status() : removed;
 }
 

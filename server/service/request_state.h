@@ -6,6 +6,7 @@
 #include "server/base/request_context.h"
 #include "server/budget/memory_budget.h"
 #include "server/cluster/load_intents.h"
+#include "server/model/reader.h"
 
 namespace resident::server {
 
@@ -30,6 +31,8 @@ struct RequestState : RequestContext {
     RequestState subtask({}, std::move(token));
     subtask.urgency = urgency;
     subtask.is_for_a_tenant = is_for_a_tenant;
+    subtask.reader = reader;
+    subtask.dataset = dataset;
     return subtask;
   }
 
@@ -39,6 +42,10 @@ struct RequestState : RequestContext {
   bool is_for_a_tenant = false;      // The operator loads a shared dataset that a tenant asked for.
   std::shared_ptr<Promise> promise;  // Null until the private bytes are set aside.
   Bid bid;                           // While it stands, other nodes wait for this call's load.
+
+  // Events name these two. See Requester.
+  std::shared_ptr<const Reader> reader;
+  std::string dataset;
 };
 
 }  // namespace resident::server

@@ -24,7 +24,7 @@ std::string DescribeUsage(const MemoryBudget::Usage& usage) {
 std::string WhyItStays(const ReplicaReport& replica) {
   if (replica.loaded) return "loading";
   if (replica.holders.empty()) return replica.pinned ? "pinned" : "idle";
-  const auto& [pid, program] = replica.holders.front().reader;
+  const auto& [pid, program, command, pod] = replica.holders.front().reader;
   const char* lead = replica.lease_count == 1 ? ": " : " such as ";
   return Cat(Count(replica.lease_count, "reader"),
              pid ? Cat(lead, Quote(program), ", pid ", pid) : "");

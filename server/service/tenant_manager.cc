@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "server/service/prefetch.h"
+#include "server/service/replica_events.h"
 
 namespace resident::server {
 namespace {
@@ -69,6 +70,19 @@ TenantService* TenantManager::Find(const std::string& tenant) const {
     if (service->tenant.name == tenant) return service.get();
   }
   return nullptr;
+}
+
+// On the host, processes that map one file would share it without Resident. A replica whose name is
+// gone may be of such a file too, unless it was built.
+uint64_t TenantManager::NetSavedOn(const Device& device,
+                                   const std::vector<ReplicaReport>& replicas) const {
+  return NetSavedBytes(replicas, device, [&](const ReplicaReport& replica) {
+    if (!device.is_host() || !replica.key.empty()) return true;
+    return std::ranges::any_of(Find(replica.owner)->registry.FindByContent(replica.content_id),
+                               [](const DatasetPtr& dataset) {
+                                 return dataset->has_no_source() || dataset->sighting.is_download();
+                               });
+  });
 }
 
 void TenantManager::Start(Duration return_timeout) {
@@ -139,6 +153,7 @@ void TenantManager::OnReplicaEvent(const ReplicaEvent& event) const {
   if (is_closing_) return;
   listener_(event);
   TenantService& owner = *Find(event.owner);
+  RecordReplicaEvent(owner, event);
   if (event.frees_the_replica()) return owner.names.RemoveUnusedNamesLater(event.content_id);
   owner.cache_writer.Consider(event.content_id);
 }

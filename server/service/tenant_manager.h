@@ -41,6 +41,9 @@ class TenantManager {
 
   const ReceiptSigner& signer() const { return *signer_; }
 
+  // As resident.v1.Device.net_saved_bytes, for those of `replicas` that are on the device.
+  uint64_t NetSavedOn(const Device& device, const std::vector<ReplicaReport>& replicas) const;
+
   // Call it once readers can connect. Loads wait for an earlier server's readers for
   // `return_timeout` from now, and pinned datasets that no reader brings back are then loaded
   // again.

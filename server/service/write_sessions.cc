@@ -18,6 +18,7 @@ class WriteSession {
     RETURN_IF_ERROR(CheckName(command_.query.name));
     if (command_.durable) RETURN_IF_ERROR(service_.blobs.CheckDurable());
     RETURN_IF_ERROR(service_.registry.CheckUndeclared(name_));
+    request_.dataset = name_;
     const std::string role_key = Cat(service_.tenant.name, "/", name_);
 
     // It looks again once it has the role, because the previous loader may have just sealed.
@@ -102,7 +103,8 @@ class WriteSession {
     if (command_.durable) {
       ASSIGN_OR_RETURN(file, service_.blobs.Write(*load.content, *replica->View().memory));
     }
-    RETURN_IF_ERROR(service_.names.Put({name_, load.content, {}, Options()}));
+    RETURN_IF_ERROR(service_.names.Put(
+        {name_, load.content, {.provenance = built->value().sighting.provenance}, Options()}));
     service_.cache_writer.Consider(load.content->id());
     fetched_ = replica->Share();
     return true;
@@ -114,14 +116,17 @@ class WriteSession {
     ASSIGN_OR_RETURN(const ContentPtr empty, service_.NewContent(RandomToken(), {}));
     ASSIGN_OR_RETURN(
         ReplicaTable::Joined joined,
-        node_.replicas.JoinOrBegin({service_.tenant.name, name_, command_.key, empty, placement_, 0,
-                                    arrangement_, service_.AudienceOf(name_, *empty, placement_)},
-                                   service_.tenant, request_, CancellationSource()));
+        node_.replicas.JoinOrBegin(
+            {service_.tenant.name, name_, command_.key, empty, placement_, 0, arrangement_,
+             service_.AudienceOf(name_, *empty, placement_), request_.reader},
+            service_.tenant, request_, CancellationSource()));
     const Hints hints{command_.hints.priority, command_.hints.deadline};
     return GrantLease(
         service_, command_.terms,
         {std::make_shared<Version>(name_, 0, empty), placement_, std::move(joined.replica)},
-        request_, std::make_shared<Draft>(std::move(role), Options(), hints, request_.bid));
+        request_,
+        std::make_shared<Draft>(std::move(role), Options(), hints, request_.bid,
+                                Provenance{command_.terms.reader, command_.key}));
   }
 
   TenantService& service_;

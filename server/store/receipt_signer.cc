@@ -26,7 +26,8 @@ auto FieldsOf(auto& receipt, auto& first) {
                   receipt.reader.program, receipt.owner, receipt.name, receipt.version,
                   receipt.content, receipt.size, receipt.replica, receipt.device.text, receipt.kind,
                   first.footprint, first.segment_size, first.identity, receipt.gpu_bytes,
-                  receipt.audience, first.id, first.origin);
+                  receipt.audience, first.id, first.origin, receipt.reader.command,
+                  receipt.reader.pod);
 }
 
 // The receipt of a rearranged replica is a map, which a server that knows only canonical layouts

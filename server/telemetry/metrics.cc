@@ -7,6 +7,7 @@
 #include <prometheus/registry.h>
 
 #include "common/release.h"
+#include "server/model/names.h"
 
 namespace resident::server {
 namespace {
@@ -71,6 +72,8 @@ class Gauges final : public prometheus::Collectable {
       add("resident_memory_bytes", "What the replicas take.", labels, totals.resident);
       add("resident_saved_bytes", "What a private copy for each lease would take beyond that.",
           labels, totals.saved);
+      add("resident_net_saved_bytes", "What the current readers would need more without Resident.",
+          labels, tenants_.NetSavedOn(*device, replicas));
       add("resident_leases", "Leases that are held.", labels, totals.leases);
       add("resident_loads_in_progress", "Replicas that are loading.", labels, totals.loads);
       add("resident_damaged_replicas", "Damaged replicas that still have readers.", labels,
@@ -119,14 +122,37 @@ class Gauges final : public prometheus::Collectable {
     }
   }
 
+  // Automatic names would make series without limit, so only the largest are listed. One whose data
+  // also has a registered name is listed under that.
+  static std::vector<DatasetPtr> ListedDatasets(const TenantService& service) {
+    constexpr size_t kMaxAutomatic = 64;
+    const auto is_automatic = [](const DatasetPtr& dataset) { return dataset->options.automatic; };
+    std::vector<DatasetPtr> datasets = service.registry.All();
+    std::erase_if(datasets, [&](const DatasetPtr& dataset) {
+      const Content& content = *dataset->version->content;
+      return is_automatic(dataset) &&
+             (!service.node.replicas.IsInUse(content) ||
+              !std::ranges::all_of(service.registry.FindByContent(content.id()), is_automatic));
+    });
+    const auto automatic = std::ranges::stable_partition(datasets, std::not_fn(is_automatic));
+    std::ranges::stable_sort(automatic, std::greater(), [](const DatasetPtr& dataset) {
+      return dataset->version->content->layout().size;
+    });
+    datasets.resize(datasets.size() - automatic.size() + std::min(automatic.size(), kMaxAutomatic));
+    return datasets;
+  }
+
   static void AddDatasets(const Add& add, const TenantService& service) {
-    for (const auto& dataset : service.registry.All()) {
-      if (dataset->options.automatic) continue;  // Such names would make labels without limit.
+    for (const DatasetPtr& dataset : ListedDatasets(service)) {
       for (const ReplicaReport& replica :
            service.node.replicas.Report(*dataset->version->content)) {
         if (replica.placement.device->is_host_cache()) continue;
         prometheus::Labels labels = {{"dataset", dataset->version->name},
                                      {"device", replica.placement.device->id().text}};
+        if (dataset->options.automatic) {
+          labels["automatic"] = "true";
+          labels["model"] = Printable(ModelOf(dataset->sighting));
+        }
         if (!service.tenant.is_operator()) labels["tenant"] = service.tenant.name;
         add("resident_dataset_bytes", "What a dataset's current version takes.", labels,
             replica.placement.BytesOn(replica.placement.device, replica.allocated));

@@ -460,7 +460,8 @@ def test_listings_and_metrics_say_what_is_shared_and_with_whom(machine, start_se
         listing = machine.run("resident", "ls").stdout
         assert ("SHARED" in listing) == (name == "tuned")
     assert re.search(r"^tuned .* 0 +2.0 MiB +16.0 MiB +base$", listing, re.MULTILINE), listing
-    assert "18.0 MiB resident, 14.0 MiB saved by sharing" in listing
+    assert "18.0 MiB resident, 0 B saved by sharing" in listing  # Neither has a reader.
+    assert watched.server.status().devices[0].saved_bytes == 14 * MIB
     shown = machine.run("resident", "show", "base").stdout
     assert re.search(r"0 B alone, 16.0 MiB shared\n +Shares +16.0 MiB with tuned\n", shown), shown
     dataset = json.loads(machine.run("resident", "show", "tuned", "--json").stdout)["dataset"]

@@ -1,6 +1,7 @@
-"""The ways to put Resident on a machine: the image, the systemd unit, and `resident install`."""
+"""The ways to put Resident on a machine: the image, the unit, the wheel and the bundle's files."""
 
 import json
+import re
 import shlex
 import signal
 import socket
@@ -80,6 +81,57 @@ def test_an_installed_copy_works_and_can_be_replaced_under_a_reader(machine, ser
     assert "cannot install" in machine.run("resident", "install", blob.path, check=False).stderr
 
 
+PROGRAM = b"""
+#include <iostream>
+#include <resident.hpp>
+int main() { std::cout << resident::Client().Acquire("blob", {.device = "cpu"})["data"].size; }
+"""
+CMAKE_PROJECT = b"""
+cmake_minimum_required(VERSION 3.16)
+project(app CXX)
+set(CMAKE_CXX_STANDARD 20)
+find_package(resident 0.1 REQUIRED)
+add_executable(app app.cc)
+target_link_libraries(app PRIVATE resident::resident)
+"""
+
+
+@pytest.mark.tools
+@pytest.mark.backends("stand-in")
+@pytest.mark.parametrize("tool", ["cmake", "pkg-config"])
+def test_an_outside_project_takes_only_libresident_from_the_bundle(machine, server, blob, tool):
+    bundle = machine.directory / "bundle"
+    machine.run("resident", "install", bundle)
+    machine.write("app.cc", PROGRAM)
+    if tool == "cmake":
+        machine.write("CMakeLists.txt", CMAKE_PROJECT)
+        machine.run("cmake", f"-DCMAKE_PREFIX_PATH={bundle}", ".")
+        machine.run("cmake", "--build", ".")
+    else:
+        search = {"PKG_CONFIG_PATH": bundle / "lib/pkgconfig"}
+        flags = machine.run("pkg-config", "--cflags", "--libs", "resident", environment=search)
+        machine.run("g++", "-std=c++20", "app.cc", "-o", "app", *flags.stdout.split())
+    assert machine.run("./app").stdout == str(len(blob.data))
+    linked = dict(re.findall(r"(\S+) => (\S+)", machine.run("ldd", "app").stdout))
+    assert "libstdc++.so.6" in linked
+    assert [name for name, path in linked.items() if str(bundle) in path] == ["libresident.so.1"]
+
+
+@pytest.mark.tools
+@pytest.mark.backends("stand-in")
+@pytest.mark.parametrize("program", ["resident", "residentd"])
+def test_the_man_page_renders_and_has_every_option(machine, program):
+    page = HOME / f"share/man/man1/{program}.1"
+    rendered = machine.run("groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n", page)
+    assert rendered.stderr == ""
+    own = machine.run(program, "--help").stdout
+    commands = re.findall(r"^  (\w+) ", own.partition("SUBCOMMANDS:")[2], re.M)
+    assert ("prune" in commands) == (program == "resident")
+    helps = own + "".join(machine.run(program, command, "--help").stdout for command in commands)
+    for word in {*commands, *re.findall(r"--[a-z-]+", helps)} - {"--help"}:
+        assert word in rendered.stdout
+
+
 @pytest.mark.frameworks
 @pytest.mark.backends("host", "gpu")
 def test_the_wheel_alone_is_enough(machine):
@@ -98,6 +150,14 @@ def test_the_wheel_alone_is_enough(machine):
         listed = machine.run("venv/bin/python", "-c", plugin, environment=alone).stdout
         assert "vllm.general_plugins" in listed
         assert "sglang.srt.plugins" in listed
+        about = "import importlib.metadata as m; print(m.metadata('resident')['Description'])"
+        assert machine.run("venv/bin/python", "-c", about, environment=alone).stdout.startswith(
+            "# Resident"
+        )
+        assert (
+            "table.bin"
+            in machine.run("venv/bin/python", "-m", "resident", "ls", environment=alone).stdout
+        )
     finally:
         machine.run("resident", "stop", environment=alone)
     assert (

@@ -113,7 +113,7 @@ def test_a_signed_receipt_may_have_more_fields_but_not_fewer(machine, start_serv
 
     server = start_server("--state-dir", state)
     acquired = server.call("Acquire", name="blob")
-    assert acquired.lease.receipt[32:35] == b"\xdc\0\x14"  # A MessagePack array of twenty.
+    assert acquired.lease.receipt[32:35] == b"\xdc\0\x16"  # A MessagePack array of 22.
     header, every = b"\xdc\0\x10", acquired.lease.receipt[35:]
     fields = every[: every.rindex(b"\0")]  # The sixteen required ones end before a zero.
     with Lifeline(machine.socket) as lifeline:
@@ -122,7 +122,7 @@ def test_a_signed_receipt_may_have_more_fields_but_not_fewer(machine, start_serv
             with pytest.raises(RemoteError, match="RECEIPT_INVALID"):
                 lifeline.hand_back(signed(body), memory)
         lifeline.hand_back(signed(header + fields), memory)
-        lifeline.hand_back(signed(b"\xdc\0\x15" + every + b"\xa3new"), memory)
+        lifeline.hand_back(signed(b"\xdc\0\x17" + every + b"\xa3new"), memory)
         os.close(memory)
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import shutil
 import socket
 
@@ -52,6 +53,21 @@ def test_fine_tunes_share_their_frozen_layers(pair, dtype):
     assert found == pair.first(
         f"other, net = net, Causal.from_pretrained('tuned', dtype=dtype).to(device); {logits}"
     )
+
+
+def test_a_shared_model_says_where_it_came_from(pair):
+    pair.first("""
+        sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2}
+        config = transformers.LlamaConfig(vocab_size=100, num_attention_heads=4, **sizes)
+        Causal.from_config(config).save_pretrained("origin")
+        dtypes = "float16", torch.bfloat16
+        net = [shared(Causal, "origin", dtype=d, token="hush") for d in dtypes]""")
+    model, labels = pair.first("d = resident.describe('origin'); d.model, d.labels")
+    assert model == str(pair.machine.directory / "origin")
+    assert (labels["dtype"], labels["builder"]) == ("BF16", "AutoModelForCausalLM.from_pretrained")
+    shown = pair.machine.run("resident", "show", "origin").stdout
+    assert re.search(r"option dtype +origin-\w+ +float16\n +origin-\w+ +torch.bfloat16\n", shown)
+    assert "hush" not in pair.machine.run("resident", "ls", "--json").stdout
 
 
 def test_a_llama_whose_buffers_are_not_saved_runs_while_it_loads(pair):

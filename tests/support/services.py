@@ -21,7 +21,7 @@ def free_ports(count):
         return [each.getsockname()[1] for each in sockets]
 
 
-def _await_port(process, port):
+def await_port(process, port):
     def listens():
         assert process.poll() is None, f"{process.args[0]} has exited"
         with socket.socket() as probe:
@@ -51,7 +51,7 @@ def nginx(machine, root, directives="", tls=False, workers=1):
         }}""")
     process = machine.start(["nginx", "-p", home, "-c", home / "conf", "-e", home / "error.log"])
     try:
-        _await_port(process, port)
+        await_port(process, port)
         yield port
     finally:
         process.terminate()  # Its workers would outlive a kill.
@@ -90,7 +90,7 @@ class Seaweed:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        _await_port(process, self.port)
+        await_port(process, self.port)
         self._put("", "--request", "PUT")
 
     def put(self, key, data):

@@ -17,6 +17,7 @@ from resident._create import get_or_create, publish
 from resident._dataset import Dataset
 from resident._early import EarlyDataset, open_early
 from resident._hints import Hints
+from resident._inspect import DatasetInfo, ReaderInfo, ReplicaInfo, describe, list_datasets
 from resident._open import open, prefetch, reclaim, remove
 from resident._table import Table, open_table
 from resident._tensor import Tensor
@@ -24,13 +25,18 @@ from resident._warnings import RawBytesWarning, UntrackedInputWarning
 
 __all__ = [
     "Dataset",
+    "DatasetInfo",
     "EarlyDataset",
     "Hints",
     "RawBytesWarning",
+    "ReaderInfo",
+    "ReplicaInfo",
     "Table",
     "Tensor",
     "UntrackedInputWarning",
+    "describe",
     "get_or_create",
+    "list_datasets",
     "open",
     "open_early",
     "open_table",

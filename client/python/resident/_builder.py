@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
+from resident import _labels
 from resident._arrays import array_of_bytes
 from resident._dataset import Dataset
 from resident._draft import Draft, Request
@@ -55,6 +56,7 @@ class Builder(Generic[Built]):
                 f"build must be a function of no arguments, not a {type(build).__name__}"
             )
         self._build = build
+        self._given_key = key
         self._given = None if key is None else fingerprint(key, origins=FixedOrigins())
         self._origins = Origins()
         self._record = NO_INPUTS
@@ -95,7 +97,9 @@ class Builder(Generic[Built]):
 
         def use(draft: Draft) -> Result | _Redirect:
             if draft.lease.is_loader:
+                labels = _labels.of_builder(self._build, self._given_key)
                 self.run()
+                draft.labels |= labels | _labels.of_inputs(self._record) | dict(request.labels)
                 if not self._is_stored_under(request, _next_key(key, self._record.digest)):
                     _warn_of_untracked(request.name, self._record)
                     draft.lease.dependencies += links

@@ -33,7 +33,10 @@ def list_datasets(socket: Socket) -> list[dict[str, Any]]:
 
 
 def describe_dataset(name: str, socket: Socket) -> dict[str, Any]:
-    return dict(json.loads(run("show", socket, "--json", "--", name))["dataset"])
+    """For a builder's plain name, returns the newest entry that is not a model's structure."""
+    shown = json.loads(run("show", socket, "--json", "--json-errors", "--", name))
+    entries = shown.get("datasets") or [shown["dataset"]]
+    return dict(max(reversed(entries), key=lambda entry: ".structure-" not in entry["name"]))
 
 
 def evict_unless_wanted(identity: Identity) -> None:

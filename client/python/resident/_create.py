@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from resident import _labels
 from resident._arrays import Array, as_array, is_array
 from resident._builder import Builder
 from resident._changes import find_base
@@ -24,6 +25,7 @@ def get_or_create(
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Maps the result of `build`, which runs only if no other process has run or is running it.
 
@@ -42,13 +44,15 @@ def get_or_create(
         hints: As for `open`.
         timeout: As for `open`.
         socket: As for `open`.
+        labels: Facts for `resident show`, such as a "model" and a "revision". They are not part of
+            the key.
 
     Warns:
         UntrackedInputWarning: There is no key, and the builder used the network or another program.
     """
     builder = Builder(build, key)
     return builder.obtain(
-        Request(name, device, durable, hints, timeout, socket),
+        Request(name, device, durable, hints, timeout, socket, labels=_labels.checked(labels)),
         f"arrays {builder.key}",
         read=lambda dataset: dataset,
         store=lambda draft, metadata: _store(draft, _arrays_in(builder.run()), metadata),
@@ -65,6 +69,7 @@ def publish(
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Dataset:
     """Publishes a copy of `tensors` as the name's next version, and returns that version.
 
@@ -97,7 +102,8 @@ def publish(
             )
         return dataset
 
-    return Request(name, device, durable, hints, timeout, socket).offer(None, store)
+    request = Request(name, device, durable, hints, timeout, socket, labels=_labels.checked(labels))
+    return request.offer(None, store)
 
 
 def _allocate_changes(draft: Draft, arrays: dict[str, Array], timeout: float | None) -> bool:

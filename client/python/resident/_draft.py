@@ -6,10 +6,11 @@ import contextlib
 import dataclasses
 import functools
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, ParamSpec, TypeVar
 
-from resident import _native
+from resident import _labels, _native
 from resident._arrays import Array
 from resident._changes import Base
 from resident._dataset import Dataset
@@ -41,6 +42,7 @@ class Request:
 
     Attributes:
         local: Other nodes are not asked for the dataset.
+        labels: They say where the data came from, if this process supplies it.
     """
 
     name: str
@@ -50,6 +52,7 @@ class Request:
     timeout: float | None = None
     socket: Socket = None
     local: bool = False
+    labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def offer(self, key: str | None, use: Callable[[Draft], T]) -> T:
         """Offers to supply the dataset for `key` or, without a key, the name's next version.
@@ -60,7 +63,7 @@ class Request:
         """
 
         def attempt() -> T:
-            draft = Draft(self.name, self._acquire(key, PUBLISH if key is None else 0))
+            draft = Draft(self.name, self._acquire(key, PUBLISH if key is None else 0), self.labels)
             try:
                 return use(draft)
             finally:
@@ -114,7 +117,8 @@ def _detect_server_loss(method: Callable[Parameters, T]) -> Callable[Parameters,
 class Draft:
     """A dataset that this process must load, unless another process already has."""
 
-    def __init__(self, name: str, lease: Lease) -> None:
+    def __init__(self, name: str, lease: Lease, labels: Mapping[str, str]) -> None:
+        self.labels = dict(labels)
         self._name = name
         self._unchanged: set[str] = set()
         self.lease = lease
@@ -140,6 +144,7 @@ class Draft:
     def complete(self, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Dataset:
         """Writes the arrays into their allocated tensors, and seals the dataset."""
         handle, written, reported = self.lease.handle, 0, time.monotonic()
+        metadata = {**metadata, **_labels.as_metadata(self._dtype_label() | self.labels)}
         with Progress(self._name) as progress:
             for index, array in enumerate(arrays.values()):
                 size = self.lease.tensors[index].nbytes
@@ -170,6 +175,14 @@ class Draft:
             )
         self._describe()
         return Dataset(self.lease)
+
+    def _dtype_label(self) -> dict[str, str]:
+        """Lists the dtypes, with the one that has the most bytes first."""
+        sizes: Counter[str] = Counter()
+        for tensor in self.lease.tensors:
+            if not tensor.name.startswith("@"):
+                sizes[tensor.dtype] += tensor.nbytes
+        return {"dtype": ", ".join(dtype for dtype, _ in sizes.most_common())} if sizes else {}
 
     def _describe(self) -> None:
         before, self.lease = self.lease, Lease(self.lease.handle, self.lease.identity.socket)

@@ -239,6 +239,16 @@ class ResidencyService final
     });
   }
 
+  grpc::Status ListEvents(grpc::ServerContext* /*context*/, const v1::ListEventsRequest* request,
+                          v1::ListEventsResponse* response) override {
+    constexpr size_t kPageSize = 1000;
+    for (const Event& event :
+         service_.node.events.After(tenant_.name, request->after_time_ns(), kPageSize)) {
+      *response->add_events() = ToMessage(event);
+    }
+    return grpc::Status::OK;
+  }
+
   grpc::Status GetStatus(grpc::ServerContext* /*context*/, const v1::GetStatusRequest* /*request*/,
                          v1::GetStatusResponse* response) override {
     *response = StatusFor(service_, server_.tenants, server_.configuration);

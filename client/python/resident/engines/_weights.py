@@ -250,7 +250,17 @@ class _Load:
         parts = _RECORD_FORMAT, variant, self._files, self._source.key, architecture
         key = json.dumps([*parts, torch.__version__], sort_keys=True, default=str)
         hints = self._options.hints()
-        return resident.get_or_create(self._name, build, key, device=device, hints=hints)
+        return resident.get_or_create(
+            self._name, build, key, device=device, hints=hints, labels=_labels_of(self._source)
+        )
+
+
+def _labels_of(source: Source) -> dict[str, str]:
+    """A folder in a Hugging Face cache is models--OWNER--NAME/snapshots/COMMIT."""
+    labels = {"model": source.folder}
+    if cached := re.search(r"/models--([^/]+)/snapshots/([^/]+)", source.folder):
+        labels = {"model": cached[1].replace("--", "/"), "revision": cached[2]}
+    return labels | {f"setting {name}": str(value) for name, value in source.key.items()}
 
 
 def _describe(dataset: resident.Dataset) -> str:

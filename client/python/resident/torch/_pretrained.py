@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from resident import _labels
 from resident._arrays import array_of_bytes
 from resident._dataset import Dataset
 from resident._draft import Draft, Request
@@ -41,7 +42,7 @@ from resident.torch._model_files import (
     needs_no_conversion,
 )
 from resident.torch._model_layout import ModelLayout
-from resident.torch._share import default_device, sorted_patterns, torch_device
+from resident.torch._share import default_device, labels_of_settings, sorted_patterns, torch_device
 from resident.torch._weights import Prefetch, SharedWeights, open_source, share_weights
 
 _IGNORED_OPTIONS = ("low_cpu_mem_usage", "tqdm_class")
@@ -103,6 +104,11 @@ def dataset_name(source: str) -> str:
     )
 
 
+def labels_of_model(source: str, revision: object) -> dict[str, str]:
+    labels = {"model": os.path.abspath(source) if os.path.isdir(source) else source}
+    return labels | ({"revision": revision} if isinstance(revision, str) else {})
+
+
 def only_device(device_map: object) -> object:
     """Returns the single device that a device map names, or None if the map leaves the choice."""
     if isinstance(device_map, dict):
@@ -151,6 +157,14 @@ class PretrainedModel:
     private: Sequence[str] = ()
     transparent: bool = False
     _loaded: _Loaded | None = dataclasses.field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        import transformers
+
+        labels = labels_of_model(self.source, self.files.identity)
+        labels |= labels_of_settings(self.private) | {"transformers": transformers.__version__}
+        labels["builder"] = f"{self.cls.__name__}.from_pretrained"
+        self.request = dataclasses.replace(self.request, labels=labels)
 
     def through_structure(self) -> Any:
         """Returns the model by way of its shared structure, which it stores if there is none.
@@ -201,6 +215,14 @@ class PretrainedModel:
         key = fingerprint((torch, transformers, model, how), origins=VersionOrigins())
         return f"pretrained {FORMAT} {key}"
 
+    def _labels_of_options(self) -> dict[str, str]:
+        """The options that say where to find the files may hold a token, and are left out."""
+        return {
+            f"option {name}": _labels.describe(value, is_public="token" not in name)
+            for name, value in self.options.items()
+            if name not in LOOKUP_OPTIONS + _IGNORED_OPTIONS
+        }
+
     def _use(self, draft: Draft) -> Any:
         device = _stored.device_of(draft)
         if draft.lease.is_loader:
@@ -210,6 +232,7 @@ class PretrainedModel:
 
     def _store(self, draft: Draft, device: torch.device) -> Any:
         model, model_layout, shared, is_random = self._load(device)
+        draft.labels |= self._labels_of_options()
         # Each process must draw its own random weights, as it would without Resident.
         if is_random:
             marker = {"@random": array_of_bytes(b"\0")}
@@ -270,7 +293,8 @@ class PretrainedModel:
     def _load(self, device: torch.device) -> _Loaded:
         """Loads the model on the CPU, which only maps the files, or on `device` to quantise."""
         if self._loaded is None:
-            request = dataclasses.replace(self.request, device=device)
+            labels = {**self.request.labels, **self._labels_of_options()}
+            request = dataclasses.replace(self.request, device=device, labels=labels)
             directory = self.files.directory
             is_usable = not request.durable and needs_no_conversion(self.files, self.options)
             prefetch = Prefetch(directory, request) if directory and is_usable else None

@@ -19,7 +19,7 @@ from resident.torch._binding import bind_block
 from resident.torch._contents import Contents, FoundTensor
 from resident.torch._memory import PLAIN_CLASSES, memory_of, plain_dispatch
 from resident.torch._model_layout import Span, overlapping
-from resident.torch._pretrained import dataset_name
+from resident.torch._pretrained import dataset_name, labels_of_model
 from resident.torch._run_report import ModelReport
 from resident.torch._weights import share_weights
 
@@ -44,6 +44,9 @@ class LoadedModel:
 
     def __init__(self, root: torch.nn.Module, source: object) -> None:
         self._name = dataset_name(str(source))
+        commit = getattr(getattr(root, "config", None), "_commit_hash", None)
+        self._labels = labels_of_model(str(source), commit)
+        self._labels["builder"] = f"{type(root).__name__} under `resident run`"
         self._report = ModelReport(self._name)
         self.is_training = False
         self.refusal = ""
@@ -80,7 +83,7 @@ class LoadedModel:
         try:
             with plain_dispatch():
                 spans = list(self._spans_to_share(contents, device, dtype))
-            request = Request(self._name, device)
+            request = Request(self._name, device, labels=self._labels)
             for dataset, _, names in share_weights(spans, request, device.type == "cpu"):
                 for span, name in names.items():
                     tensors = [found.tensor for found in span.found]

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 import torch
 
+from resident import _labels
 from resident._builder import Builder
 from resident._dataset import Dataset
 from resident._draft import Draft, Request
@@ -38,11 +39,12 @@ def share(
     hints: Hints | None = None,
     timeout: float | None = None,
     socket: Socket = None,
+    labels: Mapping[str, str] | None = None,
 ) -> Model:
     """Returns the result of `build`, with its parameters and constant tensors in shared memory.
 
     One process calls `build`. The others get the model without loading or allocating its weights.
-    Shared parameters are read-only and need no gradient. `key` and the last five arguments are as
+    Shared parameters are read-only and need no gradient. `key` and the last six arguments are as
     for `resident.get_or_create`.
 
     Args:
@@ -62,7 +64,8 @@ def share(
         PrivateTensorWarning: A part cannot be shared, and each process has its own.
     """
     builder = Builder(build, key)
-    request = Request(name, default_device(device), durable, hints, timeout, socket)
+    facts = _labels.checked(labels) | labels_of_settings(private)
+    request = Request(name, default_device(device), durable, hints, timeout, socket, labels=facts)
     model = _BuiltModel(name, builder, skeleton, sorted_patterns(private))
     with loading_explicitly():
         if key is not None:
@@ -103,6 +106,12 @@ def torch_device(device: object) -> torch.device:
         if f"GPU-{torch.cuda.get_device_properties(ordinal).uuid}".startswith(text):
             return torch.device("cuda", ordinal)
     return torch.device("cuda", int(text)) if text.isdigit() else torch.device(text)
+
+
+def labels_of_settings(private: Sequence[str]) -> dict[str, str]:
+    """Returns the labels for the parts that every model's key has."""
+    labels = {"torch": str(torch.__version__), "default dtype": str(torch.get_default_dtype())}
+    return labels | ({"private": ", ".join(sorted_patterns(private))} if private else {})
 
 
 def sorted_patterns(private: Sequence[str]) -> list[str]:
