@@ -22,6 +22,7 @@ constexpr int kPausePerWork = 4;
 std::function<void(bool)>* inspect_all = nullptr;
 pid_t owner = 0;
 sem_t woken;
+std::atomic<bool> is_exiting = false;
 std::atomic<int> fatal_signal = 0;
 std::atomic<Clock::time_point> signalled;
 
@@ -59,11 +60,14 @@ void Run() {
 
 void AtExit() {
   if (getpid() != owner) return;
+  is_exiting = true;
   (*inspect_all)(/*is_last=*/true);
   if (fatal_signal) Die(fatal_signal);
 }
 
 }  // namespace
+
+bool IsExiting() { return is_exiting; }
 
 void StartInspector(std::function<void(bool)> inspect) {
   inspect_all = new std::function(std::move(inspect));

@@ -9,4 +9,7 @@ namespace resident::shim {
 // latest periodic result is the one reported. Call this function only once.
 void StartInspector(std::function<void(bool is_last)> inspect);
 
+// Whether the inspection at exit has begun. A periodic one must not overwrite its results.
+bool IsExiting();
+
 }  // namespace resident::shim

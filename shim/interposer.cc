@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "shim/frameworks.h"
+#include "shim/inspector.h"
 
 namespace resident::shim {
 namespace {
@@ -309,6 +310,7 @@ void Interposer::Inspect(bool is_last) {
   if (sharing_) return;
   for (const auto& allocation : table_.All()) {
     const std::scoped_lock lock(mutex_);
+    if (!is_last && IsExiting()) return;
     allocation->Inspect(is_last);
   }
 }
