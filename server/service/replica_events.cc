@@ -3,15 +3,16 @@
 namespace resident::server {
 namespace {
 
-// The fastest cache that has the data of a freed replica, or "". An Evict call clears the caches.
+// The fastest cache that has the data of a freed replica, or "". An Evict call clears the caches,
+// except for a copy in the host cache that a suspended reader holds.
 std::string CacheThatHas(TenantService& owner, const Content& content, const ReplicaEvent& freed) {
   using enum ReplicaEvent::Kind;
-  if (freed.kind != kIdle && freed.kind != kReclaimed) return "";
+  if (freed.kind != kIdle && freed.kind != kReclaimed && freed.kind != kEvicted) return "";
   Device* const host_cache = owner.node.devices.host_cache();
   if (host_cache && owner.node.replicas.Has(content, {host_cache, HandleKind::kCudaVmm})) {
     return host_cache->id().text;
   }
-  return owner.blobs.cache().Contains(content.id()) ? "disk-cache" : "";
+  return freed.kind != kEvicted && owner.blobs.cache().Contains(content.id()) ? "disk-cache" : "";
 }
 
 }  // namespace

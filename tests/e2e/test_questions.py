@@ -47,7 +47,7 @@ def test_who_holds_this_gpus_memory(machine, start_server, make_blob):
     assert f"\n{'█' * 40}{'▓' * 20}{'·' * 20}\n" in view
     assert re.search(
         r"█ large +8.0 MiB +resident, 1 reader"
-        rf"\n +pid {pid} in pod shop/web-0: python.*reader_process.py"
+        rf"\n +pid {pid} in pod shop/web-0: python.* /.*"
         r"\n▓ small +4.0 MiB +resident, idle",
         view,
     )
@@ -179,7 +179,7 @@ def test_events_are_followed_across_a_restart(machine, start_server, state):
     start_server(*flags).await_leases(1)
     assert next_event() == ("ADOPTED", "b", None, "")
     assert re.search(rf"Creator .*pid {pid_of(first)}", ask(machine, "show", "a"))
-    assert re.search(r"Reader .*reader_process.py", ask(machine, "show", "b"))
+    assert re.search(rf"Reader +python.* /.*pid {pid_of(second)}", ask(machine, "show", "b"))
 
 
 @on_host

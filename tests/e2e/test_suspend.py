@@ -203,7 +203,8 @@ def test_the_cache_is_shown_and_cleared(machine, start_server, make_blob, reader
     suspend_and_evict(server, reader)
 
     listing = machine.run("resident", "ls").stdout
-    assert listing.splitlines()[1].split()[4:] == ["cached", "host-cache", "cuda-vmm", "1"]
+    row = listing.splitlines()[1].split()
+    assert row[4:9] == ["cached", "host-cache", "cuda-vmm", "1", "demoted"]
     assert "host-cache: 10.0 MiB resident of a budget of 1.0 GiB" in listing
     assert json.loads(machine.run("resident", "ls", "--json").stdout)["host_cache"]
     metrics = watched.metrics()
@@ -220,6 +221,8 @@ def test_the_cache_is_shown_and_cleared(machine, start_server, make_blob, reader
     assert in_cache(server) == 10 * MIB
     server.call("Evict", name="blob")
     assert (on_gpu(server), in_cache(server)) == (0, 0)
+    last_events = machine.run("resident", "events").stdout.splitlines()[-2:]
+    assert [line.split()[2] for line in last_events] == ["evicted", "evicted"]
     wait_until(lambda: not server.status().devices[0].has_context)
 
 
