@@ -231,17 +231,21 @@ def test_a_store_that_refuses_path_style_gets_the_bucket_in_the_host(
     machine, start, account, agent, setting
 ):
     store = account.store
-    endpoint = f"http://localhost:{store.server_port}"
+    # The store is its own proxy. A name under localhost would lead to ::1 first, where another
+    # program may have the same port.
+    endpoint = "http://store.invalid"
+    proxy = {"http_proxy": store.url, "no_proxy": "127.0.0.1"}
 
     def virtual_only(request):
-        if request.headers["Host"] != f"bucket.localhost:{store.server_port}":
+        if request.headers["Host"] != "bucket.store.invalid":
             return request.reply(400, body=b"<Error><Code>PathStyleRequestNotAllowed</Code>")
-        request.name = f"bucket/{request.name}"
+        request.path = request.path.removeprefix("http://bucket.store.invalid")
+        request.name = f"bucket{request.path}"
         return account.check(request)
 
     store.intercept = virtual_only
     machine.write("aws/config", f"[default]\nendpoint_url = {endpoint}\n".encode())
-    server = start(AWS_ENDPOINT_URL_S3=None, **agent)
+    server = start(AWS_ENDPOINT_URL_S3=None, **proxy, **agent)
     register = ["resident", "register", "m", "s3://bucket/a"]
     assert "AWS_S3_ADDRESSING_STYLE=virtual" in machine.run(*register, check=False).stderr
     if setting == "profile":
