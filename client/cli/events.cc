@@ -62,14 +62,12 @@ std::string LineOf(const v1::Event& event, const std::string& viewer) {
   const auto padded = [](std::string text, size_t width) {
     return text.append(width - std::min(width, text.size()) + 2, ' ');
   };
-  const bool is_anothers = !event.tenant().empty() && event.tenant() != viewer;
-  const std::string line =
-      Cat(absl::FormatTime("%Y-%m-%d %H:%M:%S  ", absl::FromUnixNanos(event.time_ns()),
-                           absl::LocalTimeZone()),
-          padded(VerbOf(event), 9),
-          padded(Cat(is_anothers ? event.tenant() + "/" : "", event.dataset()), 32),
-          padded(event.device().empty() ? "" : ByteSize(event.size()), 9),
-          padded(ShortDevice(event.device()), 12), DetailOf(event));
+  const std::string line = Cat(
+      absl::FormatTime("%Y-%m-%d %H:%M:%S  ", absl::FromUnixNanos(event.time_ns()),
+                       absl::LocalTimeZone()),
+      padded(VerbOf(event), 9), padded(QualifiedName(event.tenant(), event.dataset(), viewer), 32),
+      padded(event.device().empty() ? "" : ByteSize(event.size()), 9),
+      padded(ShortDevice(event.device()), 12), DetailOf(event));
   return Printable(line.substr(0, line.find_last_not_of(' ') + 1), 4096);
 }
 
@@ -108,7 +106,7 @@ std::vector<v1::Event> OwnEvents(Server& server) {
 }
 
 // The freeing of a removed name's replicas adds nothing.
-Departures::Departures(Server& server) {
+EvictionHistory::EvictionHistory(Server& server) {
   for (const v1::Event& event : OwnEvents(server)) {
     if (event.cause() == "unnamed") continue;
     const v1::EventKind kind = event.kind();
@@ -121,7 +119,7 @@ Departures::Departures(Server& server) {
   }
 }
 
-std::string Departures::Explain(const std::string& name) const {
+std::string EvictionHistory::Explain(const std::string& name) const {
   const v1::Event* latest = nullptr;
   for (auto entry = latest_.lower_bound(name);
        entry != latest_.end() && entry->first.starts_with(name); ++entry) {

@@ -16,9 +16,9 @@ Status PrintEvents(Server& server, const std::vector<std::string>& names, bool f
 std::vector<v1::Event> OwnEvents(Server& server);
 
 // Why datasets have left memory, as far as the server remembers.
-class Departures {
+class EvictionHistory {
  public:
-  explicit Departures(Server& server);
+  explicit EvictionHistory(Server& server);
 
   // Returns text such as "evicted 3m ago, because it was idle", or "". `name` may be a plain one.
   std::string Explain(const std::string& name) const;

@@ -72,8 +72,7 @@ void PrintListing(std::vector<Row> rows, std::map<std::string, std::string> note
 
 // A load is no version of a name until it has succeeded. The operator also sees tenants' loads.
 void AddRowIfUnlisted(const v1::Load& load, const std::string& viewer, std::vector<Row>& rows) {
-  const bool is_anothers = !load.tenant().empty() && load.tenant() != viewer;
-  const std::string name = is_anothers ? Cat(load.tenant(), "/", load.name()) : load.name();
+  const std::string name = QualifiedName(load.tenant(), load.name(), viewer);
   const Row row = {name, "-", ByteSize(load.size()), "loading", ShortDevice(load.device()),
                    "-",  "0"};
   const auto identity = [](const Row& of) {
@@ -104,17 +103,18 @@ std::map<std::string, std::string> NotesOn(Server& server, const v1::ListDataset
     std::string& note = notes[dataset.name()];
     if (!text.empty()) note += Cat(note.empty() ? "" : ", ", text);
   };
-  const Departures departures(server);
+  const EvictionHistory history(server);
   std::map<std::string, std::vector<v1::Dataset>> groups;
   for (const v1::Dataset& dataset : all.datasets()) {
     if (dataset.automatic()) add(dataset, dataset.model());
     if (dataset.durable()) add(dataset, "durable");
-    if (dataset.replicas().empty()) add(dataset, departures.Explain(dataset.name()));
+    if (dataset.replicas().empty()) add(dataset, history.Explain(dataset.name()));
     if (dataset.automatic()) groups[PlainNameOf(dataset)].push_back(dataset);
   }
   for (const std::vector<v1::Dataset>& group : std::views::values(groups)) {
+    if (group.size() == 1) continue;
     const auto differences = Differences(group);
-    for (size_t index = 0; index < group.size() && group.size() > 1; ++index) {
+    for (size_t index = 0; index < group.size(); ++index) {
       add(group[index], Cat(ShortDuration(TimeSince(group[index].create_time_ns())), " old"));
       for (const auto& [fact, values] : differences | std::views::take(kMaxFacts)) {
         if (fact == "model" || fact == "durable") continue;

@@ -108,6 +108,11 @@ std::map<std::string, std::vector<std::string>> Differences(
   return facts;
 }
 
+std::string QualifiedName(const std::string& tenant, const std::string& name,
+                          const std::string& viewer) {
+  return tenant.empty() || tenant == viewer ? name : Cat(tenant, "/", name);
+}
+
 std::string KindOf(const v1::Replica& replica) {
   return std::string(Name(static_cast<HandleKind>(replica.handle_kind())));
 }

@@ -36,6 +36,10 @@ std::map<std::string, std::vector<std::string>> Differences(
 // The replicas on devices, and then those in the host cache.
 std::vector<v1::Replica> AllReplicasOf(const v1::Dataset& dataset);
 
+// Returns "TENANT/NAME" for another tenant's dataset than the viewer's, and otherwise the name.
+std::string QualifiedName(const std::string& tenant, const std::string& name,
+                          const std::string& viewer);
+
 std::string KindOf(const v1::Replica& replica);
 std::string StateOf(const v1::Dataset& dataset, const v1::Replica& replica);
 

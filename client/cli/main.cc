@@ -61,6 +61,7 @@ struct Arguments {
   bool json_errors = false;
   bool follow = false;
   bool once = false;
+  bool remove_durable = false;
   std::string shell;
   PruneOptions prune;
   RunOptions run;
@@ -319,10 +320,11 @@ class CommandLine {
 
     CLI::App* remove = Add("rm", "Remove names. Their memory is freed when the last reader leaves",
                            [](Server& server, const Arguments& given) {
-                             return Remove(server, given.names, given.prune.yes);
+                             return Remove(server, given.names, given.remove_durable);
                            });
     remove->add_option("NAME", given_.names, "Datasets, or builders' plain names")->required();
-    remove->add_flag("--yes", given_.prune.yes, "Also remove the durable entries of a plain name");
+    remove->add_flag("--yes", given_.remove_durable,
+                     "Also remove the durable entries of a plain name");
 
     CLI::App* prune =
         Add("prune", "Remove idle cache entries: what was built or opened by its path",

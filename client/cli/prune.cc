@@ -47,8 +47,9 @@ LastUses FetchLastUses(Server& server) {
   return times;
 }
 
-// Only the events tell when data that is only on disk was used. If they have forgotten it, it is
-// known to be idle only since the oldest of them, which matters for data that cannot be made again.
+// Data that is only on disk is idle since its last event. Without one, cached data counts from its
+// creation. Durable data may be irreplaceable, so it counts only from the oldest event that is
+// left.
 nanoseconds IdleTimeOf(const v1::Dataset& dataset, const LastUses& last_uses) {
   const std::vector<v1::Replica> replicas = AllReplicasOf(dataset);
   if (replicas.empty()) {
@@ -105,8 +106,6 @@ Status RemoveEntry(Server& server, const v1::Dataset& dataset) {
                            : Status();
 }
 
-}  // namespace
-
 bool MayRemoveDurable(size_t count) {
   if (!isatty(STDIN_FILENO)) {
     std::cout << "Durable data stays (" << Entries(count) << "). To remove it, add --yes.\n";
@@ -118,6 +117,8 @@ bool MayRemoveDurable(size_t count) {
   std::getline(std::cin, answer);
   return SameButForCase(Trimmed(answer), "y") || SameButForCase(Trimmed(answer), "yes");
 }
+
+}  // namespace
 
 Status Prune(Server& server, const PruneOptions& options) {
   if (std::ranges::contains(options.patterns, "")) {

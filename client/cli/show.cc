@@ -31,7 +31,7 @@ void AddOrigin(const v1::Dataset& dataset, std::vector<Row>& rows) {
 }
 
 void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& contents,
-                  const std::string& departure) {
+                  const std::string& why_gone) {
   std::vector<Row> rows = {
       {"Name", dataset.name()},
       {"Version", Cat(dataset.version())},
@@ -46,7 +46,7 @@ void PrintSummary(const v1::Dataset& dataset, const v1::ListTensorsResponse& con
   if (dataset.copied()) rows.push_back({"Copied", "from another node"});
   if (dataset.in_disk_cache()) rows.push_back({"Cached", "on disk"});
   if (dataset.declared()) rows.push_back({"Declared", "in the server's configuration file"});
-  if (!departure.empty()) rows.push_back({"Absent", departure});
+  if (!why_gone.empty()) rows.push_back({"Absent", why_gone});
   for (const v1::Replica& replica : AllReplicasOf(dataset)) {
     rows.push_back({"Replica", Cat("version ", replica.version(), ", ", StateOf(dataset, replica),
                                    " on ", replica.device(), ", ", KindOf(replica), ", ",
@@ -128,7 +128,7 @@ Status ShowDataset(Server& server, const v1::GetDatasetResponse& found, bool jso
     return {};
   }
   PrintSummary(dataset, contents,
-               dataset.replicas().empty() ? Departures(server).Explain(dataset.name()) : "");
+               dataset.replicas().empty() ? EvictionHistory(server).Explain(dataset.name()) : "");
   std::cout << '\n';
   PrintTensors(contents);
   return {};
@@ -147,9 +147,9 @@ Status Show(Server& server, const std::string& name, bool json) {
   ASSIGN_OR_RETURN(const auto all, ListAll(server, v1::ListDatasetsRequest()));
   const std::vector<v1::Dataset> entries = DatasetsCalled(all, name);
   if (entries.empty()) {
-    const std::string departure = Departures(server).Explain(name);
-    if (departure.empty()) return Failure(found.error());
-    return Reword(found.error(), "no dataset is called ", Quote(name), " any more: ", departure,
+    const std::string why_gone = EvictionHistory(server).Explain(name);
+    if (why_gone.empty()) return Failure(found.error());
+    return Reword(found.error(), "no dataset is called ", Quote(name), " any more: ", why_gone,
                   ".");
   }
   if (json) {

@@ -152,14 +152,13 @@ void AddLegend(const std::vector<Slice>& slices, Elements& lines) {
 void AddLoads(const v1::Device& device, const v1::GetStatusResponse& status, Elements& lines) {
   for (const v1::Load& load : status.loads()) {
     if (load.device() != device.id()) continue;
-    const bool is_anothers = !load.tenant().empty() && load.tenant() != status.tenant();
     const std::string progress =
         load.waiting() ? Cat("waits for ", ByteSize(load.size()), " of memory")
         : load.size() == 0
             ? "is being built"
             : Cat("is loading: ", ByteSize(load.loaded_bytes()), " of ", ByteSize(load.size()));
     lines.push_back(
-        Text(Cat("  ", is_anothers ? load.tenant() + "/" : "", load.name(), " ", progress)) |
+        Text(Cat("  ", QualifiedName(load.tenant(), load.name(), status.tenant()), " ", progress)) |
         ftxui::color(Color::Yellow));
   }
 }
