@@ -61,12 +61,18 @@ nanoseconds IdleTimeOf(const v1::Dataset& dataset, const LastUses& last_uses) {
   return std::chrono::milliseconds(std::ranges::min(replicas, {}, &v1::Replica::idle_ms).idle_ms());
 }
 
-// An entry whose replica also has a registered name stays, because evicting it would evict that.
+// An entry stays if a registered name has its replica or its file in the disk cache, because
+// evicting the entry would take those away.
 std::vector<v1::Dataset> IdleEntries(const v1::ListDatasetsResponse& all) {
   std::set<std::string> registered;
+  std::set<std::string> cached_sources;
+  const auto source_of = [](const v1::Dataset& dataset) {
+    return dataset.source().SerializeAsString();
+  };
   for (const v1::Dataset& dataset : all.datasets()) {
     if (dataset.automatic()) continue;
     for (const v1::Replica& replica : AllReplicasOf(dataset)) registered.insert(replica.id());
+    if (dataset.in_disk_cache() && dataset.has_source()) cached_sources.insert(source_of(dataset));
   }
   const auto is_wanted = [&](const v1::Replica& replica) {
     return replica.lease_count() > 0 || replica.state() == v1::REPLICA_STATE_LOADING ||
@@ -75,6 +81,7 @@ std::vector<v1::Dataset> IdleEntries(const v1::ListDatasetsResponse& all) {
   std::vector<v1::Dataset> idle;
   for (const v1::Dataset& dataset : all.datasets()) {
     if (!dataset.automatic() || dataset.pinned()) continue;
+    if (dataset.in_disk_cache() && cached_sources.contains(source_of(dataset))) continue;
     if (std::ranges::none_of(AllReplicasOf(dataset), is_wanted)) idle.push_back(dataset);
   }
   return idle;

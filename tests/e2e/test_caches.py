@@ -206,6 +206,17 @@ def test_at_the_metadata_limit_only_automatic_names_lose_their_files(machine, st
 
 
 @pytest.mark.backends("host")
+def test_prune_keeps_the_cached_file_of_a_registered_name(machine, start, web, reader):
+    server, url = start(), web.add("data.bin", DATA)
+    entry = reader("resident.open(url).name", url=url)
+    machine.run("resident", "register", "named", url)
+    await_on_disk(server, entry)
+    free_memory(server, entry)
+    assert "nothing to prune" in machine.run("resident", "prune").stdout
+    assert server.status().disk_cache_bytes == len(DATA)
+
+
+@pytest.mark.backends("host")
 def test_the_disk_cache_is_shown_and_its_flag_is_checked(machine, state, start_server, reader):
     for flags, message in [
         (["--disk-cache=1GiB"], "needs the flag --state-dir"),
