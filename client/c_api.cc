@@ -19,6 +19,17 @@ Status FillSummary(resident_summary* summary, const resident_call_options* optio
   });
 }
 
+// The result has the size of each key and value.
+Result<std::vector<resident_metadata>> ReadEntries(const resident_metadata* given, size_t count) {
+  ASSIGN_OR_RETURN(auto entries, Read(given, count));
+  for (resident_metadata& entry : entries) {
+    RETURN_IF_ERROR(CheckNotNull(entry.key, entry.value));
+    if (entry.key_size == 0) entry.key_size = std::strlen(entry.key);
+    if (entry.value_size == 0) entry.value_size = std::strlen(entry.value);
+  }
+  return entries;
+}
+
 // Returns the path of residentd in the bundle that contains this library.
 std::string FindBundledServer() {
   Dl_info library{};
@@ -246,15 +257,11 @@ resident_error* resident_seal(resident_dataset* dataset, const resident_seal_opt
   return CatchErrors([&]() -> Status {
     RETURN_IF_ERROR(CheckNotNull(dataset));
     ASSIGN_OR_RETURN(const resident_seal_options known, Read(options));
-    ASSIGN_OR_RETURN(auto metadata, Read(known.metadata, known.metadata_count));
-    for (resident_metadata& entry : metadata) {
-      RETURN_IF_ERROR(CheckNotNull(entry.key, entry.value));
-      if (entry.key_size == 0) entry.key_size = std::strlen(entry.key);
-      if (entry.value_size == 0) entry.value_size = std::strlen(entry.value);
-    }
+    ASSIGN_OR_RETURN(const auto metadata, ReadEntries(known.metadata, known.metadata_count));
+    ASSIGN_OR_RETURN(const auto labels, ReadEntries(known.labels, known.label_count));
     if (known.digest_size) RETURN_IF_ERROR(CheckNotNull(known.digest));
     const Ticker ticker(TickFor(known.on_wait, known.context));
-    return dataset->dataset->Seal(metadata,
+    return dataset->dataset->Seal(metadata, labels,
                                   {static_cast<const char*>(known.digest), known.digest_size});
   });
 }

@@ -52,7 +52,8 @@ class Dataset {
   Result<bool> Compare(uint64_t offset, const void* bytes, uint64_t size) const;
   Status Write(uint64_t offset, const void* bytes, uint64_t size);
   Status ReportProgress(uint64_t bytes);
-  Status Seal(std::span<const resident_metadata> metadata, std::string_view digest);
+  Status Seal(std::span<const resident_metadata> metadata,
+              std::span<const resident_metadata> labels, std::string_view digest);
 
   Status Suspend();
   Status Resume(const resident_resume_options& options);

@@ -5,7 +5,6 @@
 #include "client/dataset.h"
 #include "client/requests.h"
 #include "client/waiting.h"
-#include "common/labels.h"
 
 namespace resident::client {
 namespace {
@@ -89,11 +88,12 @@ Status Dataset::ReportProgress(uint64_t bytes) {
   return {};
 }
 
-Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_view digest) {
+Status Dataset::Seal(std::span<const resident_metadata> metadata,
+                     std::span<const resident_metadata> labels, std::string_view digest) {
   if (!info_.handle_kind)
     return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
   Arena arena;
-  ASSIGN_OR_RETURN(auto* request, NewSealRequest(arena, metadata, digest));
+  ASSIGN_OR_RETURN(auto* request, NewSealRequest(arena, metadata, labels, digest));
   resident_v1_SealRequest_set_lease_id(request, lease_id_);
   if (is_loader() && !unmapped_ && generation_ == ProcessGeneration()) {
     protected_ = true;
@@ -114,8 +114,7 @@ Status Dataset::Seal(std::span<const resident_metadata> metadata, std::string_vi
     if (!moved || resident_v1_AcquireResponse_rearranged(shared)) return moved;
   }
   for (const resident_metadata& entry : metadata) {
-    const std::string_view key(entry.key, entry.key_size);
-    if (!key.starts_with(kLabelPrefix)) contents_.AddMetadata(key, {entry.value, entry.value_size});
+    contents_.AddMetadata({entry.key, entry.key_size}, {entry.value, entry.value_size});
   }
   Describe(resident_v1_SealResponse_lease(response));
   return KeepAcrossRestarts(resident_v1_SealResponse_lease(response));

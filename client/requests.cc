@@ -312,19 +312,28 @@ Result<resident_v1_AllocateRequest*> NewAllocateRequest(Arena& arena,
 
 Result<resident_v1_SealRequest*> NewSealRequest(Arena& arena,
                                                 std::span<const resident_metadata> metadata,
+                                                std::span<const resident_metadata> labels,
                                                 std::string_view digest) {
   auto* request = arena.New(resident_v1_SealRequest_new);
-  for (const resident_metadata& entry : metadata) {
-    const std::string_view key(entry.key, entry.key_size);
-    const std::string_view value(entry.value, entry.value_size);
-    if (!IsUtf8(key) || !IsUtf8(value)) {
-      return Fail(kInvalidArgument, "the metadata entry ", Quote(key), " must be text in UTF-8.");
+  const auto add = [&](std::span<const resident_metadata> entries, std::string_view kind, auto get,
+                       auto set) -> Status {
+    for (const resident_metadata& entry : entries) {
+      const std::string_view key(entry.key, entry.key_size);
+      const std::string_view value(entry.value, entry.value_size);
+      if (!IsUtf8(key) || !IsUtf8(value)) {
+        return Fail(kInvalidArgument, "the ", kind, " ", Quote(key), " must be text in UTF-8.");
+      }
+      if (get(request, {key.data(), key.size()}, nullptr)) {
+        return Fail(kInvalidArgument, "the ", kind, " ", Quote(key), " is given twice.");
+      }
+      arena.Add(set, request, arena.Copy(key), arena.Copy(value));
     }
-    if (resident_v1_SealRequest_metadata_get(request, {key.data(), key.size()}, nullptr)) {
-      return Fail(kInvalidArgument, "the metadata has two entries for ", Quote(key), ".");
-    }
-    arena.Add(resident_v1_SealRequest_metadata_set, request, arena.Copy(key), arena.Copy(value));
-  }
+    return {};
+  };
+  RETURN_IF_ERROR(add(metadata, "metadata entry", resident_v1_SealRequest_metadata_get,
+                      resident_v1_SealRequest_metadata_set));
+  RETURN_IF_ERROR(
+      add(labels, "label", resident_v1_SealRequest_labels_get, resident_v1_SealRequest_labels_set));
   if (!digest.empty()) {
     auto* message = arena.Add(resident_v1_SealRequest_mutable_digest, request);
     resident_v1_Digest_set_algorithm(message, arena.Copy(kDigestAlgorithm));

@@ -74,6 +74,7 @@ Result<resident_v1_AllocateRequest*> NewAllocateRequest(Arena& arena,
 // Builds a Seal request. The caller sets the lease id.
 Result<resident_v1_SealRequest*> NewSealRequest(Arena& arena,
                                                 std::span<const resident_metadata> metadata,
+                                                std::span<const resident_metadata> labels,
                                                 std::string_view digest);
 
 }  // namespace resident::client

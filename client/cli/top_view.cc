@@ -81,11 +81,13 @@ std::vector<Slice> DatasetsOn(const v1::Device& device, const v1::GetStatusRespo
       by_replica.insert_or_assign(replica.id(), SliceOf(dataset, replica));
     }
   }
-  for (const v1::Dataset& former : status.former_datasets()) {
-    const v1::Replica& replica = former.replicas(0);
-    Slice slice = SliceOf(former, replica);
-    slice.name += " (removed)";
-    if (replica.device() == device.id()) by_replica.try_emplace(replica.id(), std::move(slice));
+  for (const v1::UnnamedReplica& unnamed : status.unnamed_replicas()) {
+    const v1::Replica& replica = unnamed.replica();
+    if (replica.device() != device.id()) continue;
+    v1::Dataset removed;
+    removed.set_name(unnamed.former_name() + " (removed)");
+    removed.set_version(replica.version());
+    by_replica.try_emplace(replica.id(), SliceOf(removed, replica));
   }
   std::vector<Slice> slices;
   slices.reserve(by_replica.size());

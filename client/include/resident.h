@@ -392,13 +392,16 @@ resident_error* resident_report_progress(resident_dataset* dataset, uint64_t byt
 
 typedef struct resident_seal_options {
   size_t struct_size;
-  /* An entry whose key is "@label." and a name is a label for `resident show`, not metadata. */
   const resident_metadata* metadata;
   size_t metadata_count;
   const void* digest; /* As in resident_dataset_info. */
   size_t digest_size;
   resident_wait_callback on_wait;
   void* context; /* Passed to `on_wait`. */
+  /* Facts for `resident show`, such as a "model". Readers do not get them. There may be 64, with up
+   * to 256 bytes in each key and value. */
+  const resident_metadata* labels;
+  size_t label_count;
 } resident_seal_options;
 
 /* Waits for the work that this process has queued on the GPU, makes the memory read-only at the

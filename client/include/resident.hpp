@@ -140,6 +140,7 @@ class Draft {
   }
 
   std::map<std::string, std::string> metadata;
+  std::map<std::string, std::string> labels;  // As in resident_seal_options.
 
  private:
   friend class Client;
@@ -160,17 +161,25 @@ class Draft {
     return described;
   }
 
-  Dataset Seal() {
+  static std::vector<resident_metadata> Describe(const std::map<std::string, std::string>& map) {
     std::vector<resident_metadata> entries;
-    entries.reserve(metadata.size());
-    for (const auto& [key, value] : metadata) {
+    entries.reserve(map.size());
+    for (const auto& [key, value] : map) {
       entries.push_back(
           {sizeof(resident_metadata), key.data(), key.size(), value.data(), value.size()});
     }
+    return entries;
+  }
+
+  Dataset Seal() {
+    const std::vector<resident_metadata> entries = Describe(metadata);
+    const std::vector<resident_metadata> label_entries = Describe(labels);
     resident_seal_options options{};
     options.struct_size = sizeof options;
     options.metadata = entries.data();
     options.metadata_count = entries.size();
+    options.labels = labels.empty() ? nullptr : label_entries.data();
+    options.label_count = label_entries.size();
     internal::Check(resident_seal(handle(), &options));
     return std::move(dataset_);
   }

@@ -91,24 +91,28 @@ PyObject* ReportProgress(Arguments& arguments) {
   return NoneIf(dataset && Call([&] { return resident_report_progress(dataset, bytes); }));
 }
 
-// The metadata comes in tuples, so that no other thread can change it while the GIL is released.
+// The entries come in tuples of alternating keys and values, so that no other thread can change
+// them while the GIL is released.
 PyObject* Seal(Arguments& arguments) {
-  const auto keys = arguments.Get<std::vector<std::string_view>>("metadata_keys");
-  const auto values = arguments.Get<std::vector<std::string_view>>("metadata_values");
-  resident_seal_options options{.struct_size = sizeof options};
+  const auto entries_of = [&](const char* name) {
+    const auto texts = arguments.Get<std::vector<std::string_view>>(name);
+    std::vector<resident_metadata> entries;
+    for (size_t i = 0; i + 1 < texts.size(); i += 2) {
+      entries.push_back({sizeof(resident_metadata), texts[i].data(), texts[i].size(),
+                         texts[i + 1].data(), texts[i + 1].size()});
+    }
+    return entries;
+  };
+  const std::vector<resident_metadata> metadata = entries_of("metadata");
+  const std::vector<resident_metadata> labels = entries_of("labels");
+  resident_seal_options options{.struct_size = sizeof options,
+                                .metadata = metadata.data(),
+                                .metadata_count = metadata.size(),
+                                .labels = labels.data(),
+                                .label_count = labels.size()};
   ReadOnWait(arguments, options);
   resident_dataset* dataset = FinishWithDataset(arguments);
   if (!dataset) return nullptr;
-  if (keys.size() != values.size()) {
-    return PyErr_Format(PyExc_ValueError, "the metadata needs one value for each key");
-  }
-  std::vector<resident_metadata> entries(keys.size());
-  for (size_t i = 0; i < keys.size(); ++i) {
-    entries[i] = {sizeof(resident_metadata), keys[i].data(), keys[i].size(), values[i].data(),
-                  values[i].size()};
-  }
-  options.metadata = entries.data();
-  options.metadata_count = entries.size();
   return NoneIf(Call([&] { return resident_seal(dataset, &options); }));
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "common/labels.h"
 #include "server/formats/header.h"
 
 namespace resident::server {
@@ -47,22 +46,19 @@ Result<Layout> LayoutFromClient(std::vector<Tensor> tensors) {
   return layout;
 }
 
-Result<std::map<std::string, std::string>> TakeLabels(std::map<std::string, std::string>& entries) {
+Status CheckLabels(const std::map<std::string, std::string>& labels) {
   constexpr size_t kMaxLabels = 64;
   constexpr size_t kMaxLabelTextSize = 256;
-  std::map<std::string, std::string> labels;
-  auto entry = entries.lower_bound(std::string(kLabelPrefix));
-  for (; entry != entries.end() && entry->first.starts_with(kLabelPrefix);
-       entry = entries.erase(entry)) {
-    const std::string name = entry->first.substr(kLabelPrefix.size());
-    if (labels.size() == kMaxLabels ||
-        std::max(name.size(), entry->second.size()) > kMaxLabelTextSize) {
-      return Fail(kInvalidArgument, "the label ", Quote(name), " is past the limit of ", kMaxLabels,
-                  " labels, with ", kMaxLabelTextSize, " bytes in each name and value.");
-    }
-    labels[name] = entry->second;
+  if (labels.size() > kMaxLabels) {
+    return Fail(kInvalidArgument, "there are ", labels.size(), " labels, and the limit is ",
+                kMaxLabels, ".");
   }
-  return labels;
+  for (const auto& [name, value] : labels) {
+    if (std::max(name.size(), value.size()) <= kMaxLabelTextSize) continue;
+    return Fail(kInvalidArgument, "the label ", Quote(name), " has more than ", kMaxLabelTextSize,
+                " bytes in its name or its value.");
+  }
+  return {};
 }
 
 Result<Metadata> MetadataFromClient(const std::map<std::string, std::string>& entries) {

@@ -13,8 +13,7 @@ namespace resident::server {
 // Computes the tensors' sizes and offsets.
 Result<Layout> LayoutFromClient(std::vector<Tensor> tensors);
 
-// Removes the labels from a SealRequest's metadata, and returns them by their names.
-Result<std::map<std::string, std::string>> TakeLabels(std::map<std::string, std::string>& entries);
+Status CheckLabels(const std::map<std::string, std::string>& labels);
 
 Result<Metadata> MetadataFromClient(const std::map<std::string, std::string>& entries);
 

@@ -195,7 +195,8 @@ std::vector<Tensor> FromMessage(const v1::AllocateRequest& request) {
 
 Result<SealCommand> FromMessage(const v1::SealRequest& request) {
   SealCommand command{.metadata = {request.metadata().begin(), request.metadata().end()},
-                      .samples = request.samples()};
+                      .samples = request.samples(),
+                      .labels = {request.labels().begin(), request.labels().end()}};
   if (!request.has_digest()) return command;
   if (request.digest().algorithm() != kDigestAlgorithm) {
     return Fail(kInvalidArgument, "the digest's algorithm must be ", Quote(kDigestAlgorithm), ".");

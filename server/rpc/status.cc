@@ -89,17 +89,17 @@ void AddIfLoading(const ReplicaReport& replica, const std::string& name,
   load.set_loaded_bytes(*replica.loaded);
 }
 
-void AddIfFormer(const ReplicaReport& replica, const TenantService& service,
-                 v1::GetStatusResponse& status) {
+void AddIfUnnamed(const ReplicaReport& replica, const TenantService& service,
+                  v1::GetStatusResponse& status) {
   constexpr int kMaxListed = 100;
   if (replica.owner != service.tenant.name || replica.lease_count == 0 || replica.loaded ||
-      status.former_datasets_size() == kMaxListed ||
+      status.unnamed_replicas_size() == kMaxListed ||
       !service.registry.FindByContent(replica.content_id).empty()) {
     return;
   }
-  v1::Dataset& dataset = *status.add_former_datasets();
-  dataset.set_name(replica.name);
-  *dataset.add_replicas() = ToMessage(replica, 0);
+  v1::UnnamedReplica& unnamed = *status.add_unnamed_replicas();
+  unnamed.set_former_name(replica.name);
+  *unnamed.mutable_replica() = ToMessage(replica, 0);
 }
 
 }  // namespace
@@ -133,7 +133,7 @@ v1::GetStatusResponse StatusFor(const TenantService& service, const TenantManage
   status.set_disk_cache_limit_bytes(disk.limit().limit());
   for (const ReplicaReport& replica : replicas) {
     AddIfLoading(replica, replica.name, status);
-    AddIfFormer(replica, service, status);
+    AddIfUnnamed(replica, service, status);
   }
   for (const auto& shared : service.SharedDatasets()) {
     for (const ReplicaReport& replica :

@@ -122,10 +122,10 @@ Result<Sealed> Seal(TenantService& service, const LeaseId& id, const SealCommand
   if (!memory) return Fail(kInvalidArgument, "there is nothing to seal. Allocate first.");
 
   Layout layout = lease.version->content->layout();
-  std::map<std::string, std::string> metadata = command.metadata;
+  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(command.metadata));
+  RETURN_IF_ERROR(CheckLabels(command.labels));
   Provenance provenance = lease.draft->provenance;
-  ASSIGN_OR_RETURN(provenance.labels, TakeLabels(metadata));
-  ASSIGN_OR_RETURN(layout.metadata, MetadataFromClient(metadata));
+  provenance.labels = command.labels;
   const uint64_t digest_size = BlocksIn(layout.size) * sizeof(Hash);
   if (command.digest && command.digest->size() != digest_size) {
     return Fail(kInvalidArgument, "the digest must have ", digest_size, " bytes.");

@@ -36,6 +36,7 @@ struct SealCommand {
   std::map<std::string, std::string> metadata;
   std::optional<std::string> digest;
   std::string samples;
+  std::map<std::string, std::string> labels;
 };
 
 struct Sealed {

@@ -190,6 +190,9 @@ TEST_F(Loader, WhatItSealsIsWhatReadersGet) {
   const std::array twice = {entry, entry};
   const resident_seal_options ambiguous{sizeof ambiguous, twice.data(), 2};
   EXPECT_EQ(ReasonOf(resident_seal(datasets[0], &ambiguous)), "INVALID_ARGUMENT");
+  const resident_seal_options long_label{
+      .struct_size = sizeof long_label, .labels = &entry, .label_count = 1};
+  EXPECT_EQ(ReasonOf(resident_seal(datasets[0], &long_label)), "INVALID_ARGUMENT");
   const resident_seal_options options{sizeof options, &entry, 1, "sixteen bytes...", 16};
   ASSERT_EQ(ReasonOf(resident_seal(datasets[0], &options)), "OK");
   EXPECT_EQ(info.role, RESIDENT_ROLE_READER);
@@ -237,10 +240,12 @@ TEST_F(Loader, InCppOneBuildsAndPublishingMakesVersions) {
     if (++builds == 1) throw std::runtime_error("the first fails");
     draft.Write("a", "abcd");
     draft.metadata["build"] = std::to_string(builds);
+    draft.labels["model"] = "acme/tiny";
   };
   EXPECT_THROW(std::ignore = cpp.GetOrCreate("cpp", "key", build), std::runtime_error);
   for (int call = 0; call < 2; ++call) {
-    EXPECT_EQ(cpp.GetOrCreate("cpp", "key", build).metadata()["build"], "2");
+    EXPECT_EQ(cpp.GetOrCreate("cpp", "key", build).metadata(),
+              (std::map<std::string, std::string>{{"build", "2"}}));
   }
   EXPECT_THROW(std::ignore = cpp.GetOrCreate("cpp", {"key\0other", 9}, build), resident::Exception);
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -144,7 +145,7 @@ class Draft:
     def complete(self, arrays: Mapping[str, Array], metadata: Mapping[str, str]) -> Dataset:
         """Writes the arrays into their allocated tensors, and seals the dataset."""
         handle, written, reported = self.lease.handle, 0, time.monotonic()
-        metadata = {**metadata, **_labels.as_metadata(self._dtype_label() | self.labels)}
+        labels = _labels.within_limits(self._dtype_label() | self.labels)
         with Progress(self._name) as progress:
             for index, array in enumerate(arrays.values()):
                 size = self.lease.tensors[index].nbytes
@@ -169,8 +170,8 @@ class Draft:
                 del owner
             _native.seal(
                 handle=handle,
-                metadata_keys=tuple(metadata),
-                metadata_values=tuple(metadata.values()),
+                metadata=tuple(itertools.chain(*metadata.items())),
+                labels=tuple(itertools.chain(*labels.items())),
                 on_wait=progress.on_wait,
             )
         self._describe()

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 
 from resident._fingerprint import fingerprint
 from resident._inputs import Record
-from resident._lease import LABEL_PREFIX
 from resident._references import closure_of, references_of
 from resident._text import printable_line
 
@@ -21,10 +20,10 @@ _MAX_VARIABLES = 24
 _MAX_INPUTS = 16
 
 
-def as_metadata(labels: Mapping[str, str]) -> dict[str, str]:
-    """Returns the metadata entries for the first labels that fit. A long text keeps its end."""
+def within_limits(labels: Mapping[str, str]) -> dict[str, str]:
+    """Returns the first labels that fit. A long text keeps its end."""
     kept = list(labels.items())[:_MAX_LABELS]
-    return {LABEL_PREFIX + _shortened(name): _shortened(value) for name, value in kept}
+    return {_shortened(name): _shortened(value) for name, value in kept}
 
 
 def checked(labels: Mapping[str, str] | None) -> dict[str, str]:

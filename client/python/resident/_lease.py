@@ -18,7 +18,6 @@ Socket = str | os.PathLike[str] | None
 
 NO_WAIT, PUBLISH, DURABLE, LOCAL, _MAY_BORROW = 1, 8, 16, 32, 64  # Values of resident_acquire_flag.
 INPUTS_ENTRY = "@inputs"  # The hidden metadata entry that holds a builder's Record.
-LABEL_PREFIX = "@label."  # As in common/labels.h.
 _LOADER = 2
 
 

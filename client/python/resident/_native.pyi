@@ -110,8 +110,8 @@ def report_progress(*, handle: Handle, nbytes: int) -> None: ...
 def seal(
     *,
     handle: Handle,
-    metadata_keys: tuple[str, ...],
-    metadata_values: tuple[str, ...],
+    metadata: tuple[str, ...],
+    labels: tuple[str, ...],
     on_wait: _OnWait,
 ) -> None: ...
 def watch(*, socket: bytes, name: str, version: int, timeout_ms: int, on_wait: _OnWait) -> int: ...
