@@ -107,6 +107,8 @@ cc_library(name = "ftxui", linkopts = ["-lftxui-component", "-lftxui-dom", "-lft
 
 cc_library(name = "crypto", linkopts = ["-lcrypto"])
 
+cc_library(name = "ssl", linkopts = ["-lssl", "-lcrypto"])
+
 cc_library(name = "zip", linkopts = ["-lzip", "-lz"])
 
 cc_library(name = "sqlite", linkopts = ["-lsqlite3"])

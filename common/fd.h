@@ -18,6 +18,7 @@ class Fd {
   ~Fd();
 
   int get() const { return fd_; }
+  [[nodiscard]] int release() { return std::exchange(fd_, -1); }
   explicit operator bool() const { return fd_ >= 0; }
 
  private:

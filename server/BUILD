@@ -20,6 +20,7 @@ cc_binary(
         "//common",
         "//server/config",
         "//server/device",
+        "//server/kubernetes",
         "//server/rpc",
         "//server/service",
         "//server/telemetry:log",

@@ -55,6 +55,13 @@ void AddOperatorFlags(CLI::App& app, Flags& flags) {
                  "This server's name in the cluster. Default: the host's name")
       ->transform([](const std::string& name) { return Printable(name, HOST_NAME_MAX * 4); })
       ->type_name("NAME");
+  app.add_option("--pod-ip", flags.pod_ip,
+                 "The address at which other nodes reach this server, in a cluster that Kubernetes "
+                 "coordinates")
+      ->type_name("IP");
+  app.add_flag("--controller", flags.controller,
+               "Serve no data, but be the one controller of a cluster that Kubernetes coordinates")
+      ->needs(config);
   app.add_option("--metrics-address", flags.metrics_address,
                  "Serve Prometheus metrics on this address, at /metrics")
       ->check(CheckAddress)

@@ -28,6 +28,8 @@ struct Flags {
   uint64_t max_segment_size = UINT64_MAX;
   std::string metrics_address;
   std::string node_name;
+  std::string pod_ip;
+  bool controller = false;
   LogFormat log_format = LogFormat::kText;
   bool detach = false;
   bool self_started = false;

@@ -6,7 +6,6 @@
 
 #include <csignal>
 #include <iostream>
-#include <list>
 #include <optional>
 #include <thread>
 
@@ -18,8 +17,10 @@
 #include "server/device/gpu_device.h"
 #include "server/device/host_device.h"
 #include "server/flags.h"
-#include "server/rpc/endpoint.h"
+#include "server/kubernetes/controller.h"
+#include "server/kubernetes/node_agent.h"
 #include "server/rpc/peer/peer_server.h"
+#include "server/rpc/tenant_endpoints.h"
 #include "server/service/tenant_manager.h"
 #include "server/telemetry/log.h"
 #include "server/telemetry/metrics.h"
@@ -90,7 +91,16 @@ void LogRateLimit(const std::string& tenant, const std::string& message) {
   Log(Level::kWarning, "rate_limited", "a download waits: " + message, {}, tenant);
 }
 
-TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
+SourceAllowlist AllowlistOf(const std::shared_ptr<AwsIdentity>& aws,
+                            const TenantDeclaration& declared) {
+  return {.roots = Roots(declared.roots),
+          .prefixes = Prefixes(declared.urls),
+          .aws = aws,
+          .on_rate_limit = std::bind_front(LogRateLimit, declared.tenant.name)};
+}
+
+TenantManager::Options OptionsOf(const Flags& flags, const Config& config,
+                                 const std::shared_ptr<AwsIdentity>& aws) {
   TenantManager::Options options{
       .service = {.state_is_chosen = !flags.state_directory.empty(),
                   .threads = Loader::DefaultThreads(),
@@ -99,15 +109,9 @@ TenantManager::Options OptionsOf(const Flags& flags, const Config& config) {
                   .on_prefetch_failed = LogPrefetchFailure,
                   .on_caching_failed = LogCachingFailure},
       .idle_timeout = flags.idle_timeout};
-  const auto aws = std::make_shared<AwsIdentity>();
   options.service.allowlist = {.aws = aws, .on_rate_limit = std::bind_front(LogRateLimit, "")};
   for (const TenantDeclaration& declared : config.tenants) {
-    options.tenants.emplace_back(
-        declared.tenant,
-        SourceAllowlist{.roots = Roots(declared.roots),
-                        .prefixes = Prefixes(declared.urls),
-                        .aws = aws,
-                        .on_rate_limit = std::bind_front(LogRateLimit, declared.tenant.name)});
+    options.tenants.emplace_back(declared.tenant, AllowlistOf(aws, declared));
   }
   return options;
 }
@@ -125,22 +129,6 @@ void LogStart(const SocketPath& socket, const Devices& devices, const std::strin
        {"metrics_port", static_cast<uint64_t>(metrics_port)}});
 }
 
-// Opens the operator's endpoint last, so that all endpoints answer once that one does.
-Status OpenEndpoints(const Flags& flags, const Config& config, const SocketLock& lock,
-                     const std::function<ServiceContext(const std::string& tenant)>& context_for,
-                     std::list<Endpoint>& endpoints) {
-  for (const TenantDeclaration& declared : config.tenants) {
-    if (declared.socket == lock.socket().grpc) {
-      return Fail(kInvalidArgument, "tenant ", declared.tenant.name, ": ", Quote(declared.socket),
-                  " is the server's own socket. Give the tenant another.");
-    }
-    const std::string& name = declared.tenant.name;
-    const Status opened = endpoints.emplace_back().ListenForTenant(context_for(name), declared);
-    if (!opened) return Reword(opened.error(), "tenant ", name, ": ", opened.error().message);
-  }
-  return endpoints.emplace_back().Listen(context_for(""), lock, {.mode = flags.socket_mode});
-}
-
 Status Serve(const Flags& flags, const ConfigFile& config) {
   const sigset_t signals = PrepareProcess(flags);
   ASSIGN_OR_RETURN(const SocketPath socket, SocketPath::Resolve(flags.socket));
@@ -154,7 +142,8 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   std::string why_no_gpu;
   ASSIGN_OR_RETURN(const Devices devices, OpenDevices(flags, why_no_gpu));
   Metrics metrics;
-  TenantManager::Options options = OptionsOf(flags, config.config);
+  const auto aws = std::make_shared<AwsIdentity>();
+  TenantManager::Options options = OptionsOf(flags, config.config, aws);
   options.service.state_directory = state;
   options.listener = [&metrics](const ReplicaEvent& event) {
     metrics.CountReplica(event);
@@ -165,9 +154,16 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   const std::optional<ClusterDeclaration>& cluster = config.config.cluster;
   ASSIGN_OR_RETURN(const PeerCredentials credentials,
                    cluster ? PeerCredentials::Read(*cluster) : PeerCredentials());
-  const auto peers =
-      cluster ? std::make_unique<PeerClient>(cluster->peers, credentials.client, metrics) : nullptr;
+  ASSIGN_OR_RETURN(const std::unique_ptr<kubernetes::ClusterView> view,
+                   cluster && cluster->kubernetes
+                       ? kubernetes::ClusterView::Open(*cluster, flags.node_name, flags.pod_ip)
+                       : nullptr);
+  const auto peers = cluster
+                         ? std::make_unique<PeerClient>(cluster->peers, view ? view->address : "",
+                                                        credentials, view.get(), metrics)
+                         : nullptr;
   options.peers = peers.get();
+  options.coordinator = view.get();
   ASSIGN_OR_RETURN(const auto tenants, TenantManager::Open(devices, options));
   CancellationWatcher cancellations;
   PeerServer peer_server;
@@ -177,20 +173,28 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   }
 
   Configuration configuration(tenants->operator_service(), config);
-  std::list<Endpoint> endpoints;
+  const auto context_for = [&](TenantService& service) {
+    return ServiceContext{service,     *tenants,           configuration,   cancellations, metrics,
+                          RequestStop, flags.self_started, flags.node_name, peers.get()};
+  };
+  std::optional<kubernetes::NodeAgent> agent;
+  TenantEndpoints tenant_endpoints(*tenants, socket.grpc, std::bind_front(AllowlistOf, aws),
+                                   context_for);
+  Endpoint operator_endpoint;
   // On every return, TenantManager::Stop runs before the endpoints close.
   const Owned<TenantManager*> stopping(tenants.get(), &TenantManager::Stop);
   Owned<int> metrics_port;
   if (!flags.metrics_address.empty()) {
     ASSIGN_OR_RETURN(metrics_port, metrics.Serve(flags.metrics_address, *tenants, configuration));
   }
-  const auto context_for = [&](const std::string& tenant) {
-    return ServiceContext{*tenants->Find(tenant), *tenants,        configuration,
-                          cancellations,          metrics,         RequestStop,
-                          flags.self_started,     flags.node_name, peers.get()};
-  };
-  RETURN_IF_ERROR(OpenEndpoints(flags, config.config, lock, context_for, endpoints));
+  // The operator's endpoint opens last, so that all endpoints answer once that one does.
+  RETURN_IF_ERROR(tenant_endpoints.Update(config.config.tenants));
+  RETURN_IF_ERROR(operator_endpoint.Listen(context_for(tenants->operator_service()), lock,
+                                           {.mode = flags.socket_mode}));
   tenants->Start(flags.return_timeout);
+  if (view) agent.emplace(*view, *tenants);
+  const std::jthread config_watcher =
+      configuration.WatchFile(std::bind_front(&TenantEndpoints::Update, &tenant_endpoints));
   if (parent) RETURN_IF_ERROR(FinishDetaching(std::move(parent), state + "/residentd.log"));
 
   const std::jthread timers([&](const CancellationToken& stop) {
@@ -212,10 +216,23 @@ Status Serve(const Flags& flags, const ConfigFile& config) {
   return {};
 }
 
+Status Control(const Flags& flags, const ConfigFile& config) {
+  const sigset_t signals = PrepareProcess(flags);
+  Status outcome;
+  {
+    const std::jthread controller([&](const CancellationToken& stop) {
+      outcome = kubernetes::RunController(config, stop);
+      RequestStop();
+    });
+    for (int received = 0; sigwait(&signals, &received) == 0 && received == SIGHUP;) continue;
+  }
+  return outcome;
+}
+
 // Libraries throw when the system refuses them a thread or a file.
 Status Run(const Flags& flags) try {
   ASSIGN_OR_RETURN(const ConfigFile config, ConfigFile::Read(flags.config));
-  if (!flags.check) return Serve(flags, config);
+  if (!flags.check) return flags.controller ? Control(flags, config) : Serve(flags, config);
   std::cout << Describe(config.config);
   return {};
 } catch (const std::exception& exception) {

@@ -5,9 +5,18 @@
 
 namespace resident::server {
 
-PeerSearch::PeerSearch(Peers& peers, LoadIntents& intents, PeerQuery query, Bid& bid,
-                       CancellationToken caller, CancellationToken transfer)
+namespace {
+
+// A node that has died may have fed others, whose copies take a moment to reach the records.
+constexpr std::chrono::seconds kTimeToReplaceAHolder{10};
+
+}  // namespace
+
+PeerSearch::PeerSearch(Peers& peers, Coordinator* coordinator, LoadIntents& intents,
+                       PeerQuery query, Bid& bid, CancellationToken caller,
+                       CancellationToken transfer)
     : peers_(peers),
+      coordinator_(coordinator),
       intents_(intents),
       query_(std::move(query)),
       bid_(bid),
@@ -32,9 +41,11 @@ Result<OpenedSourcePtr> PeerSearch::OpenResident(ExpectedBytes& expected) {
   for (bool waited = true; waited;) {
     RETURN_IF_ERROR(AskNodes());
     for (const Holding& holding : answers_.holdings) {
+      if (holding.busy) busy_addresses_.insert(holding.address);
       if (!holding.resident || busy_addresses_.contains(holding.address)) continue;
       if (OpenedSourcePtr opened = TryOpen(holding, expected)) {
         bid_ = nullptr;  // This node will not read the origin, so nobody need wait for it.
+        claim_ = nullptr;
         return opened;
       }
     }
@@ -65,8 +76,7 @@ Status PeerSearch::Report(const Status& outcome, uint64_t bytes) {
     MarkFailed(opened_, bytes,
                Reword(error, "its bytes differ from the digest. Verify it there.").error());
   } else if (IsSourceError(error)) {
-    MarkFailed(opened_, bytes, error);
-    if (bytes > 0) failed_addresses_.erase(opened_.address);  // It may only be slow.
+    MarkFailed(opened_, bytes, error, /*may_only_be_slow=*/bytes > 0);
   } else {
     return outcome;
   }
@@ -84,7 +94,11 @@ std::string PeerSearch::DescribeFailures() const {
 Status PeerSearch::AskNodes() {
   RETURN_IF_ERROR(CheckNotCancelled(transfer_));
   if (!bid_) bid_ = intents_.Place(query_, StampNow());
-  answers_ = peers_.Locate(query_);
+  answers_ = finder_.AskNext();
+  const auto can_send = [this](const Holding& holding) {
+    return holding.resident && IsUsable(holding);
+  };
+  if (std::ranges::any_of(answers_.holdings, can_send)) holder_seen_ = Now();
   std::ranges::shuffle(answers_.holdings, std::minstd_rand(std::random_device{}()));
   std::ranges::stable_sort(answers_.holdings, {}, [](const Holding& holding) {
     return std::pair(holding.fed_nodes, holding.sent_bytes);
@@ -95,20 +109,34 @@ Status PeerSearch::AskNodes() {
 // Pauses and returns true if another node is worth waiting for. Otherwise this node's bid wins.
 Result<bool> PeerSearch::WaitOrWin() {
   constexpr Duration kLongestPause = std::chrono::milliseconds(250);
-  const bool must_wait = std::ranges::any_of(answers_.holdings, [this](const Holding& holding) {
-    return (holding.bid != 0 && holding.bid < *bid_) ||
-           (IsUsable(holding) && busy_addresses_.contains(holding.address));
-  });
-  if (!must_wait) {
+  if (!MustWait()) {
     RETURN_IF_ERROR(CheckNotCancelled(transfer_));
-    bid_ = intents_.Place(query_, LoadIntents::kWon);
-    return false;
+    if (claim_ || !coordinator_) {
+      // The claim lasts as long as the bid, which the request keeps until the data has its name.
+      const auto both = std::make_shared<std::pair<Bid, Claim>>(
+          intents_.Place(query_, LoadIntents::kWon), std::move(claim_));
+      bid_ = Bid(both, both->first.get());
+      return false;
+    }
+    claim_ = coordinator_->TryClaim(query_);
+    if (claim_) return true;  // The node that had the claim before may have just loaded the data.
   }
   busy_addresses_.clear();
   if (!SleepFor(std::exchange(pause_, std::min(2 * pause_, kLongestPause)), caller_)) {
     return Cancelled();
   }
   return true;
+}
+
+bool PeerSearch::MustWait() const {
+  if (finder_.has_more()) return true;
+  if (finder_.has_lost_any() && Now() < holder_seen_ + kTimeToReplaceAHolder) return true;
+  return std::ranges::any_of(answers_.holdings, [this](const Holding& holding) {
+    // Among nodes with a coordinator the claim decides, and it may go to the later bid.
+    const bool is_ahead =
+        holding.bid != 0 && holding.bid < *bid_ && !(coordinator_ && holding.coordinated);
+    return is_ahead || (IsUsable(holding) && busy_addresses_.contains(holding.address));
+  });
 }
 
 OpenedSourcePtr PeerSearch::TryOpen(const Holding& holding, ExpectedBytes& expected) {
@@ -136,10 +164,14 @@ Status PeerSearch::CheckHolds(const Holding& holding, ExpectedBytes& expected) {
   return {};
 }
 
-void PeerSearch::MarkFailed(const Holding& holding, uint64_t bytes, const Error& error) {
+void PeerSearch::MarkFailed(const Holding& holding, uint64_t bytes, const Error& error,
+                            bool may_only_be_slow) {
   peers_.Report(query_.tenant, holding, bytes, Failure(error));
   last_failure_ = Cat(" The node ", Quote(holding.node), " failed: ", error.message);
+  holder_seen_ = Now();
+  if (may_only_be_slow) return;
   failed_addresses_.insert(holding.address);
+  finder_.Exclude(holding.address);
 }
 
 bool PeerSearch::IsUsable(const Holding& holding) const {

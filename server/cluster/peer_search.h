@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "server/cluster/holder_finder.h"
 #include "server/cluster/load_intents.h"
 #include "server/loader/byte_source.h"
 
@@ -14,9 +15,9 @@ namespace resident::server {
 class PeerSearch {
  public:
   // The search keeps the request's bid in `bid`. Cancelling `caller` ends its waits for other
-  // nodes, and cancelling `transfer` ends its calls and reads too.
-  PeerSearch(Peers& peers, LoadIntents& intents, PeerQuery query, Bid& bid,
-             CancellationToken caller, CancellationToken transfer);
+  // nodes, and cancelling `transfer` ends its calls and reads too. `coordinator` may be null.
+  PeerSearch(Peers& peers, Coordinator* coordinator, LoadIntents& intents, PeerQuery query,
+             Bid& bid, CancellationToken caller, CancellationToken transfer);
 
   // Describes what some node has, with its digest. Returns nothing once this node's bid has won.
   Result<std::optional<Description>> DescribeAny();
@@ -38,18 +39,24 @@ class PeerSearch {
  private:
   Status AskNodes();
   Result<bool> WaitOrWin();
+  bool MustWait() const;
   OpenedSourcePtr TryOpen(const Holding& holding, ExpectedBytes& expected);
   Status CheckHolds(const Holding& holding, ExpectedBytes& expected);
-  void MarkFailed(const Holding& holding, uint64_t bytes, const Error& error);
+  void MarkFailed(const Holding& holding, uint64_t bytes, const Error& error,
+                  bool may_only_be_slow = false);
   bool IsUsable(const Holding& holding) const;
 
   Peers& peers_;
+  Coordinator* const coordinator_;
   LoadIntents& intents_;
   const PeerQuery query_;
   Bid& bid_;
   const CancellationToken caller_;
   const CancellationToken transfer_;
 
+  HolderFinder finder_{peers_, coordinator_, query_};
+  Claim claim_;
+  Time holder_seen_ = Now();
   PeerAnswers answers_;
   Holding opened_;
   std::set<std::string> failed_addresses_;

@@ -38,6 +38,10 @@ struct Holding {
   Stamp bid = 0;
   uint32_t fed_nodes = 0;
   uint64_t sent_bytes = 0;
+  bool busy = false;
+  std::vector<std::string> referrals;
+  bool coordinated = false;
+  bool streams = false;
 };
 
 struct PeerAnswers {
@@ -58,9 +62,12 @@ class Peers {
  public:
   virtual ~Peers() = default;
 
-  // Asks all the nodes at once. It skips those that have stopped answering, until they pass a
-  // health check, and counts them as unanswered.
+  // Asks all the listed peers at once. It skips those that have stopped answering, until they pass
+  // a health check, and counts them as unanswered.
   virtual PeerAnswers Locate(const PeerQuery& query) = 0;
+
+  // The same for the nodes at these addresses, which need not be listed.
+  virtual PeerAnswers Ask(const std::vector<std::string>& addresses, const PeerQuery& query) = 0;
 
   // Looks for nodes that have joined since the last health check. Returns whether there are any.
   virtual bool Discover() = 0;

@@ -10,16 +10,8 @@ Result<Owned<TransferLimiter*>> TransferLimiter::BeginRead(const std::string& no
                                                            const std::string& content) {
   const MutexLock lock(mutex_);
   DropEnded();
-  if (!transfers_.contains({node, content})) {
-    const auto keys = transfers_ | std::views::keys;
-    auto nodes = keys | std::views::keys | std::ranges::to<std::set>();
-    nodes.insert(node);
-    if (nodes.size() > kMaxNodes ||
-        std::cmp_greater_equal(std::ranges::count(keys | std::views::values, content),
-                               kMaxNodesOfAContent)) {
-      return Fail(kTooManyRequests, "it is busy with transfers to other nodes");
-    }
-  }
+  if (!Admits(node, content))
+    return Fail(kTooManyRequests, "it is busy with transfers to other nodes");
   Transfer& transfer = transfers_[{node, content}];
   ++transfer.reads;
   return Owned<TransferLimiter*>(this, [&transfer](TransferLimiter* limiter) {
@@ -27,6 +19,21 @@ Result<Owned<TransferLimiter*>> TransferLimiter::BeginRead(const std::string& no
     --transfer.reads;
     transfer.last_read_ended = limiter->clock_();
   });
+}
+
+bool TransferLimiter::IsBusyFor(const std::string& node, const std::string& content) {
+  const MutexLock lock(mutex_);
+  DropEnded();
+  return !Admits(node, content);
+}
+
+bool TransferLimiter::Admits(const std::string& node, const std::string& content) const {
+  if (transfers_.contains({node, content})) return true;
+  const auto keys = transfers_ | std::views::keys;
+  auto nodes = keys | std::views::keys | std::ranges::to<std::set>();
+  nodes.insert(node);
+  return nodes.size() <= kMaxNodes &&
+         std::cmp_less(std::ranges::count(keys | std::views::values, content), kMaxNodesOfAContent);
 }
 
 size_t TransferLimiter::transfer_count() {

@@ -23,6 +23,9 @@ class TransferLimiter {
   // Admits one read, which lasts as long as the result. Fails with TOO_MANY_REQUESTS.
   Result<Owned<TransferLimiter*>> BeginRead(const std::string& node, const std::string& content);
 
+  // Whether BeginRead would fail now.
+  bool IsBusyFor(const std::string& node, const std::string& content);
+
   size_t transfer_count();
 
  private:
@@ -31,6 +34,7 @@ class TransferLimiter {
     Time last_read_ended;
   };
 
+  bool Admits(const std::string& node, const std::string& content) const REQUIRES(mutex_);
   void DropEnded() REQUIRES(mutex_);
 
   const Clock clock_;

@@ -4,6 +4,7 @@ cc_directory(
     name = "config",
     visibility = [
         "//server:__pkg__",
+        "//server/kubernetes:__pkg__",
         "//server/rpc:__pkg__",
         "//server/telemetry:__pkg__",
     ],

@@ -28,9 +28,13 @@ Result<std::string> ParseAddress(const YamlNode& value, const std::string& what,
                        " is not a HOST or HOST:PORT. Try node-1, 10.0.0.1:9746 or [::1].");
 }
 
+}  // namespace
+
 std::string PortOf(const std::string& address) { return address.substr(address.rfind(':') + 1); }
 
-}  // namespace
+std::string JoinHostAndPort(const std::string& host, const std::string& port) {
+  return host.contains(':') ? Cat("[", host, "]:", port) : Cat(host, ":", port);
+}
 
 Result<ClusterDeclaration> ParseCluster(const YamlNode& section) {
   ClusterDeclaration cluster;
@@ -44,6 +48,10 @@ Result<ClusterDeclaration> ParseCluster(const YamlNode& section) {
       peers = value;
     } else if (name == "name") {
       ASSIGN_OR_RETURN(cluster.name, value.AsText(name));
+    } else if (name == "kubernetes") {
+      ASSIGN_OR_RETURN(cluster.kubernetes, value.AsBool(name));
+    } else if (name == "service_account") {
+      ASSIGN_OR_RETURN(cluster.service_account, value.AsPath(name));
     } else if (name == "ca") {
       ASSIGN_OR_RETURN(cluster.ca, value.AsPath(name));
     } else if (name == "certificate") {
@@ -52,12 +60,17 @@ Result<ClusterDeclaration> ParseCluster(const YamlNode& section) {
       ASSIGN_OR_RETURN(cluster.key, value.AsPath(name));
     } else {
       return key.Invalid("unknown key ", Quote(name),
-                         ". A cluster has address, peers, certificate, key, ca and name.");
+                         ". A cluster has address, peers, certificate, key, ca, name, kubernetes "
+                         "and service_account.");
     }
   }
-  if (!peers || cluster.certificate.empty() || cluster.key.empty() || cluster.ca.empty()) {
-    return section.Invalid("a cluster needs all of peers, certificate, key and ca.");
+  if ((!peers && !cluster.kubernetes) || cluster.certificate.empty() || cluster.key.empty() ||
+      cluster.ca.empty()) {
+    return section.Invalid(
+        "a cluster needs all of peers, certificate, key and ca. With `kubernetes: true` it needs "
+        "no peers.");
   }
+  if (!peers) return cluster;
   const auto peer = [&](const YamlNode& item) {
     return ParseAddress(item, "a peer", PortOf(cluster.address));
   };
@@ -69,7 +82,8 @@ Result<ClusterDeclaration> ParseCluster(const YamlNode& section) {
 std::string Describe(const ClusterDeclaration& cluster) {
   return Cat("cluster: listening at ", cluster.address, " as ", Quote(cluster.name), ", peers [",
              absl::StrJoin(cluster.peers, ", "), "], certificate ", Quote(cluster.certificate),
-             ", key ", Quote(cluster.key), ", ca ", Quote(cluster.ca), "\n");
+             ", key ", Quote(cluster.key), ", ca ", Quote(cluster.ca),
+             cluster.kubernetes ? ", coordinated by Kubernetes" : "", "\n");
 }
 
 }  // namespace resident::server

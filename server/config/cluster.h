@@ -15,11 +15,18 @@ struct ClusterDeclaration {
   std::string key;
   std::string ca;
   std::string name = "resident-peer";  // The DNS name that a node's certificate must have.
+  bool kubernetes = false;
+  std::string service_account = "/var/run/secrets/kubernetes.io/serviceaccount";
 
   bool operator==(const ClusterDeclaration&) const = default;
 };
 
 Result<ClusterDeclaration> ParseCluster(const YamlNode& section);
+
+std::string PortOf(const std::string& address);
+
+// An IPv6 address gets its brackets.
+std::string JoinHostAndPort(const std::string& host, const std::string& port);
 
 // Returns the cluster's line for --check, with the defaults filled in.
 std::string Describe(const ClusterDeclaration& cluster);

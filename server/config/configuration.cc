@@ -33,6 +33,12 @@ void LogOutcome(const std::string& name, const Result<DatasetPtr>& outcome) {
 
 }  // namespace
 
+Failure NeedsRestart(std::string_view what) {
+  return Fail(kInvalidArgument, what,
+              " has changed, which takes effect only at a start. Restart the server: its readers "
+              "will carry on.");
+}
+
 Result<ConfigFile> ConfigFile::Read(const std::string& path) {
   ConfigFile file;
   if (path.empty()) return file;
@@ -44,13 +50,9 @@ Result<ConfigFile> ConfigFile::Read(const std::string& path) {
 
 Configuration::Configuration(TenantService& service, const ConfigFile& file)
     : path_(file.path),
-      tenants_(file.config.tenants),
+      first_text_(file.text),
       cluster_(file.config.cluster),
-      reconciler_(service, file.config, LogOutcome) {
-  if (path_.empty()) return;
-  watcher_ =
-      std::jthread([this, text = file.text](const CancellationToken& stop) { Watch(stop, text); });
-}
+      reconciler_(service, file.config, LogOutcome) {}
 
 void Configuration::Reload() {
   const MutexLock lock(mutex_);
@@ -69,13 +71,19 @@ Configuration::State Configuration::state() const {
   return {reconciler_.progress(), path_, std::move(error)};
 }
 
-void Configuration::Watch(const CancellationToken& stop, Result<std::string> applied) {
-  for (Result<std::string> seen = applied;;) {
-    const bool forced = AwaitReload(Same(seen, applied) ? kPollInterval : kSettleTime, stop);
-    if (stop.stop_requested()) return;
-    const Result<std::string> before = std::exchange(seen, ReadConfig(path_));
-    if (forced || (!Same(seen, applied) && Same(seen, before))) Apply(applied = seen);
-  }
+std::jthread Configuration::WatchFile(TenantUpdater update_tenants) {
+  if (path_.empty()) return {};
+  return std::jthread(
+      [this, update_tenants = std::move(update_tenants)](const CancellationToken& stop) {
+        Result<std::string> applied = first_text_;
+        for (Result<std::string> seen = applied;;) {
+          const bool forced = AwaitReload(Same(seen, applied) ? kPollInterval : kSettleTime, stop);
+          if (stop.stop_requested()) return;
+          const Result<std::string> before = std::exchange(seen, ReadConfig(path_));
+          if (forced || (!Same(seen, applied) && Same(seen, before)))
+            Apply(applied = seen, update_tenants);
+        }
+      });
 }
 
 // Waits up to `timeout` for a call of Reload, and returns whether there was one.
@@ -87,16 +95,17 @@ bool Configuration::AwaitReload(Duration timeout, const CancellationToken& stop)
 
 Result<Config> Configuration::Parse(const std::string& text) const {
   ASSIGN_OR_RETURN(Config config, ParseConfig(path_, text));
-  if (config.tenants == tenants_ && config.cluster == cluster_) return config;
-  return Fail(kInvalidArgument, Printable(path_),
-              config.tenants == tenants_ ? ": the cluster has" : ": the tenants have",
-              " changed, which takes effect only at a start. Restart the server: its readers will "
-              "carry on.");
+  if (config.cluster == cluster_) return config;
+  return NeedsRestart(Cat(Printable(path_), ": the cluster"));
 }
 
-void Configuration::Apply(const Result<std::string>& text) {
-  const Result<Config> config =
-      text.and_then([this](const std::string& read) { return Parse(read); });
+void Configuration::Apply(const Result<std::string>& text, const TenantUpdater& update_tenants) {
+  const Result<Config> config = text.and_then([&](const std::string& read) -> Result<Config> {
+    ASSIGN_OR_RETURN(Config parsed, Parse(read));
+    const Status updated = update_tenants(parsed.tenants);
+    if (!updated) return Reword(updated.error(), Printable(path_), ": ", updated.error().message);
+    return parsed;
+  });
   if (config) {
     Log(Level::kInfo, "config_applied",
         Cat(Quote(path_), " declares ", Count(config->datasets.size(), "dataset")),

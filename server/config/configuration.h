@@ -17,7 +17,10 @@ struct ConfigFile {
   Config config;
 };
 
-// Applies the configuration file, and applies it again whenever it changes. Thread-safe.
+// The refusal of an edit of `what`.
+Failure NeedsRestart(std::string_view what);
+
+// Applies the configuration file, and its edits. Thread-safe.
 class Configuration {
  public:
   struct State : Reconciler::Progress {
@@ -28,6 +31,12 @@ class Configuration {
   // `service` must outlive the Configuration.
   Configuration(TenantService& service, const ConfigFile& file);
 
+  // Adds and removes tenants to match the list. If it fails, the tenants are as they were.
+  using TenantUpdater = std::function<Status(const std::vector<TenantDeclaration>&)>;
+
+  // Applies the file again whenever it changes, for as long as the result lives.
+  [[nodiscard]] std::jthread WatchFile(TenantUpdater update_tenants);
+
   // Applies the file again in the background, whether or not it has changed.
   void Reload();
 
@@ -35,20 +44,18 @@ class Configuration {
   bool AwaitReady(const CancellationToken& stop) const { return reconciler_.AwaitReady(stop); }
 
  private:
-  void Watch(const CancellationToken& stop, Result<std::string> applied);
   bool AwaitReload(Duration timeout, const CancellationToken& stop);
   Result<Config> Parse(const std::string& text) const;
-  void Apply(const Result<std::string>& text);
+  void Apply(const Result<std::string>& text, const TenantUpdater& update_tenants);
 
   const std::string path_;
-  const std::vector<TenantDeclaration> tenants_;
+  const std::string first_text_;
   const std::optional<ClusterDeclaration> cluster_;
   Reconciler reconciler_;
   mutable Mutex mutex_;
   CondVar reload_requested_;
   bool should_reload_ GUARDED_BY(mutex_) = false;
   std::optional<Error> error_ GUARDED_BY(mutex_);
-  std::jthread watcher_;
 };
 
 }  // namespace resident::server

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
@@ -66,6 +67,14 @@ Result<TcpAddress> ParseTcp(const YamlNode& body) {
                       " needs all of certificate, key and client_ca.");
 }
 
+Result<std::string> ParseNamespace(const YamlNode& item) {
+  ASSIGN_OR_RETURN(std::string name, item.AsText("a namespace"));
+  if (IsValidTenantName(name) && !name.contains('_') && absl::AsciiStrToLower(name) == name)
+    return name;
+  return item.Invalid(Quote(name),
+                      R"( cannot be a namespace. Use lower-case letters, digits and "-".)");
+}
+
 Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const YamlNode& value) {
   const std::string name = key.key();
   const auto root = [&](const YamlNode& item) { return item.AsPath("a root"); };
@@ -104,13 +113,15 @@ Status ParseTenantKey(TenantDeclaration& declared, const YamlNode& key, const Ya
     ASSIGN_OR_RETURN(tenant.max_leases, ParseLimit(value, name));
   } else if (name == "max_replicas") {
     ASSIGN_OR_RETURN(tenant.max_replicas, ParseLimit(value, name));
+  } else if (name == "namespaces") {
+    ASSIGN_OR_RETURN(declared.namespaces, value.ParseEach(ParseNamespace));
   } else if (name == "tcp") {
     ASSIGN_OR_RETURN(declared.tcp, ParseTcp(value));
   } else {
     return key.Invalid(
         "unknown key ", Quote(name),
         ". A tenant has socket, owner, group, mode, quota, state_quota, roots, urls, "
-        "read_only, max_connections, max_leases, max_replicas, max_metadata and tcp.");
+        "read_only, max_connections, max_leases, max_replicas, max_metadata, tcp and namespaces.");
   }
   return {};
 }
@@ -142,6 +153,7 @@ std::string QuoteAll(const std::vector<std::string>& texts) {
 Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section) {
   ASSIGN_OR_RETURN(const YamlNode::Entries entries, section.AsMapping("tenants"));
   std::vector<TenantDeclaration> all;
+  std::set<std::string> namespaces;
   for (const auto& [name, body] : entries) {
     if (all.size() == kMaxTenants) {
       return name.Invalid("a file can declare at most ", kMaxTenants, " tenants.");
@@ -152,6 +164,11 @@ Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section) {
       return name.Invalid(Quote(name.key()), " has the socket of ", Quote(other->tenant.name),
                           ". Give each tenant its own.");
     }
+    for (const std::string& each : declared.namespaces) {
+      if (namespaces.insert(each).second) continue;
+      return name.Invalid("the namespace ", Quote(each),
+                          " is listed twice. It can belong to one tenant.");
+    }
     all.push_back(std::move(declared));
   }
   std::ranges::sort(all, {}, [](const auto& declared) { return declared.tenant.name; });
@@ -159,7 +176,7 @@ Result<std::vector<TenantDeclaration>> ParseTenants(const YamlNode& section) {
 }
 
 std::string Describe(const TenantDeclaration& declared) {
-  const auto& [tenant, socket, permissions, roots, urls, tcp] = declared;
+  const auto& [tenant, socket, permissions, roots, urls, tcp, namespaces] = declared;
   const auto& [owner, group, mode] = permissions;
   return Cat(
       "tenant ", tenant.name, ": ", Quote(socket), owner.empty() ? "" : ", owner " + Quote(owner),
@@ -173,7 +190,7 @@ std::string Describe(const TenantDeclaration& declared) {
           ? ", metadata up to " + ExactSize(tenant.max_metadata)
           : "",
       tcp ? Cat(", tcp ", Printable(tcp->address), tcp->has_tls() ? " with mutual TLS" : "") : "",
-      "\n");
+      namespaces.empty() ? "" : ", namespaces " + QuoteAll(namespaces), "\n");
 }
 
 Result<unsigned> ParseMode(const std::string& text) {

@@ -37,6 +37,7 @@ struct TenantDeclaration {
   std::vector<std::string> roots;
   std::vector<std::string> urls;
   std::optional<TcpAddress> tcp;
+  std::vector<std::string> namespaces;  // Their Dataset objects are this tenant's.
 
   bool operator==(const TenantDeclaration&) const = default;
 };

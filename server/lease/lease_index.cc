@@ -37,6 +37,14 @@ Lease LeaseIndex::Remove(const LeaseId& id, std::vector<EndListener>& listeners)
   return lease;
 }
 
+std::vector<LeaseId> LeaseIndex::IdsOf(const std::string& tenant) const {
+  std::vector<LeaseId> ids;
+  for (const auto& [id, lease] : leases_) {
+    if (id.tenant == tenant) ids.push_back(id);
+  }
+  return ids;
+}
+
 size_t LeaseIndex::CountOf(const std::string& tenant) const {
   const auto found = counts_.find(tenant);
   return found == counts_.end() ? 0 : found->second;

@@ -56,6 +56,7 @@ class LeaseIndex {
   Lease Remove(const LeaseId& id, std::vector<EndListener>& listeners);
 
   size_t CountOf(const std::string& tenant) const;
+  std::vector<LeaseId> IdsOf(const std::string& tenant) const;
 
   void SetExpiry(Lease& lease, std::optional<Time> expiry);
 

@@ -182,6 +182,12 @@ void LeaseTable::Release(const LeaseId& id) {
   if (index_.Find(id)) ended.Take(index_, id);
 }
 
+void LeaseTable::ReleaseAllOf(const std::string& tenant) {
+  Ended ended;
+  const MutexLock lock(mutex_);
+  for (const LeaseId& id : index_.IdsOf(tenant)) ended.Take(index_, id);
+}
+
 void LeaseTable::Abandon(const std::string& request_id, const LifelineId& lifeline) {
   Ended ended;
   const MutexLock lock(mutex_);

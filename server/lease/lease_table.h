@@ -63,6 +63,7 @@ class LeaseTable {
 
   // Ends the lease, if there is one.
   void Release(const LeaseId& id);
+  void ReleaseAllOf(const std::string& tenant);
 
   // As resident.v1.Abandon. The lifeline must be open.
   void Abandon(const std::string& request_id, const LifelineId& lifeline);

@@ -60,6 +60,10 @@ std::string ModelOf(const Sighting& sighting) {
   return is_checkpoint ? std::string(parts.end()[-2]) : "";
 }
 
+std::string StemOf(const std::string& keyed_name) {
+  return keyed_name.substr(0, keyed_name.rfind('-'));
+}
+
 std::string KeyedName(const std::string& name, std::string_view key) {
   return Cat(name.substr(0, 64), "-", Fingerprint(Cat(name, " ", key)).substr(0, 16));
 }

@@ -20,4 +20,7 @@ std::string KeyedName(const std::string& name, std::string_view key);
 // As resident.v1.Dataset.model.
 std::string ModelOf(const Sighting& sighting);
 
+// What a KeyedName has kept of the name that it was made from.
+std::string StemOf(const std::string& keyed_name);
+
 }  // namespace resident::server

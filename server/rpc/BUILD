@@ -17,8 +17,8 @@ cc_directory(
         "//server/telemetry:log",
         "//server/telemetry:metrics",
         "@env//:absl",
-        "@env//:crypto",
         "@env//:grpc++",
         "@env//:grpc++_reflection",
+        "@env//:ssl",
     ],
 )

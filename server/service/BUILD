@@ -8,6 +8,7 @@ cc_directory(
     visibility = [
         "//server:__pkg__",
         "//server/config:__pkg__",
+        "//server/kubernetes:__pkg__",
         "//server/rpc:__pkg__",
         "//server/telemetry:__pkg__",
     ],

@@ -22,7 +22,7 @@ void CacheWriter::Consider(const std::string& content_id) {
 
 // Returns one of the content's names, or null if it should not be copied.
 DatasetPtr CacheWriter::FindCacheable(const std::string& content_id) const {
-  if (service_.node.stopping.token().stop_requested()) return nullptr;
+  if (service_.stopping.token().stop_requested()) return nullptr;
   const std::vector<DatasetPtr> named = service_.registry.FindByContent(content_id);
   const bool is_on_disk = std::ranges::any_of(named, [](const DatasetPtr& dataset) {
     return dataset->is_loadable() && !dataset->sighting.is_download();
@@ -39,7 +39,7 @@ void CacheWriter::CopyToHostCache(const std::string& content_id) {
                          .content = dataset->version->content,
                          .placement = {node.devices.host_cache(), HandleKind::kCudaVmm},
                          .arrangement = std::nullopt,
-                         .cancellation = node.NewCancellation(),
+                         .cancellation = service_.NewCancellation(),
                          .is_unattended = true};
   const auto has_space = [&] {
     const ReplicaRef source = node.replicas.FindSource(*load.content, load.placement);

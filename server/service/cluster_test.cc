@@ -21,6 +21,11 @@ class ClusterTest : public testing::Test {
       return answers;
     }
 
+    PeerAnswers Ask(const std::vector<std::string>& /*addresses*/,
+                    const PeerQuery& query) override {
+      return Locate(query);
+    }
+
     bool Discover() override { return false; }
 
     Result<Description> Describe(const std::string& /*tenant*/, const Holding& holding,

@@ -31,7 +31,7 @@ WrongParts FindWrongParts(const ReplicaView& replica, const Digest& found) {
 
 // It is empty if the memory cannot be read.
 Digest DigestNow(const TenantService& owner, const ReplicaView& replica) {
-  return replica.memory->ComputeDigest(replica.spec.size, owner.node.stopping.token())
+  return replica.memory->ComputeDigest(replica.spec.size, owner.stopping.token())
       .value_or(Digest());
 }
 

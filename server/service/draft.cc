@@ -150,7 +150,7 @@ Result<Sealed> Seal(TenantService& service, const LeaseId& id, const SealCommand
   RETURN_IF_ERROR(SetContent(service, id, lease, content));
   memory = nullptr;
 
-  RequestState request({options.priority}, node.stopping.token());
+  RequestState request({options.priority}, service.stopping.token());
   Borrower borrower(service, lease.replica, request, request.cancellation);
   std::optional<Composition> shared;
   if (!command.samples.empty()) {

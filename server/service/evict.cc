@@ -30,7 +30,7 @@ Result<uint64_t> EvictIdleOfTenant(TenantService& caller, const TenantManager& t
   if (!caller.tenant.is_operator()) {
     return Fail(kNotPermitted, "only the operator may name a tenant. Evict a dataset by its name.");
   }
-  TenantService* const owner = tenants.Find(tenant);
+  const TenantManager::ServiceRef owner = tenants.Find(tenant);
   if (!owner) {
     return Fail(kInvalidArgument, "there is no tenant ", Quote(tenant),
                 ". `resident ls` lists them.");

@@ -20,7 +20,7 @@ class LimitsTest : public ServiceTest {
     Become(declared[0].name);
   }
 
-  void Become(const std::string& tenant) { service = manager->Find(tenant); }
+  void Become(const std::string& tenant) { service = manager->Find(tenant).get(); }
 
   Result<uint64_t> Add(const std::string& name, uint64_t parts, const RegisterCommand& more = {}) {
     now = now.load() + std::chrono::seconds(1);

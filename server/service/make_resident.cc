@@ -36,7 +36,7 @@ Result<ResidentVersion> FindOrLoad(TenantService& service, const DatasetPtr& dat
                          .content = version->content,
                          .placement = placement,
                          .arrangement = arrangement,
-                         .cancellation = node.NewCancellation(),
+                         .cancellation = service.NewCancellation(),
                          .dataset = placement.device->is_host_cache() ? nullptr : dataset,
                          .early = query.early};
   ASSIGN_OR_RETURN(replica, LoadPipeline(service, load, request).Run());
@@ -48,6 +48,7 @@ Result<DatasetPtr> LookUp(TenantService& service, const ReplicaQuery& query) {
   if (query.source || query.local || !IsClusterName(service, name)) {
     return service.registry.Find(name);
   }
+  if (DatasetPtr copy = FindCurrentCopy(service, name)) return copy;
   if (query.may_wait) return ResolveName(service, name);
   return Fail(kReplicaAbsent, "other nodes must be asked for ", Quote(name), ". Use the RPC.");
 }

@@ -138,6 +138,7 @@ Owned<KeyedMutex::Guard> NameUpdater::BeginUpdate(const std::string& name) {
             const RetentionRef old = SwapRetention(name);  // Frees what no name wants, on return.
             held = {};
             watchers_.Notify(name);
+            if (node_.coordinator) node_.coordinator->NoteLocalChange();
             blobs_.RemoveUnnamed();
             if (before && registry_.FindByContent(before->version->content->id()).empty()) {
               blobs_.cache().Remove(before->version->content->id());

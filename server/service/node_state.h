@@ -5,6 +5,7 @@
 #include "server/base/alarm.h"
 #include "server/budget/budget_limits.h"
 #include "server/budget/memory_budget.h"
+#include "server/cluster/coordinator.h"
 #include "server/cluster/load_intents.h"
 #include "server/device/devices.h"
 #include "server/lease/lease_table.h"
@@ -18,11 +19,13 @@ namespace resident::server {
 // What all tenants share: the devices, and what is on them. Each member is thread-safe, and may
 // hold parts of those that are declared before it.
 struct NodeState {
-  // `devices` and `peers` must outlive it.
-  NodeState(const Devices& devices, const BudgetLimits& limits, Peers* peers, const Clock& clock,
-            Duration idle_timeout, ReplicaListener listener)
+  // `devices`, `peers` and `coordinator` must outlive it.
+  NodeState(const Devices& devices, const BudgetLimits& limits, Peers* peers,
+            Coordinator* coordinator, const Clock& clock, Duration idle_timeout,
+            ReplicaListener listener)
       : devices(devices),
         peers(peers),
+        coordinator(coordinator),
         alarm(clock),
         replicas(clock, idle_timeout, alarm, std::move(listener)),
         leases(clock, alarm),
@@ -35,9 +38,6 @@ struct NodeState {
 
   MemoryBudget& BudgetOf(const Device& device) { return budgets.at(&device); }
 
-  // A source of cancellation for one load, which the end of the server cancels too.
-  CancellationSource NewCancellation() const { return CancellationSource(stopping.token()); }
-
   // Work that was cancelled because the server is stopping says so. Other errors stay as they are.
   Error ExplainStop(const Error& error) const {
     if (!error.Is(kCancelled) || !stopping.token().stop_requested()) return error;
@@ -45,7 +45,8 @@ struct NodeState {
   }
 
   const Devices& devices;
-  Peers* const peers;  // Null unless the server is in a cluster.
+  Peers* const peers;              // Null unless the server is in a cluster.
+  Coordinator* const coordinator;  // Null unless Kubernetes coordinates that cluster.
   CancellationSource stopping;
   Alarm alarm;              // Wakes the thread that runs TenantManager::RunTimers.
   KeyedMutex loader_roles;  // By tenant and name. The client that writes a dataset holds one.

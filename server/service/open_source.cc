@@ -36,7 +36,7 @@ Result<OpenedSourcePtr> OpenOrigin(const TenantService& service, const Dataset& 
 Status CheckSource(const TenantService& service, const Source& source,
                    const CancellationToken& caller) {
   RETURN_IF_ERROR(service.CheckMayWrite());
-  RETURN_IF_ERROR(OpenSource(service, source, caller, service.node.NewCancellation()));
+  RETURN_IF_ERROR(OpenSource(service, source, caller, service.NewCancellation()));
   return {};
 }
 

@@ -43,7 +43,7 @@ void ReloadPinned(TenantService& service) {
   }
   for (auto& [server, commands] : by_server) {
     const Status started = service.background.Start([&service, commands = std::move(commands)] {
-      const CancellationToken stopping = service.node.stopping.token();
+      const CancellationToken stopping = service.stopping.token();
       for (const PrefetchCommand& command : commands) {
         // The dataset may have been evicted or removed since the start.
         const DatasetPtr dataset = service.registry.FindOrNull(command.query.name);

@@ -57,7 +57,7 @@ Status Unregister(TenantService& service, const std::string& name) {
 Result<Registered> RegisterSource(TenantService& service, const Registry::ChangeNumber& number,
                                   const RegisterCommand& command,
                                   const std::vector<Placement>& placements, RequestState& request) {
-  LoadRequest load{.name = command.name, .cancellation = service.node.NewCancellation()};
+  LoadRequest load{.name = command.name, .cancellation = service.NewCancellation()};
   const auto link =
       command.ends_with_caller ? load.cancellation.CancelWith(request.cancellation) : nullptr;
 

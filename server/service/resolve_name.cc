@@ -1,5 +1,6 @@
 #include "server/service/resolve_name.h"
 
+#include "server/cluster/holder_finder.h"
 #include "server/cluster/latest_holding.h"
 #include "server/model/names.h"
 
@@ -11,7 +12,7 @@ Result<DatasetPtr> CopyFrom(TenantService& service, const Holding& holding,
                             const DatasetPtr& seen) {
   ASSIGN_OR_RETURN(Description theirs,
                    service.node.peers->Describe(service.tenant.name, holding, /*with_digest=*/false,
-                                                service.node.stopping.token()));
+                                                service.stopping.token()));
   ContentPtr content = service.contents.Find(holding.content);
   if (!content || content->has_unknown_layout()) {
     ASSIGN_OR_RETURN(content, service.NewContent(holding.content, std::move(theirs.layout)));
@@ -24,10 +25,9 @@ Result<DatasetPtr> CopyFrom(TenantService& service, const Holding& holding,
   return service.names.ReplaceCopy(holding.name, seen, &copy);
 }
 
-Result<DatasetPtr> FollowCluster(TenantService& service, const std::string& name) {
+Result<DatasetPtr> AskAllPeers(TenantService& service, const std::string& name,
+                               const DatasetPtr& seen) {
   Peers& peers = *service.node.peers;
-  DatasetPtr seen = service.registry.FindOrNull(name);
-  if (seen && !seen->options.copied) return seen;
   const Stamp removed = service.store->LastRemoval(name);
   const bool is_here = seen && service.node.replicas.IsInUse(*seen->version->content);
 
@@ -58,6 +58,46 @@ Result<DatasetPtr> FollowCluster(TenantService& service, const std::string& name
                     : ".");
 }
 
+// While no node that has the recorded version answers, readers get the copy that this node has.
+Result<DatasetPtr> FollowRecord(TenantService& service, const std::string& name,
+                                const DatasetPtr& seen, const NameRecord& record) {
+  if (record.content.empty()) {
+    return Fail(kDatasetNotFound, Quote(name),
+                " is a Dataset in Kubernetes, but has no version yet: ",
+                record.failure.empty() ? "see `kubectl describe dataset`." : record.failure);
+  }
+  if (seen && seen->version->content->id() == record.content) return seen;
+
+  HolderFinder finder(*service.node.peers, service.node.coordinator,
+                      {.tenant = service.tenant.name, .name = name, .content = record.content});
+  do {
+    for (Holding& holding : finder.AskNext().holdings) {
+      if (holding.content != record.content) continue;
+      holding.version = record.version;
+      return CopyFrom(service, holding, seen);
+    }
+  } while (finder.has_more());
+  if (seen) return seen;
+  return Fail(kSourceUnavailable, "no node that has ", Quote(name),
+              " answers. See `resident ls --cluster`.");
+}
+
+Result<DatasetPtr> FollowCluster(TenantService& service, const std::string& name) {
+  DatasetPtr seen = service.registry.FindOrNull(name);
+  if (seen && !seen->options.copied) return seen;
+  const Coordinator* coordinator = service.node.coordinator;
+  if (!coordinator) return AskAllPeers(service, name, seen);
+  if (const auto record = coordinator->FindName(service.tenant.name, name))
+    return FollowRecord(service, name, seen, *record);
+
+  const Status connected = coordinator->CheckConnected();
+  if (seen && !connected) return seen;
+  Result<DatasetPtr> found = AskAllPeers(service, name, seen);
+  if (found || connected) return found;
+  return Reword(found.error(), found.error().message,
+                " That may be out of date: ", connected.error().message);
+}
+
 }  // namespace
 
 bool IsClusterName(const TenantService& service, const std::string& name) {
@@ -65,6 +105,13 @@ bool IsClusterName(const TenantService& service, const std::string& name) {
   const Result<DatasetPtr> known = service.registry.Find(name);
   if (known && !(*known)->options.copied) return false;
   return CheckName(name) && !service.IsShared(name) && service.registry.CheckUndeclared(name);
+}
+
+DatasetPtr FindCurrentCopy(const TenantService& service, const std::string& name) {
+  const Coordinator* coordinator = service.node.coordinator;
+  const DatasetPtr copy = coordinator ? service.registry.FindOrNull(name) : nullptr;
+  const auto record = copy ? coordinator->FindName(service.tenant.name, name) : std::nullopt;
+  return record && record->content == copy->version->content->id() ? copy : nullptr;
 }
 
 // It tries again if a node dies or moves on between its two answers, or another call comes first.

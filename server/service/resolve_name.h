@@ -8,6 +8,9 @@ namespace resident::server {
 // Whether other nodes decide what the name means here. They do unless it is this node's own.
 bool IsClusterName(const TenantService& service, const std::string& name);
 
+// This node's copy of a cluster name, if it is known to be current without asking anybody.
+DatasetPtr FindCurrentCopy(const TenantService& service, const std::string& name);
+
 // As TenantService::Find, but for a cluster name it first asks the other nodes, and makes the name
 // a copy of the latest version that any of them has.
 Result<DatasetPtr> ResolveName(TenantService& service, const std::string& name);

@@ -133,6 +133,7 @@ class TestNode {
          kIdleTimeout,
          listener,
          peers,
+         /*coordinator=*/nullptr,
          [this] { return now.load(); }});
   }
 

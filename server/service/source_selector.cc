@@ -161,8 +161,9 @@ void SourceSelector::AddOriginAndPeers(TenantService& service, RequestState& req
   if (!node.peers) return;
 
   const PeerQuery query = QueryFor(service.tenant, load_);
-  PeerSearch& search = search_.emplace(*node.peers, node.load_intents, query, request.bid,
-                                       request.cancellation, load_.cancellation.token());
+  PeerSearch& search =
+      search_.emplace(*node.peers, node.coordinator, node.load_intents, query, request.bid,
+                      request.cancellation, load_.cancellation.token());
   const auto peer = [&](Peer::Reads reads) {
     return std::make_unique<Peer>(search, expected_, reads);
   };

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <ranges>
 
 #include "server/service/prefetch.h"
 #include "server/service/replica_events.h"
@@ -23,19 +24,20 @@ uint64_t LargestReplica(NodeState& node, const Tenant& tenant) {
   return largest;
 }
 
+void RemoveUnusedNames(TenantService& service) {
+  for (const DatasetPtr& dataset : service.registry.All()) {
+    if (dataset->is_transient()) service.names.RemoveUnusedNames(dataset->version->content->id());
+  }
+}
+
 }  // namespace
 
 Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& devices,
                                                            const Options& options) {
   std::unique_ptr<TenantManager> manager(new TenantManager(devices, options));
-  RETURN_IF_ERROR(manager->AddTenant(options, {}, options.service.allowlist));
-  for (const auto& [tenant, allowlist] : options.tenants) {
-    if (allowlist.roots.Contain(options.service.state_directory)) {
-      return Fail(kInvalidArgument, "a root of the tenant ", Quote(tenant.name),
-                  " contains the state directory, and with it all tenants' data. Narrow it.");
-    }
-    RETURN_IF_ERROR(manager->AddTenant(options, tenant, allowlist));
-  }
+  RETURN_IF_ERROR(manager->Add({}, options.service.allowlist));
+  for (const auto& [tenant, allowlist] : options.tenants)
+    RETURN_IF_ERROR(manager->Add(tenant, allowlist));
   ASSIGN_OR_RETURN(const std::string key, manager->operator_service().store->ReceiptKey());
   manager->signer_ = std::make_unique<ReceiptSigner>(key);
 
@@ -43,33 +45,40 @@ Result<std::unique_ptr<TenantManager>> TenantManager::Open(const Devices& device
   directory = Fd(open(options.service.state_directory.c_str(), O_PATH | O_CLOEXEC));
   if (!directory) return SystemFailure("open");
   if (unlinkat(directory.get(), kNoReadersFile, 0) != 0) manager->ExpectReaders();
-  for (const auto& service : manager->all_) {
-    for (const DatasetPtr& dataset : service->registry.All()) {
-      if (dataset->is_transient())
-        service->names.RemoveUnusedNames(dataset->version->content->id());
-    }
-  }
+  for (const auto& service : manager->all()) RemoveUnusedNames(*service);
   return manager;
 }
 
 TenantManager::TenantManager(const Devices& devices, const Options& options)
-    : clock_(options.clock),
+    : service_options_(options.service),
+      clock_(options.clock),
       listener_(options.listener),
-      node_(devices, options.budgets, options.peers, options.clock, options.idle_timeout,
-            std::bind_front(&TenantManager::OnReplicaEvent, this)) {}
+      node_(devices, options.budgets, options.peers, options.coordinator, options.clock,
+            options.idle_timeout, std::bind_front(&TenantManager::OnReplicaEvent, this)) {}
 
 TenantManager::~TenantManager() {
   is_closing_ = true;
   node_.stopping.Cancel();
-  for (const auto& service : all_) service->background.Join();
-  while (!all_.empty()) all_.pop_back();  // The operator's goes last, since the others refer to it.
+  for (const auto& service : all()) service->background.Join();
+  std::map<std::string, Entry> entries;
+  {
+    const MutexLock lock(mutex_);
+    entries.swap(entries_);
+  }
+  // The operator's goes last, since the others refer to it.
+  while (!entries.empty()) entries.erase(std::prev(entries.end()));
 }
 
-TenantService* TenantManager::Find(const std::string& tenant) const {
-  for (const auto& service : all_) {
-    if (service->tenant.name == tenant) return service.get();
-  }
-  return nullptr;
+std::vector<TenantManager::ServiceRef> TenantManager::all() const {
+  const MutexLock lock(mutex_);
+  return entries_ | std::views::values | std::views::transform(&Entry::shared) |
+         std::ranges::to<std::vector>();
+}
+
+TenantManager::ServiceRef TenantManager::Find(const std::string& tenant) const {
+  const MutexLock lock(mutex_);
+  const auto entry = entries_.find(tenant);
+  return entry == entries_.end() ? nullptr : entry->second.shared;
 }
 
 // On the host, processes that map one file would share it without Resident. A replica whose name is
@@ -78,24 +87,27 @@ uint64_t TenantManager::NetSavedOn(const Device& device,
                                    const std::vector<ReplicaReport>& replicas) const {
   return NetSavedBytes(replicas, device, [&](const ReplicaReport& replica) {
     if (!device.is_host() || !replica.key.empty()) return true;
-    return std::ranges::any_of(Find(replica.owner)->registry.FindByContent(replica.content_id),
-                               [](const DatasetPtr& dataset) {
-                                 return dataset->has_no_source() || dataset->sighting.is_download();
-                               });
+    const ServiceRef owner = Find(replica.owner);
+    return owner && std::ranges::any_of(owner->registry.FindByContent(replica.content_id),
+                                        [](const DatasetPtr& dataset) {
+                                          return dataset->has_no_source() ||
+                                                 dataset->sighting.is_download();
+                                        });
   });
 }
 
 void TenantManager::Start(Duration return_timeout) {
   node_.recovery.SetDeadline(clock_() + return_timeout);
   Expire();
-  for (const auto& service : all_) ReloadPinned(*service);
+  for (const auto& service : all()) ReloadPinned(*service);
+  is_started_ = true;
 }
 
 void TenantManager::Expire() {
   node_.leases.Expire();
   node_.replicas.FreeIdle();
   for (const std::string& content_id : node_.recovery.EndIfDue()) {
-    for (const auto& service : all_) service->names.RemoveUnusedNamesLater(content_id);
+    for (const auto& service : all()) service->names.RemoveUnusedNamesLater(content_id);
   }
   if (node_.recovery.expects_any()) node_.alarm.WakeBy(node_.recovery.deadline());
 }
@@ -117,9 +129,12 @@ void TenantManager::Stop() {
       openat(state_directory_.get(), kNoReadersFile, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
 }
 
-Status TenantManager::AddTenant(const Options& options, const Tenant& tenant,
-                                SourceAllowlist allowlist) {
-  TenantService::Options own = options.service;
+Status TenantManager::Add(const Tenant& tenant, SourceAllowlist allowlist) {
+  TenantService::Options own = service_options_;
+  if (!tenant.is_operator() && allowlist.roots.Contain(own.state_directory)) {
+    return Fail(kInvalidArgument, "a root of the tenant ", Quote(tenant.name),
+                " contains the state directory, and with it all tenants' data. Narrow it.");
+  }
   own.tenant = tenant;
   own.allowlist = std::move(allowlist);
   own.allowlist.max_unsized_download = LargestReplica(node_, tenant);
@@ -131,16 +146,45 @@ Status TenantManager::AddTenant(const Options& options, const Tenant& tenant,
     return Fail(kStateFailed, "cannot create the state directory ", Quote(own.state_directory),
                 ": ", error.message(), ". Use another --state-dir.");
   }
-  ASSIGN_OR_RETURN(std::unique_ptr<TenantService> service,
-                   TenantService::Open(node_, all_.empty() ? nullptr : &operator_service(), own));
-  all_.push_back(std::move(service));
+  Entry entry;
+  ASSIGN_OR_RETURN(entry.service, TenantService::Open(node_, operator_service_, own));
+  if (tenant.is_operator()) operator_service_ = entry.service.get();
+  const auto unreferenced = std::make_shared<std::promise<void>>();
+  entry.unreferenced = unreferenced->get_future();
+  entry.shared = {entry.service.get(),
+                  [unreferenced](TenantService*) { unreferenced->set_value(); }};
+  {
+    const MutexLock lock(mutex_);
+    entries_.emplace(tenant.name, std::move(entry));
+  }
+  if (is_started_) {
+    const ServiceRef added = Find(tenant.name);
+    RemoveUnusedNames(*added);
+    ReloadPinned(*added);
+  }
+  if (node_.coordinator) node_.coordinator->NoteLocalChange();
   return {};
+}
+
+void TenantManager::Remove(const std::string& tenant) {
+  Entry entry;
+  {
+    const MutexLock lock(mutex_);
+    entry = std::move(entries_.extract(tenant).mapped());
+  }
+  entry.service->stopping.Cancel();
+  entry.shared = nullptr;
+  entry.unreferenced.wait();
+  node_.leases.ReleaseAllOf(tenant);
+  entry.service->background.Join();
+  entry.service = nullptr;  // The replicas go with the names that retain them.
+  if (node_.coordinator) node_.coordinator->NoteLocalChange();
 }
 
 // A content that has never been loaded cannot have readers.
 void TenantManager::ExpectReaders() {
   std::set<std::string> loaded;
-  for (const auto& service : all_) {
+  for (const auto& service : all()) {
     for (const DatasetPtr& dataset : service->registry.All()) {
       const Content& content = *dataset->version->content;
       if (content.digest() || dataset->has_no_source()) loaded.insert(content.id());
@@ -152,10 +196,12 @@ void TenantManager::ExpectReaders() {
 void TenantManager::OnReplicaEvent(const ReplicaEvent& event) const {
   if (is_closing_) return;
   listener_(event);
-  TenantService& owner = *Find(event.owner);
-  RecordReplicaEvent(owner, event);
-  if (event.frees_the_replica()) return owner.names.RemoveUnusedNamesLater(event.content_id);
-  owner.cache_writer.Consider(event.content_id);
+  if (node_.coordinator) node_.coordinator->NoteLocalChange();
+  const ServiceRef owner = Find(event.owner);
+  if (!owner) return;
+  RecordReplicaEvent(*owner, event);
+  if (event.frees_the_replica()) return owner->names.RemoveUnusedNamesLater(event.content_id);
+  owner->cache_writer.Consider(event.content_id);
 }
 
 }  // namespace resident::server

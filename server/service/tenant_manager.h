@@ -1,6 +1,8 @@
 #pragma once
 
 #include <atomic>
+#include <future>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,22 +24,34 @@ class TenantManager {
     Duration idle_timeout = kNever;
     ReplicaListener listener;
     Peers* peers = nullptr;
+    Coordinator* coordinator = nullptr;
     Clock clock = Now;
   };
 
-  // `devices` and the peers must outlive the result.
+  // `devices`, the peers and the coordinator must outlive the result.
   static Result<std::unique_ptr<TenantManager>> Open(const Devices& devices,
                                                      const Options& options);
 
   // The listener is not told of the replicas that are freed here.
   ~TenantManager();
 
-  // The operator's service comes first, and then the tenants' in the order of the options.
-  const std::vector<std::unique_ptr<TenantService>>& all() const { return all_; }
-  TenantService& operator_service() const { return *all_.front(); }
+  // A reference delays the tenant's removal, so keep it only for one call.
+  using ServiceRef = std::shared_ptr<TenantService>;
+
+  // The operator's service comes first, and then the tenants' in the order of their names.
+  std::vector<ServiceRef> all() const;
+  TenantService& operator_service() const { return *operator_service_; }
 
   // Null if this server has no such tenant.
-  TenantService* Find(const std::string& tenant) const;
+  ServiceRef Find(const std::string& tenant) const;
+
+  // Opens the tenant's stored state, if it has any. The name must be new. Add and Remove must not
+  // run at the same time.
+  Status Add(const Tenant& tenant, SourceAllowlist allowlist);
+
+  // Ends the tenant's loads and leases and frees its memory, but leaves its stored state. Call it
+  // once no call of the tenant's is in progress.
+  void Remove(const std::string& tenant);
 
   const ReceiptSigner& signer() const { return *signer_; }
 
@@ -61,18 +75,27 @@ class TenantManager {
   void Stop();
 
  private:
+  struct Entry {
+    std::unique_ptr<TenantService> service;
+    ServiceRef shared;
+    std::future<void> unreferenced;  // Ready when `shared` and all its copies are gone.
+  };
+
   TenantManager(const Devices& devices, const Options& options);
 
-  Status AddTenant(const Options& options, const Tenant& tenant, SourceAllowlist allowlist);
   void ExpectReaders();
   void OnReplicaEvent(const ReplicaEvent& event) const;
 
+  const TenantService::Options service_options_;
   const Clock clock_;
   const ReplicaListener listener_;
   Fd state_directory_;  // By now its path may lead to another server's.
+  std::atomic<bool> is_started_ = false;
   std::atomic<bool> is_closing_ = false;
   NodeState node_;
-  std::vector<std::unique_ptr<TenantService>> all_;
+  TenantService* operator_service_ = nullptr;
+  mutable Mutex mutex_;
+  std::map<std::string, Entry> entries_ GUARDED_BY(mutex_);
   std::unique_ptr<ReceiptSigner> signer_;
 };
 

@@ -73,9 +73,17 @@ Status TenantService::CheckMayWrite() const {
 
 Status TenantService::CheckMayChange(const std::string& name) const {
   RETURN_IF_ERROR(CheckMayWrite());
-  if (!IsShared(name)) return {};
+  if (IsShared(name)) {
+    return Fail(kDatasetDeclared, Quote(name),
+                " is shared by the server's configuration file, and only that can change it.");
+  }
+  const auto record =
+      node.coordinator ? node.coordinator->FindName(tenant.name, name) : std::nullopt;
+  if (!record || !record->is_declared) return {};
+  const DatasetPtr here = registry.FindOrNull(name);
+  if (here && !here->options.copied) return {};  // This node's own name is in the Dataset's way.
   return Fail(kDatasetDeclared, Quote(name),
-              " is shared by the server's configuration file, and only that can change it.");
+              " is a Dataset in Kubernetes. Change it with kubectl.");
 }
 
 std::string TenantService::AudienceOf(const std::string& name, const Content& content,

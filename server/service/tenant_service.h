@@ -67,7 +67,7 @@ class TenantService {
   // Fails with NOT_PERMITTED for a tenant that may only read.
   Status CheckMayWrite() const;
 
-  // The same, and fails with DATASET_DECLARED for a shared name.
+  // The same, and fails with DATASET_DECLARED for a shared name and for that of a Dataset object.
   Status CheckMayChange(const std::string& name) const;
 
   // The audience of a replica of this tenant's, as in ReplicaSpec.
@@ -81,6 +81,9 @@ class TenantService {
   // As ContentIndex::Create, but idle data makes way if the tenant's metadata is at its limit.
   Result<ContentPtr> NewContent(std::string id, Layout layout);
 
+  // A source of cancellation for one load, which `stopping` cancels too.
+  CancellationSource NewCancellation() const { return CancellationSource(stopping.token()); }
+
   // A lease's, a lifeline's or a ticket's id, from the text that this tenant gave.
   template <typename Id>
   Id OwnId(std::string text) const {
@@ -91,6 +94,7 @@ class TenantService {
   const Tenant& tenant = options.tenant;
   NodeState& node;
   TenantService* const operator_service;
+  const CancellationSource stopping{node.stopping.token()};  // The server or the tenant is ending.
 
   const std::unique_ptr<MetadataStore> store;
   BlobStore blobs{

@@ -84,9 +84,9 @@ class WriteSession {
     LoadRequest load{.name = name_,
                      .placement = placement_,
                      .arrangement = arrangement_,
-                     .cancellation = node_.NewCancellation(),
+                     .cancellation = service_.NewCancellation(),
                      .built = LoadRequest::Built{command_.query.name, command_.key}};
-    PeerSearch search(*node_.peers, node_.load_intents,
+    PeerSearch search(*node_.peers, node_.coordinator, node_.load_intents,
                       {service_.tenant.name, command_.query.name, command_.key}, request_.bid,
                       request_.cancellation, load.cancellation.token());
     auto built = search.DescribeAny();

@@ -36,6 +36,10 @@ class Gauges final : public prometheus::Collectable {
     add("resident_build_info", "The server's release.", {{"release", kRelease}}, 1);
     AddConfiguration(add);
     AddDevices(add);
+    if (const Coordinator* coordinator = tenants_.operator_service().node.coordinator) {
+      add("resident_kubernetes_connected", "0 while the server cannot watch the API server.", {},
+          coordinator->CheckConnected().has_value());
+    }
     const Quota& disk = tenants_.operator_service().blobs.cache().limit();
     add("resident_disk_cache_bytes", "What the disk cache holds.", {}, disk.used());
     add("resident_disk_cache_limit_bytes", "The most that it may hold.", {}, disk.limit());

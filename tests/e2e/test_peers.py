@@ -4,6 +4,9 @@ import contextlib
 import http.client
 import json
 import shutil
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
@@ -226,23 +229,75 @@ def test_doctor_and_the_metrics_show_a_node_that_does_not_answer(nodes):
     wait_until(lambda: all(f'peers{{state="{s}"}} 1\n' in page() for s in ("up", "down")))
 
 
+def channel_to_peer(nodes, name, *identity):
+    pems = (path.read_bytes() for path in (nodes.authority.path, *identity[::-1]))
+    options = [("grpc.ssl_target_name_override", "resident-peer"), ("grpc.enable_http_proxy", 0)]
+    return grpc.secure_channel(nodes.addresses[name], grpc.ssl_channel_credentials(*pems), options)
+
+
+@pytest.mark.backends("host")
 def test_a_caller_without_a_certificate_gets_nothing(nodes):
     nodes.start("a")
 
     def locate(*identity):
-        pems = (path.read_bytes() for path in (nodes.authority.path, *identity[::-1]))
-        options = [
-            ("grpc.ssl_target_name_override", "resident-peer"),
-            ("grpc.enable_http_proxy", 0),
-        ]
-        with grpc.secure_channel(
-            nodes.addresses["a"], grpc.ssl_channel_credentials(*pems), options
-        ) as channel:
+        with channel_to_peer(nodes, "a", *identity) as channel:
             return channel.unary_unary("/resident.peers.v1.Peer/Locate")(b"", timeout=PATIENCE)
 
     assert locate(*nodes.identity)
     with pytest.raises(grpc.RpcError, match="UNAVAILABLE"):
         locate()
+
+
+@pytest.mark.backends("host")
+def test_a_data_stream_answers_only_the_clusters_certificate_and_whole_requests(machine, nodes):
+    def reply_to(frame, identity):
+        context = ssl.create_default_context(cafile=nodes.authority.path)
+        if identity:
+            context.load_cert_chain(*identity)
+        with socket.create_connection(nodes.addresses["a"].split(":"), PATIENCE) as plain:
+            plain.sendall(b"R")
+            with (
+                contextlib.suppress(ssl.SSLError, ConnectionError),
+                context.wrap_socket(plain, server_hostname="resident-peer") as stream,
+            ):
+                stream.sendall(frame)
+                return b"".join(stream.recv(4096) for _ in range(3))
+        return b""
+
+    nodes.start("a")
+    request = b"\x05\0\0\0\x0a\x03\x12\x01x"  # It asks for the name "x".
+    strangers = None, nodes.authority.issue("web.example.com")
+    for identity in (*strangers, Authority(machine, "other").issue("resident-peer")):
+        assert reply_to(request, identity) == b""
+    for damaged in b"\xff\xff\xff\xff", b"\x01\0\0\0\xff":
+        assert reply_to(damaged, nodes.identity) == b""
+    assert b"DATASET_NOT_FOUND" in reply_to(request, nodes.identity)
+
+
+def test_a_node_without_data_streams_is_read_over_grpc(nodes, make_blob):
+    """The go-between speaks only gRPC, and answers Locate as the first release does."""
+    a, blob = nodes.start("a"), make_blob("blob.bin")
+    a.register("blob", blob.path)
+    shutil.move(blob.path, f"{blob.path}.gone")
+    path, no_streams = "/resident.peers.v1.Peer/", b"\x88\x01\0"  # A field's last value counts.
+    with channel_to_peer(nodes, "a", *nodes.identity) as channel, ThreadPoolExecutor(16) as pool:
+        locate, describe = (channel.unary_unary(path + name) for name in ("Locate", "Describe"))
+        read, unary = channel.unary_stream(path + "Read"), grpc.unary_unary_rpc_method_handler
+        methods = {
+            "Locate": unary(lambda request, _: locate(request) + no_streams),
+            "Describe": unary(lambda request, _: describe(request)),
+            "Read": grpc.unary_stream_rpc_method_handler(lambda request, _: read(request)),
+        }
+        between = grpc.server(pool, [grpc.method_handlers_generic_handler(path[1:-1], methods)])
+        pems = [tuple(each.read_bytes() for each in nodes.identity[::-1])]
+        between.add_secure_port(nodes.addresses["c"], grpc.ssl_server_credentials(pems))
+        between.start()
+        try:
+            b = nodes.start("b", cluster={"peers": nodes.addresses["c"]})
+            assert b.read("blob") == blob.data
+        finally:
+            between.stop(0).wait()
+    assert b.fetched() == {"a": len(blob.data)}
 
 
 @pytest.mark.backends("host")

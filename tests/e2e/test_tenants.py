@@ -2,7 +2,10 @@
 
 import os
 import re
+import signal
 import stat
+import threading
+from pathlib import Path
 
 import pytest
 import residency_pb2 as pb
@@ -223,11 +226,43 @@ def test_past_a_limit_one_tenant_is_refused_at_once_and_others_go_on(start):
 
 
 @on_host
-def test_an_edit_of_the_tenants_waits_for_a_restart(machine, start):
+def test_a_change_to_a_tenant_waits_for_a_restart(machine, start):
     server, a = start(a={})
     configure(machine, a={"read_only": True})
     wait_until(lambda: "estart" in server.status().configuration.error)
     assert a.put("x", b"bytes").version == 1
+
+
+def test_tenants_are_added_and_removed_while_the_server_runs(machine, start, web):
+    def await_tenants(*names, **declared):
+        tenants = configure(machine, **declared)[1:]
+        server.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: tuple(each.name for each in server.status().tenants) == names)
+        wait_until(lambda: all(Path(f"{each.socket}.handles").exists() for each in tenants))
+        return tenants
+
+    server, a = start(a={})
+    a.put("x", b"of a")
+    _, b = await_tenants("a", "b", a={}, b={"urls": [web.url]})
+    b.put("y", BLOCK, pinned=True)
+    b.call("Acquire", name="y")
+    holder, stalled = b.reader(), threading.Event()
+    holder("held = resident.open('y'); import numpy; resident.publish('z', numpy.ones(1))")
+    web.intercept = lambda request: stalled.wait()
+    holder.send("resident.open(url)", url=web.add("stalls.bin", BLOCK))
+    wait_until(lambda: web.seen)
+
+    await_tenants("a", a={})
+    stalled.set()
+    wait_until(lambda: server.status().devices[0].resident_bytes <= 2 * MIB)
+    assert not b.socket.exists()
+    assert a.read("x") == b"of a"
+
+    configure(machine, a={}, c={}, d={"group": "no such group"})
+    wait_until(lambda: "tenant d" in server.status().configuration.error)
+    assert [each.name for each in server.status().tenants] == ["a"]
+    _, b = await_tenants("a", "b", a={}, b={"quota": "64MiB"})
+    assert b.read("y") == BLOCK
 
 
 @on_host

@@ -2,9 +2,11 @@
 
 import json
 import socket
+import ssl
 import subprocess
+import urllib.request
 
-from harness import wait_until
+from harness import PATIENCE, wait_until
 
 CONTROLLERS = "daemonset,deployment,persistentvolume-binder,replicaset,resource-claim-controller"
 
@@ -55,6 +57,13 @@ spec:
   resources: {requests: {storage: 1Gi}}
 """
 
+AUDIT_POLICY = """
+apiVersion: audit.k8s.io/v1
+kind: Policy
+rules:
+  - {level: Metadata, userGroups: [system:serviceaccounts], omitStages: [ResponseStarted]}
+"""
+
 
 def free_ports(count):
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
@@ -88,28 +97,58 @@ class Cluster:
             f"etcd --data-dir=etcd --unsafe-no-fsync --listen-peer-urls=http://{peers}",
             f"--listen-client-urls=http://{clients} --advertise-client-urls=http://{clients}",
         )
+        machine.write("audit.yaml", AUDIT_POLICY.encode())
+        self.address, self._etcd = api, clients
+        self.authority = machine.directory / "certificates/apiserver.crt"
+        self.start_api_server()
+        common = f"--kubeconfig={kubeconfig} --leader-elect=false --secure-port=0"
         self._start(
-            f"kube-apiserver --etcd-servers=http://{clients} --secure-port={api.split(':')[1]}",
+            f"kube-controller-manager {common} --controllers={CONTROLLERS}",
+            "--pvclaimbinder-sync-period=200ms --kube-api-qps=500",
+        )
+        self._start(f"kube-scheduler {common}")
+        self.apply(NODES)
+
+    def start_api_server(self):
+        self.api_server = self._start(
+            f"kube-apiserver --etcd-servers=http://{self._etcd}",
+            f"--secure-port={self.address.split(':')[1]} --authorization-mode=RBAC",
             "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --cert-dir=certificates",
             "--endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24",
             "--token-auth-file=tokens.csv --service-account-issuer=test",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",
             "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+            "--audit-policy-file=audit.yaml --audit-log-path=audit.log",
         )
         wait_until(lambda: self.kubectl("get", "--raw=/readyz", check=False).stdout == "ok", 0.2)
-        common = f"--kubeconfig={kubeconfig} --leader-elect=false --secure-port=0"
-        self._start(
-            f"kube-controller-manager {common} --controllers={CONTROLLERS}",
-            "--pvclaimbinder-sync-period=200ms",
+        https = urllib.request.HTTPSHandler(
+            context=ssl.create_default_context(cafile=self.authority)
         )
-        self._start(f"kube-scheduler {common}")
-        self.apply(NODES)
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), https)
+
+    def call(self, method, path, body=None, token=None):
+        """It is much quicker than kubectl. A PATCH is a merge patch."""
+        headers = {
+            "Authorization": f"Bearer {token or self.machine.directory.name}",
+            "Content-Type": f"application/{'merge-patch+json' if method == 'PATCH' else 'json'}",
+        }
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            f"https://{self.address}{path}", data, headers, method=method
+        )
+        with self._opener.open(request, timeout=PATIENCE) as reply:
+            return json.load(reply)
+
+    def requests(self, stage="RequestReceived"):
+        """What service accounts have asked of the API server, from its own audit log."""
+        lines = (self.machine.directory / "audit.log").read_text().split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["stage"] == stage]
 
     def _start(self, *words):
         command = " ".join(words).split()
         with (self.machine.directory / f"{command[0]}.log").open("w") as log:
-            self.machine.start(command, stdout=log, stderr=subprocess.STDOUT)
+            return self.machine.start(command, stdout=log, stderr=subprocess.STDOUT)
 
     def kubectl(self, *arguments, **options):
         return self.machine.run("kubectl", *arguments, **options)

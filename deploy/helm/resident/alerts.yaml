@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Other nodes do not answer, so this may serve old versions. Run `resident doctor`.
+      - alert: ResidentKubernetesUnreachable
+        expr: resident_kubernetes_connected == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The server cannot watch the API server, so it may serve old versions. See the log.
       - alert: ResidentReloading
         expr: increase(resident_evictions_total{cause=~"idle|reclaimed"}[1h]) > 20
         labels: {severity: info}

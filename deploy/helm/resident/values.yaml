@@ -56,7 +56,8 @@ node:
   clientNamespaces: []
   # Instead of that, to keep the clients apart. Each tenant has `namespaces`, which get a claim for
   # its own socket, and any of quota, roots, urls, read_only and the max_ limits, as in the
-  # configuration file. A change restarts the servers, and their readers go on.
+  # configuration file. Adding or removing a tenant or a namespace restarts nothing. Any other
+  # change restarts the servers, and their readers go on.
   tenants: {}
   # A pod on any node can then open a dataset that another node has. See docs/cluster.md.
   cluster:
@@ -66,3 +67,13 @@ node:
     # A Secret with tls.crt, tls.key and ca.crt, for the DNS name resident-peer. By default the
     # chart makes one, and keeps it across upgrades. Name yours if you use `helm template`.
     secretName: ""
+    # Adds Dataset objects, and has the servers find data through the API server instead of asking
+    # each other. See docs/datasets.md.
+    kubernetes: false
+    # With that, the servers also ask all others for a name that has no record. Set it while a
+    # running cluster changes over.
+    migrating: false
+  # The one pod that `cluster.kubernetes` adds.
+  controller:
+    resources: {}
+    spec: {} # Any other fields of its pod's spec, such as nodeSelector and tolerations.

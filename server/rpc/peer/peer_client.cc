@@ -7,6 +7,7 @@
 #include "server/model/names.h"
 #include "server/model/records.h"
 #include "server/rpc/peer/peer_file.h"
+#include "server/rpc/peer/peer_transfer.h"
 #include "server/telemetry/log.h"
 
 namespace resident::server {
@@ -36,7 +37,11 @@ Holding HoldingOf(const std::string& address, const wire::LocateResponse& respon
           response.removed(),
           response.bid(),
           response.fed_nodes(),
-          response.sent_bytes()};
+          response.sent_bytes(),
+          response.busy(),
+          {response.referrals().begin(), response.referrals().end()},
+          response.coordinated(),
+          response.streams()};
 }
 
 Result<Description> DescriptionOf(const wire::DescribeResponse& response, bool with_digest) try {
@@ -56,21 +61,40 @@ Result<Description> DescriptionOf(const wire::DescribeResponse& response, bool w
 
 }  // namespace
 
-PeerClient::PeerClient(std::vector<std::string> peers,
-                       std::shared_ptr<grpc::ChannelCredentials> credentials, Metrics& metrics)
-    : metrics_(metrics), directory_(std::move(peers), std::move(credentials)) {
+PeerClient::PeerClient(std::vector<std::string> peers, std::string address,
+                       PeerCredentials credentials, Coordinator* coordinator, Metrics& metrics)
+    : address_(std::move(address)),
+      coordinator_(coordinator),
+      metrics_(metrics),
+      directory_(std::move(peers), std::move(credentials)) {
   directory_.Refresh(kNever);
 }
 
-PeerAnswers PeerClient::Locate(const PeerQuery& query) {
+PeerAnswers PeerClient::Locate(const PeerQuery& query) { return LocateOn(directory_.All(), query); }
+
+PeerAnswers PeerClient::Ask(const std::vector<std::string>& addresses, const PeerQuery& query) {
+  return LocateOn(ConnectTo(addresses), query);
+}
+
+PeerClient::Connections PeerClient::ConnectTo(const std::vector<std::string>& addresses) {
+  Connections peers;
+  for (const std::string& address : addresses) {
+    if (address != address_) peers.push_back(directory_.Connect(address));
+  }
+  return peers;
+}
+
+PeerAnswers PeerClient::LocateOn(const Connections& peers, const PeerQuery& query) const {
   wire::LocateRequest request;
+  request.set_id(id_);
   request.set_tenant(query.tenant);
   request.set_name(query.name);
   request.set_key(query.key);
   request.set_content(query.content);
   request.set_origin(query.origin);
   PeerAnswers answers;
-  for (const auto& [address, status, response] : Broadcast(request, /*is_health_check=*/false)) {
+  for (const auto& [address, status, response] :
+       Broadcast(peers, request, /*is_health_check=*/false)) {
     // The content id is checked, because it becomes part of a file's path.
     if (status.ok() && (response.content().empty() || CheckName(response.content()))) {
       answers.holdings.push_back(HoldingOf(address, response));
@@ -83,8 +107,7 @@ PeerAnswers PeerClient::Locate(const PeerQuery& query) {
 
 Result<Description> PeerClient::Describe(const std::string& tenant, const Holding& holding,
                                          bool with_digest, const CancellationToken& stop) {
-  const std::shared_ptr<PeerConnection> peer = directory_.Find(holding.address);
-  if (!peer) return PeerHasLeft();
+  const std::shared_ptr<PeerConnection> peer = directory_.Connect(holding.address);
   wire::DescribeRequest request;
   *request.mutable_lot() = LotOf(tenant, holding);
   request.set_with_digest(with_digest);
@@ -100,9 +123,10 @@ FilePtr PeerClient::Open(const std::string& tenant, const Holding& holding, uint
   wire::ReadRequest whole;
   *whole.mutable_lot() = LotOf(tenant, holding);
   whole.set_id(id_);
+  whole.set_address(address_);
   whole.set_size(size);
   whole.set_from_origin(!holding.resident);
-  return OpenPeerFile(directory_.Find(holding.address), holding.node, std::move(whole), stop);
+  return OpenPeerFile(directory_.Connect(holding.address), holding, std::move(whole), stop);
 }
 
 void PeerClient::Report(const std::string& tenant, const Holding& holding, uint64_t bytes,
@@ -117,7 +141,9 @@ void PeerClient::Report(const std::string& tenant, const Holding& holding, uint6
 }
 
 bool PeerClient::CheckHealth() {
-  const std::vector<Answer> answers = Broadcast({}, /*is_health_check=*/true);
+  directory_.DropUnused();
+  directory_.Refresh();
+  const std::vector<Answer> answers = Broadcast(directory_.All(), {}, /*is_health_check=*/true);
   const auto code = [](const Answer& answer) { return answer.status.error_code(); };
   const size_t up = std::ranges::count(answers, grpc::OK, code);
   metrics_.CountPeers(up, answers.size() - up);
@@ -127,13 +153,21 @@ bool PeerClient::CheckHealth() {
 }
 
 void PeerClient::AddNodes(v1::ListNodesResponse& nodes) {
-  for (const auto& [address, status, response] : Broadcast({}, /*is_health_check=*/true)) {
+  directory_.Refresh();
+  Connections peers = directory_.All();
+  std::map<std::string, std::string> failures = directory_.failures();
+  if (coordinator_) {
+    const Result<std::vector<std::string>> servers = coordinator_->ListServers();
+    if (servers) peers = ConnectTo(*servers);
+    if (!servers) failures["kubernetes"] = servers.error().message;
+  }
+  for (const auto& [address, status, response] : Broadcast(peers, {}, /*is_health_check=*/true)) {
     v1::Node& node = *nodes.add_nodes();
     node.set_name(response.node());
     node.set_address(address);
     if (!status.ok()) node.set_error(Printable(PeerFailure(status).error().message));
   }
-  for (const auto& [peer, cause] : directory_.failures()) {
+  for (const auto& [peer, cause] : failures) {
     v1::Node& node = *nodes.add_nodes();
     node.set_address(peer);
     node.set_error(cause);
@@ -142,7 +176,11 @@ void PeerClient::AddNodes(v1::ListNodesResponse& nodes) {
 
 Result<v1::ListDatasetsResponse> PeerClient::ListDatasets(const std::string& tenant,
                                                           const v1::ListDatasetsRequest& request) {
-  const std::shared_ptr<PeerConnection> peer = directory_.Find(request.node());
+  std::shared_ptr<PeerConnection> peer = directory_.Find(request.node());
+  if (!peer && coordinator_) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> servers, coordinator_->ListServers());
+    if (std::ranges::contains(servers, request.node())) peer = directory_.Connect(request.node());
+  }
   if (!peer) {
     return Fail(kNodeNotFound, "no node has the address ", Quote(request.node()),
                 ". ListNodes returns the nodes' addresses.");
@@ -158,8 +196,9 @@ Result<v1::ListDatasetsResponse> PeerClient::ListDatasets(const std::string& ten
   return PeerFailure(status);
 }
 
-std::vector<PeerClient::Answer> PeerClient::Broadcast(const wire::LocateRequest& request,
-                                                      bool is_health_check) {
+std::vector<PeerClient::Answer> PeerClient::Broadcast(const Connections& peers,
+                                                      const wire::LocateRequest& request,
+                                                      bool is_health_check) const {
   struct Call {
     std::shared_ptr<PeerConnection> peer;
     PeerConnection::Stub stub;
@@ -167,12 +206,11 @@ std::vector<PeerClient::Answer> PeerClient::Broadcast(const wire::LocateRequest&
     std::unique_ptr<grpc::ClientAsyncResponseReader<wire::LocateResponse>> reader;
     Answer answer;
   };
-  if (is_health_check) directory_.Refresh();
   const auto deadline = std::chrono::system_clock::now() + kLocateTimeout;
   std::vector<Answer> answers;
   grpc::CompletionQueue queue;
   std::deque<Call> calls;
-  for (const std::shared_ptr<PeerConnection>& peer : directory_.All()) {
+  for (const std::shared_ptr<PeerConnection>& peer : peers) {
     if (peer->state == PeerConnection::State::kSelf) continue;
     if (peer->state == PeerConnection::State::kTimedOut && !is_health_check) {
       answers.push_back({peer->address(), grpc::Status::CANCELLED});

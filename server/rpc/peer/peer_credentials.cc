@@ -14,8 +14,6 @@ namespace {
 
 namespace tls = grpc::experimental;
 
-constexpr unsigned kReloadSeconds = 5;
-
 class NameVerifier final : public tls::ExternalCertificateVerifier {
  public:
   explicit NameVerifier(std::string name) : name_(std::move(name)) {}
@@ -55,7 +53,7 @@ Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster)
   for (const std::string& path : {cluster.certificate, cluster.key, cluster.ca})
     RETURN_IF_ERROR(ReadPem(path));
   const auto files = std::make_shared<tls::FileWatcherCertificateProvider>(
-      cluster.key, cluster.certificate, cluster.ca, kReloadSeconds);
+      cluster.key, cluster.certificate, cluster.ca, kCertificateReloadSeconds);
   if (const absl::Status valid = files->ValidateCredentials(); !valid.ok()) {
     return Fail(kInvalidArgument,
                 "the cluster's certificate, key or ca cannot be used: ", valid.message(),
@@ -80,7 +78,8 @@ Result<PeerCredentials> PeerCredentials::Read(const ClusterDeclaration& cluster)
   tls::TlsServerCredentialsOptions server(files);
   server.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   prepare(server);
-  return PeerCredentials{tls::TlsCredentials(client), tls::TlsServerCredentials(server)};
+  return PeerCredentials{tls::TlsCredentials(client), tls::TlsServerCredentials(server),
+                         std::make_shared<StreamTls>(cluster)};
 }
 
 }  // namespace resident::server

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "server/config/cluster.h"
+#include "server/rpc/peer/data_stream.h"
 
 namespace resident::server {
 
@@ -16,7 +16,10 @@ struct PeerCredentials {
 
   std::shared_ptr<grpc::ChannelCredentials> client;
   std::shared_ptr<grpc::ServerCredentials> server;
+  std::shared_ptr<StreamTls> streams;
 };
+
+inline constexpr unsigned kCertificateReloadSeconds = 5;
 
 // Nodes ping each other at this interval.
 inline constexpr int kPeerPingMilliseconds = 2000;

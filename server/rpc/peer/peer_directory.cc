@@ -1,40 +1,14 @@
 #include "server/rpc/peer/peer_directory.h"
 
-#include <netdb.h>
-
 #include <future>
 #include <ranges>
 
-#include "absl/strings/strip.h"
-#include "common/owned.h"
-#include "server/rpc/peer/peer_credentials.h"
+#include "server/rpc/peer/socket_address.h"
 
 namespace resident::server {
 namespace {
 
 constexpr int kMaxReplySize = 1 << 30;  // The reply to Describe lists every tensor.
-
-Result<std::vector<std::string>> ResolvePeer(const std::string& peer) {
-  const size_t colon = peer.rfind(':');
-  const std::string host(
-      absl::StripSuffix(absl::StripPrefix(std::string_view(peer).substr(0, colon), "["), "]"));
-  const addrinfo hints{.ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (const int failed = getaddrinfo(host.c_str(), nullptr, &hints, &first)) {
-    return Fail(kSourceUnavailable, "cannot look up its name: ", gai_strerror(failed));
-  }
-  const Owned<addrinfo*> found(first, freeaddrinfo);
-  std::vector<std::string> addresses;
-  for (const addrinfo* entry = first; entry; entry = entry->ai_next) {
-    std::array<char, NI_MAXHOST> number{};
-    getnameinfo(entry->ai_addr, entry->ai_addrlen, number.data(), number.size(), nullptr, 0,
-                NI_NUMERICHOST);
-    const std::string text = number.data();
-    addresses.push_back((entry->ai_family == AF_INET6 ? Cat("[", text, "]") : text) +
-                        peer.substr(colon));
-  }
-  return addresses;
-}
 
 }  // namespace
 
@@ -60,7 +34,8 @@ PeerConnection::Stub PeerConnection::StubAt(size_t index) {
   // gRPC uses the minimum backoff as the timeout for connecting.
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kPeerTimeoutMilliseconds);
   const std::string target = (address_.starts_with('[') ? "ipv6:" : "ipv4:") + address_;
-  return stub = wire::Peer::NewStub(grpc::CreateCustomChannel(target, credentials_, arguments));
+  return stub =
+             wire::Peer::NewStub(grpc::CreateCustomChannel(target, credentials_.client, arguments));
 }
 
 bool PeerDirectory::Refresh(Duration max_wait) {
@@ -84,8 +59,9 @@ bool PeerDirectory::ResolveAll() {
   std::map<std::string, std::shared_ptr<PeerConnection>> connections;
   std::map<std::string, std::string> failures;
   for (const std::string& peer : peers_) {
-    if (auto found = ResolvePeer(peer)) {
-      addresses_[peer] = *std::move(found);
+    if (auto found = ResolveAddress(peer)) {
+      addresses_[peer] =
+          *found | std::views::transform(&SocketAddress::ToText) | std::ranges::to<std::vector>();
     } else {
       failures[peer] = found.error().message;
     }
@@ -106,6 +82,35 @@ bool PeerDirectory::ResolveAll() {
 std::vector<std::shared_ptr<PeerConnection>> PeerDirectory::All() const {
   const MutexLock lock(mutex_);
   return connections_ | std::views::values | std::ranges::to<std::vector>();
+}
+
+// No health check revives a node that is not listed, so after a timeout it is skipped for a while.
+std::shared_ptr<PeerConnection> PeerDirectory::Connect(const std::string& address) {
+  constexpr std::chrono::seconds kSkippedFor{5};
+  if (std::shared_ptr<PeerConnection> listed = Find(address)) return listed;
+  const MutexLock lock(mutex_);
+  auto& [connection, used] = temporary_[address];
+  if (!connection) {
+    connection = std::make_shared<PeerConnection>(address, credentials_);
+    connection->state = PeerConnection::State::kUp;
+  }
+  if (connection->state == PeerConnection::State::kTimedOut) {
+    if (Now() < used + kSkippedFor) return connection;
+    connection->state = PeerConnection::State::kDown;
+  }
+  used = Now();
+  return connection;
+}
+
+void PeerDirectory::DropUnused() {
+  constexpr std::chrono::seconds kKeptFor{10};
+  std::vector<std::shared_ptr<PeerConnection>> dropped;  // They are closed after the lock has gone.
+  const MutexLock lock(mutex_);
+  std::erase_if(temporary_, [&](const auto& entry) {
+    const bool is_unused = entry.second.used + kKeptFor < Now();
+    if (is_unused) dropped.push_back(entry.second.connection);
+    return is_unused;
+  });
 }
 
 std::shared_ptr<PeerConnection> PeerDirectory::Find(const std::string& address) const {

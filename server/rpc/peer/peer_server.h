@@ -1,12 +1,15 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 
 #include "server/rpc/grpc/cancellation_watcher.h"
 #include "server/rpc/peer/peer_client.h"
 #include "server/rpc/peer/peer_credentials.h"
+#include "server/rpc/peer/peer_listener.h"
+#include "server/rpc/peer/stream_server.h"
 #include "server/service/tenant_manager.h"
 
 namespace resident::server {
@@ -32,6 +35,9 @@ class PeerServer {
  private:
   std::unique_ptr<grpc::Service> service_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::optional<StreamServer> streams_;
+  std::optional<PeerListener> listener_;
   std::jthread health_checker_;
   std::jthread version_poller_;
 };

@@ -16,6 +16,31 @@ labels:
 {{- if and (eq .Values.shape "node") .Values.node.cluster.enabled }}true{{ end }}
 {{- end }}
 
+{{/* Empty unless Kubernetes coordinates them. */}}
+{{- define "resident.coordinated" -}}
+{{- if .Values.node.cluster.kubernetes }}
+{{- if not (include "resident.clustered" .) }}
+{{- fail "node.cluster.kubernetes needs shape: node and node.cluster.enabled: true." }}
+{{- end }}true
+{{- end }}
+{{- end }}
+
+{{/* It changes when the servers must restart for their tenants: when one that stays is edited. */}}
+{{- define "resident.tenantsChecksum" -}}
+{{- $workload := lookup "apps/v1" "DaemonSet" .Release.Namespace .Release.Name }}
+{{- $previous := dig "spec" "template" "metadata" "annotations" "checksum/tenants" "" $workload }}
+{{- $file := dig "data" "config.yaml" "" (lookup "v1" "ConfigMap" .Release.Namespace .Release.Name) }}
+{{- $restarts := not $previous }}
+{{- range $name, $old := (fromYaml $file).tenants }}
+{{- with get $.Values.node.tenants $name }}
+{{- if ne (toJson (omit . "namespaces")) (toJson (omit $old "namespaces" "socket" "mode")) }}
+{{- $restarts = true }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- ternary (print $previous (toJson .Values.node.tenants) | sha256sum) $previous $restarts }}
+{{- end }}
+
 {{- define "resident.peers" -}}
 {{ .Release.Name }}-peers
 {{- end }}
@@ -47,6 +72,9 @@ args:
   {{- if include "resident.clustered" . }}
   - --node-name=$(NODE_NAME)
   {{- end }}
+  {{- if include "resident.coordinated" . }}
+  - --pod-ip=$(POD_IP)
+  {{- end }}
   {{- range .Values.server.args }}
   - {{ quote . }}
   {{- end }}
@@ -56,6 +84,9 @@ args:
 {{- end }}
 {{- if include "resident.clustered" . }}
 {{- $env = prepend $env (dict "name" "NODE_NAME" "valueFrom" (dict "fieldRef" (dict "fieldPath" "spec.nodeName"))) }}
+{{- end }}
+{{- if include "resident.coordinated" . }}
+{{- $env = prepend $env (dict "name" "POD_IP" "valueFrom" (dict "fieldRef" (dict "fieldPath" "status.podIP"))) }}
 {{- end }}
 {{- with $env }}
 env:
@@ -120,7 +151,11 @@ timeoutSeconds: 5
 {{- $_ := set $spec "runtimeClassName" .Values.gpu.runtimeClassName }}
 {{- end }}
 {{- if eq .Values.shape "node" }}
+{{- if include "resident.coordinated" . }}
+{{- $_ := set $spec "serviceAccountName" .Release.Name }}
+{{- else }}
 {{- $_ := set $spec "automountServiceAccountToken" false }}
+{{- end }}
 {{- if ne .Values.gpu.source "none" }}
 {{- $_ := set $spec "nodeSelector" (dict "nvidia.com/gpu.present" "true") }}
 {{- end }}
@@ -132,8 +167,11 @@ timeoutSeconds: 5
 {{- $_ := set $spec $key $value }}
 {{- end }}
 {{- $annotations := deepCopy .Values.pod.annotations }}
-{{- with .Values.node.tenants }}
-{{- $_ := set $annotations "checksum/tenants" (toJson . | sha256sum) }}
+{{- if .Values.node.cluster.migrating }}
+{{- $_ := set $annotations "resident.dev/migrating" "true" }}
+{{- end }}
+{{- if .Values.node.tenants }}
+{{- $_ := set $annotations "checksum/tenants" (include "resident.tenantsChecksum" .) }}
 {{- end -}}
 selector:
   matchLabels:
