@@ -22,6 +22,7 @@ import resilience
 import scale
 import speed
 import spill
+import spreading
 import swapping
 import urls
 from harness import Machine, Server
@@ -51,8 +52,9 @@ TARGETED = {
     "restart": resilience.restart,
     "killed-readers": resilience.killed_readers,
 }
-# These have targets too, but need the engine and Resident's wheel to be installed.
-ENGINES = {
+# These have targets too, but need an engine and Resident's wheel, or Kubernetes' programs.
+ON_DEMAND = {
+    "kubernetes": spreading.kubernetes,
     "vllm": engines.vllm,
     "vllm-kv-cache": engines.kv_cache,
     "vllm-serve": engine_servers.serve,
@@ -68,19 +70,18 @@ OTHERS = {
     "overhead": interposer.overhead,
     "upload": interposer.upload,
 }
+WITHOUT_A_GPU = {"scale", "crowding", "peer-host", "kubernetes"}
 
 
 def run(name, report):
-    with contextlib.closing(
-        Machine("host" if name in ("scale", "crowding", "peer-host") else "gpu")
-    ) as machine:
+    with contextlib.closing(Machine("host" if name in WITHOUT_A_GPU else "gpu")) as machine:
         # With a short timeout it comes to rest sooner.
         server = Server(machine, "--context-timeout=3s", stderr=subprocess.DEVNULL)
         where = f"{server.status().devices[0].model}, {len(os.sched_getaffinity(0))} cores"
         report.machine = report.machine or where
         print(f"\n== {name}: {where} ==")
-        if name in TARGETED | ENGINES:
-            (TARGETED | ENGINES)[name](machine, server, report)
+        if name in TARGETED | ON_DEMAND:
+            (TARGETED | ON_DEMAND)[name](machine, server, report)
         elif name in OTHERS:
             OTHERS[name](machine, server)
         else:
@@ -95,14 +96,14 @@ def main():
         "what",
         nargs="*",
         default=list(TARGETED),
-        help=f"{', '.join(TARGETED)} (the default), {', '.join(ENGINES | OTHERS)}, or a checkpoint",
+        help=f"{', '.join(TARGETED)} (the default), {', '.join(ON_DEMAND | OTHERS)}, or a path",
     )
     parser.add_argument(
         "--output", type=Path, default=".", help="where to write benchmarks.json and loading.svg"
     )
     given = parser.parse_args()
     for name in given.what:
-        if name not in TARGETED | ENGINES | OTHERS and not os.path.exists(name):
+        if name not in TARGETED | ON_DEMAND | OTHERS and not os.path.exists(name):
             parser.error(f"{name} is neither a benchmark nor a checkpoint")
 
     report = Report()

@@ -44,6 +44,7 @@ def transfer(machine, _server, report):
         path.unlink()
         a.register("small", random_file(directory, MIB))
         b.call("Prefetch", name="small")
+        b.register("local", random_file(directory, size, "local.bin"), lazy=True)
 
         ends = sender, receiver = a.reader(), b.reader()
         port = sender(SEND, identity=[*map(str, nodes.identity)], size=size)
@@ -57,11 +58,16 @@ def transfer(machine, _server, report):
             cpu.setdefault(way, []).append((used() - before) * GIB / size)
             return seconds
 
-        def fetch():
-            b.call("Prefetch", name="data")
-            b.call("Evict", name="data")
+        def fetch(name="data"):
+            b.call("Prefetch", name=name)
+            b.call("Evict", name=name)
 
-        cpu, ways = {}, {"One TLS stream": lambda: together(ends, "run()"), "From a peer": fetch}
+        cpu = {}
+        ways = {
+            "One TLS stream": lambda: together(ends, "run()"),
+            "From a peer": fetch,
+            "From tmpfs": lambda: fetch("local"),  # It fills new memory too.
+        }
         found = alternating(5, **{w: lambda w=w: timed(w, ways[w]) for w in ways})
         rates = {way: size / median(times) / 1e9 for way, times in found.items()}
         rows = [{"way": w, "GB/s": rates[w], "CPU s/GiB": median(cpu[w])} for w in ways]

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+import os
 import random
 import socket
 import threading
@@ -33,7 +34,8 @@ class Node(Server):
         try:
             super().stop()
         finally:
-            print((self.directory / "log").read_text())  # pytest shows it after a failure.
+            if "PYTEST_CURRENT_TEST" in os.environ:  # pytest shows it after a failure.
+                print((self.directory / "log").read_text())
 
     def reader(self):
         return Reader(self.machine)

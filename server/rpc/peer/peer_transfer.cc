@@ -72,7 +72,6 @@ bool AnswersAHealthCheck(PeerConnection& peer, const CancellationToken& stop) {
   return peer.ControlStub()->Locate(&context, {}, &response).ok();
 }
 
-// The bytes are decrypted straight into the reader's buffer.
 class StreamTransfer final : public PeerTransfer {
  public:
   StreamTransfer(std::unique_ptr<DataStream> stream, IdleStreams& idle, uint64_t size,
