@@ -13,6 +13,8 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+OUTER_LAYER = ("config", "kubernetes", "rpc", "telemetry")
+
 
 def unit_of(source: Path) -> tuple[Path, bool]:
     is_test = source.stem.endswith("_test")
@@ -20,7 +22,7 @@ def unit_of(source: Path) -> tuple[Path, bool]:
         return source, is_test
     if source.parts[0] != "server":
         return source.parent, is_test
-    is_outer = source.parent == Path("server") or source.parts[1] in ("config", "rpc", "telemetry")
+    is_outer = source.parent == Path("server") or source.parts[1] in OUTER_LAYER
     return Path("server/rpc" if is_outer and not is_test else "server"), is_test
 
 

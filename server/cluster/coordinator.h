@@ -14,8 +14,9 @@ namespace resident::server {
 struct NameRecord {
   std::string content;  // Empty until a declared name has a version.
   uint64_t version = 0;
-  bool is_declared = false;  // A Dataset object declares the name.
-  std::string failure;       // Why a node could not load a declared name.
+  bool is_declared = false;         // A Dataset object declares the name.
+  std::string failure;              // Why a node could not load a declared name.
+  bool is_being_read_here = false;  // This node may have a version that it has yet to record.
 };
 
 // The right to read some data's origin, or to build it. It lasts until its last reference goes.

@@ -34,10 +34,14 @@ ClusterView::ClusterView(const ClusterDeclaration& cluster, std::unique_ptr<ApiC
 
 std::optional<NameRecord> ClusterView::FindName(const std::string& tenant,
                                                 const std::string& name) const {
-  const Records::Entry record = records.Find(IdOfName(tenant, name));
-  if (!record || (!record->is_declared() && record->content.empty())) return std::nullopt;
+  const std::string id = IdOfName(tenant, name);
+  const bool is_claimed = leases.FindClaim(id) != nullptr;  // It ends after the record's write.
+  const Records::Entry record = records.Find(id);
+  if (!record) return std::nullopt;
+  // A listed peer may have a later version, and record none.
+  if (!record->is_declared() && (record->content.empty() || has_listed_peers)) return std::nullopt;
   return NameRecord{record->content, record->version, record->is_declared(),
-                    record->failure.message};
+                    record->failure.message, is_claimed && record->is_declared()};
 }
 
 Status ClusterView::CheckConnected() const {

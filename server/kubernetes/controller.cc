@@ -23,6 +23,9 @@ constexpr std::chrono::minutes kGarbageAge{10};
 // that is created again has the same label, and yet nobody can tell a label from a guessed name.
 constexpr const char* kLabelKeyId = "label-key";
 
+// Every server keeps every record, and a Node may have a label for each.
+constexpr size_t kMaxDatasetsOfATenant = 256;
+
 class Controller {
  public:
   Controller(ApiClient& api, const ConfigFile& file) : api_(api), file_(file) {}
@@ -46,19 +49,20 @@ class Controller {
   }
 
   void Reconcile() {
-    FindReadyServers();
+    FindRunningServers();
     Report(kLabelKeyId,
            records_.Update(kLabelKeyId, [](Record& record) { record.name = kLabelKeyId; }));
     const Records::Entry label_key = records_.Find(kLabelKeyId);
     if (!label_key) return;
 
-    // Of two Datasets with one tenant and name, the one that has the record keeps it.
+    // The Datasets that have records come first, so that a new one cannot take their place.
     auto datasets = datasets_.All();
     std::ranges::stable_partition(datasets, [this](const auto& dataset) {
       const Records::Entry record = records_.Find(IdOfName(TenantOf(*dataset), dataset->name));
       return record && record->declared.in_namespace == dataset->in_namespace;
     });
     std::set<std::string> declared = {kLabelKeyId};
+    dataset_counts_.clear();
     for (const auto& dataset : datasets)
       Report(dataset.key, ReconcileDataset(*dataset, label_key->label, declared));
     for (const Records::Entry& record : records_.All()) {
@@ -71,12 +75,12 @@ class Controller {
     }
   }
 
-  void FindReadyServers() {
+  void FindRunningServers() {
     servers_.clear();
     std::set<std::string> seen;
     for (const auto& pod : pods_.All()) {
       const auto node = nodes_.Find(pod->node);
-      if (pod->is_ready && node && seen.insert(pod->node).second)
+      if (pod->is_running && node && seen.insert(pod->node).second)
         servers_.push_back({pod->node, pod->address, node});
     }
   }
@@ -103,11 +107,16 @@ class Controller {
                         " belongs to no tenant. Ask Resident's operator to add it to one."));
     }
     const std::string id = IdOfName(tenant, dataset.name);
-    if (!declared.insert(id).second) {
+    if (declared.contains(id)) {
       return refuse("NameTaken",
                     "Another namespace of the same tenant has a Dataset of this name. Use that "
                     "one, or rename this one.");
     }
+    if (++dataset_counts_[tenant] > kMaxDatasetsOfATenant) {
+      return refuse("TooManyDatasets", Cat("A tenant can have at most ", kMaxDatasetsOfATenant,
+                                           " Datasets. Delete another one."));
+    }
+    declared.insert(id);
 
     const bool is_settled = IsSettled(records_.Find(id));
     Record placed;
@@ -156,7 +165,8 @@ class Controller {
 
   ApiClient& api_;
   ConfigFile file_;
-  std::vector<ReadyServer> servers_;
+  std::vector<RunningServer> servers_;
+  std::map<std::string, size_t> dataset_counts_;  // By tenant, so far in this pass.
   std::set<std::string> failing_;
   Alarm changes_{Now};
   const std::function<void()> on_change_ = [this] { changes_.WakeBy(Now()); };

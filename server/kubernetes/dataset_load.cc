@@ -74,6 +74,8 @@ class DatasetLoad {
       // A node that cannot reach the holders must not make a new version for the whole cluster.
       if (fetched || !IsSourceError(fetched.error()) || !record_.holders.empty()) return fetched;
     }
+    // With a copy of the current version's description, it can tell if the source still has that.
+    if (!record_.holders.empty()) std::ignore = ResolveName(service_, name_);
     ASSIGN_OR_RETURN(const Claim claim, cluster_.leases.TryClaim(id_));
     if (!claim) return std::nullopt;
     RETURN_IF_ERROR(cluster_.records.Refresh(id_));
@@ -109,7 +111,8 @@ class DatasetLoad {
                                   .source = source,
                                   .options = {.copied = true},
                                   .ends_with_caller = true,
-                                  .may_borrow = true};
+                                  .may_borrow = true,
+                                  .min_version = record_.version + 1};
     ASSIGN_OR_RETURN(const Registered registered,
                      RegisterSource(service_, service_.registry.BeginChange(name_), command,
                                     placements_, request));
@@ -117,12 +120,6 @@ class DatasetLoad {
     ASSIGN_OR_RETURN(const bool is_recorded, RecordVersion(version));
     if (!is_recorded) return std::nullopt;
     LogVersion(service_.tenant.name, name_, version.number, source.location.shown);
-
-    // A reader that came before the record was stored has made the name the old version again.
-    const DatasetPtr now = service_.registry.FindOrNull(name_);
-    if (!now || now->version->content != version.content) {
-      RETURN_IF_ERROR(service_.names.ReplaceCopy(name_, now, registered.dataset.get()));
-    }
     return Hold(version.content);
   }
 
@@ -169,8 +166,10 @@ class DatasetLoad {
 
 Result<std::optional<HeldVersion>> LoadDataset(ClusterView& cluster, TenantService& service,
                                                const Record& record,
-                                               const CancellationToken& token) {
+                                               const CancellationToken& token) try {
   return DatasetLoad(cluster, service, record, token).Run();
+} catch (const std::exception& exception) {
+  return Fail(kSystemFailed, exception.what());
 }
 
 }  // namespace resident::server::kubernetes

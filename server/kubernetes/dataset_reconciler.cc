@@ -33,8 +33,11 @@ DatasetReconciler::Progress DatasetReconciler::Reconcile(const std::vector<Recor
       continue;
     const TenantManager::ServiceRef service = tenants_.Find(record->tenant);
     if (!service) continue;  // The configuration file has yet to reach this node.
-    tasks_.insert(unwanted.extract(record.key));
+    // A tenant that has been removed and added again starts afresh.
+    if (unwanted.contains(record.key) && !unwanted.at(record.key).service.expired())
+      tasks_.insert(unwanted.extract(record.key));
     Task& task = tasks_[record.key];
+    task.service = service;
     Advance(task, record, service);
     if (task.running.valid()) progress.loading.insert(record.key);
     if (task.error && !IsSourceError(*task.error)) progress.failed.insert(record.key);

@@ -35,6 +35,7 @@ class DatasetReconciler {
   using Outcome = Result<std::optional<HeldVersion>>;
 
   struct Task {
+    std::weak_ptr<TenantService> service;
     std::string goal;  // What the last try was for.
     std::string held_goal;
     std::optional<HeldVersion> held;

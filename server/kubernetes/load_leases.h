@@ -35,6 +35,9 @@ class LoadLeases {
   // Returns null while another node holds the Lease. It is renewed for as long as the claim lasts.
   Result<Claim> TryClaim(const std::string& id);
 
+  // Returns null unless this node has a claim.
+  Claim FindClaim(const std::string& id) const;
+
   // The Leases whose claims have ended. Each stays until Delete, so that this node can first record
   // what it has loaded.
   std::vector<std::string> Released() const;
@@ -43,7 +46,6 @@ class LoadLeases {
   Status Delete(const std::string& id);
 
  private:
-  Claim FindClaim(const std::string& id) const;
   Status Write(const std::string& id, const Informer<LoadLease>::Entry& old);
   void RenewAll();
 

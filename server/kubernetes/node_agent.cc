@@ -100,14 +100,16 @@ void NodeAgent::RemoveEndedCopies(TenantService& service) const {
 }
 
 // A new version replaces the record's, so the order of the API server's writes decides which is the
-// latest. A version that is older than this process replaces only this node's own.
+// latest. Only for a version from before this process, which may never have been recorded, do the
+// nodes' clocks decide.
 Status NodeAgent::AnnounceName(const TenantService& service, const Dataset& dataset) {
   const Version& version = *dataset.version;
   const std::string id = IdOfName(service.tenant.name, version.name);
-  const bool is_new = dataset.made > announced_.try_emplace(id, started_).first->second;
+  const bool is_news = !announced_.contains(id) || announced_.at(id) != dataset.made;
   RETURN_IF_ERROR(cluster_.records.Update(id, [&](Record& record) {
+    const bool is_latest = is_news && dataset.made > std::min(started_, record.made);
     const bool is_anothers = !record.owner.empty() && record.owner != cluster_.node;
-    if (record.is_declared() || (is_anothers && !is_new)) return;
+    if (record.is_declared() || (is_anothers && !is_latest)) return;
     if (record.content != version.content->id()) {
       record.tenant = service.tenant.name;
       record.name = version.name;
@@ -116,10 +118,12 @@ Status NodeAgent::AnnounceName(const TenantService& service, const Dataset& data
       record.size = version.content->layout().size;
       record.holders = {cluster_.address};
     }
+    if (is_news && !std::ranges::contains(record.holders, cluster_.address))
+      record.holders.push_back(cluster_.address);
     record.owner = cluster_.node;
     record.made = dataset.made;
   }));
-  if (is_new) announced_[id] = dataset.made;
+  announced_[id] = dataset.made;
   return {};
 }
 

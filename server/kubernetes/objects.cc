@@ -18,10 +18,19 @@ ServerPod ServerPod::Parse(const Json& object) {
       pod.address = JoinHostAndPort(status.at("podIP"), port.at("containerPort").dump());
     }
   }
-  for (const Json& condition : status.value("conditions", Json::array())) {
-    pod.is_ready |= condition.at("type") == "Ready" && condition.at("status") == "True";
-  }
-  pod.is_ready &= !pod.address.empty() && !object.at("metadata").contains("deletionTimestamp");
+  const Json conditions = status.value("conditions", Json::array());
+  const auto is_true = [&](const char* type) {
+    return std::ranges::any_of(conditions, [&](const Json& condition) {
+      return condition.at("type") == type && condition.at("status") == "True";
+    });
+  };
+  // A server serves while its probe fails for a dataset of the configuration file. When a node is
+  // lost, Kubernetes clears only the condition Ready.
+  const bool only_fails_its_probe =
+      !is_true("ContainersReady") &&
+      status.contains(Json::json_pointer("/containerStatuses/0/state/running"));
+  pod.is_running = (is_true("Ready") || only_fails_its_probe) && !pod.address.empty() &&
+                   !object.at("metadata").contains("deletionTimestamp");
   return pod;
 }
 

@@ -30,7 +30,7 @@ struct ServerPod {
 
   std::string node;
   std::string address;  // Empty if the pod has no address yet, or no port for other nodes.
-  bool is_ready = false;
+  bool is_running = false;
 };
 
 }  // namespace resident::server::kubernetes

@@ -31,7 +31,7 @@ bool Holds(const Node& node, const Record& record, const std::string& label) {
 
 // Returns them in the order of their ranks.
 std::vector<Candidate> CandidatesFor(const Record& record,
-                                     const std::vector<ReadyServer>& servers) {
+                                     const std::vector<RunningServer>& servers) {
   const std::string holds = Cat(kHoldsPrefix, record.label);
   const std::string failed = Cat(kFailedPrefix, record.label);
   std::vector<Candidate> candidates;
@@ -83,7 +83,7 @@ void Explain(DatasetStatus& status, size_t candidates) {
   }
   if (candidates < std::max<size_t>(status.desired_nodes, 1)) {
     return set("TooFewNodes",
-               Cat("The Dataset needs more nodes that match its nodeSelector and have a ready "
+               Cat("The Dataset needs more nodes that match its nodeSelector and have a running "
                    "server. There are ",
                    candidates, "."),
                /*is_failure=*/true);
@@ -94,7 +94,7 @@ void Explain(DatasetStatus& status, size_t candidates) {
 }  // namespace
 
 DatasetStatus PlaceDataset(Record& record, std::optional<size_t> replicas,
-                           const std::vector<ReadyServer>& servers) {
+                           const std::vector<RunningServer>& servers) {
   const std::vector<Candidate> candidates = CandidatesFor(record, servers);
   const std::span selected(candidates.data(),
                            CountSelected(candidates, replicas.value_or(candidates.size())));
@@ -119,7 +119,7 @@ DatasetStatus PlaceDataset(Record& record, std::optional<size_t> replicas,
   return status;
 }
 
-void UpdateHolders(Record& record, const std::vector<ReadyServer>& servers, bool may_remove) {
+void UpdateHolders(Record& record, const std::vector<RunningServer>& servers, bool may_remove) {
   const std::string label = Cat(kHoldsPrefix, record.label);
   std::set<std::string> confirmed;
   std::vector<std::string>& holders = record.holders;

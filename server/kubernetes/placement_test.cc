@@ -11,8 +11,8 @@ class PlacementTest : public testing::Test {
     while (nodes.size() < count) nodes[Cat("n", nodes.size())];
   }
 
-  std::vector<ReadyServer> Servers() const {
-    std::vector<ReadyServer> servers;
+  std::vector<RunningServer> Servers() const {
+    std::vector<RunningServer> servers;
     servers.reserve(nodes.size());
     for (const auto& [name, node] : nodes)
       servers.push_back({name, name + ":1", std::make_shared<Node>(node)});

@@ -133,7 +133,7 @@ Registry::ChangeNumber Registry::BeginYieldingChange(const std::string& name) {
 }
 
 Result<DatasetPtr> Registry::Put(const ChangeNumber& number, const Change& change) {
-  const auto& [name, content, sighting, options, placements] = change;
+  const auto& [name, content, sighting, options, placements, min_version] = change;
   DatasetPtr old = FindOrNull(name);
   const bool has_content = old && old->version->content == content;
   Dataset dataset = old ? *old : Dataset();
@@ -158,7 +158,7 @@ Result<DatasetPtr> Registry::Put(const ChangeNumber& number, const Change& chang
   if (!has_content || old->options.copied) {
     dataset.made = std::max({StampNow(), dataset.made + 1, store_.LastRemoval(name) + 1});
   }
-  SetVersion(dataset, {name, 0, content});
+  SetVersion(dataset, {name, min_version, content});
   return Commit(old, std::move(dataset));
 }
 

@@ -79,6 +79,7 @@ class Registry {
     Sighting sighting;
     DatasetOptions options;
     std::vector<Placement> placements;  // Where the call has loaded the content.
+    uint64_t min_version = 0;           // For the number of a new version.
   };
 
   // Makes the content the name's current version, under a new number unless it already is. Fails

@@ -88,7 +88,7 @@ Result<Registered> RegisterSource(TenantService& service, const Registry::Change
                       .transform_error(std::bind_front(&NodeState::ExplainStop, &service.node)));
   ASSIGN_OR_RETURN(registered.dataset,
                    service.names.Put(number, {command.name, load.content, found->sighting,
-                                              command.options, placements}));
+                                              command.options, placements, command.min_version}));
   service.cache_writer.Consider(load.content->id());
   return registered;
 }

@@ -66,7 +66,8 @@ Result<DatasetPtr> FollowRecord(TenantService& service, const std::string& name,
                 " is a Dataset in Kubernetes, but has no version yet: ",
                 record.failure.empty() ? "see `kubectl describe dataset`." : record.failure);
   }
-  if (seen && seen->version->content->id() == record.content) return seen;
+  if (seen && (seen->version->content->id() == record.content || record.is_being_read_here))
+    return seen;
 
   HolderFinder finder(*service.node.peers, service.node.coordinator,
                       {.tenant = service.tenant.name, .name = name, .content = record.content});

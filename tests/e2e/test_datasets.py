@@ -145,9 +145,13 @@ def test_the_scheduler_sends_pods_to_the_data_which_other_tenants_cannot_use(ser
     )
 
     lost = min(holders)
-    service.set_ready(lost, False)
+    service.report(max(holders), ready=False, containers_ready=False)  # It still serves.
+    service.report(lost, ready=False)
     wait_until(lambda: len(service.loaded("placed")) == 3, 0.05)
-    service.set_ready(lost, True)
+    service.await_status("red", "placed", reason="Ready")
+    assert len(service.loaded("placed")) == 3
+    for node in holders:
+        service.report(node)
 
     service.cluster.call("DELETE", f"{datasets_in('red')}/placed")
     wait_until(lambda: not service.nodes_with(label), 0.05)
@@ -176,6 +180,30 @@ def test_an_edit_makes_a_new_version_and_a_bad_one_leaves_the_old(service, origi
     assert {read(service, node, "edited") for node in service.servers} == {b"second"}
     service.edit("red", "edited", refresh="2")
     assert service.await_status("red", "edited", reason="Ready")["version"] == 2
+
+
+def test_a_node_that_never_had_a_dataset_keeps_or_continues_its_version(service, origin):
+    def move_to(node, refresh):
+        selector = {"kubernetes.io/hostname": node}
+        service.edit("red", "moved", nodeSelector=selector, refresh=refresh)
+        status = service.await_status("red", "moved", reason="Ready")
+        found = service.caller(node, "crimson").call("GetDataset", name="moved")
+        return status["version"], found.dataset.version, read(service, node, "moved")
+
+    service.declare(
+        "red",
+        "moved",
+        source=origin.add("red/moved.bin", b"first"),
+        nodeSelector={"kubernetes.io/hostname": "n0"},
+    )
+    service.await_status("red", "moved", reason="Ready")
+    assert move_to("n1", "1") == (1, 1, b"first")
+    origin.add("red/moved.bin", b"second")
+    service.servers["n0"].kill()
+    service.servers["n1"].kill()
+    assert move_to("n2", "2") == (2, 2, b"second")
+    service.start("n0")
+    service.start("n1")
 
 
 def test_refusals_are_conditions_and_events(service, origin):
@@ -330,11 +358,16 @@ def test_a_cluster_changes_over_node_by_node(service):
     old.register("of-old", service.machine.write("old.bin", b"old"))
     new.register("of-new", service.machine.write("new.bin", b"new"))
     assert (new.read("of-old"), old.read("of-new")) == (b"old", b"new")
+    service.servers["n5"].register("of-both", service.machine.write("earlier.bin", b"earlier"))
+    wait_until(lambda: not fails(service.servers["n0"].read, "of-both"), 0.05)
+    old.register("of-both", service.machine.write("later.bin", b"later"))
+    assert new.read("of-both") == b"later"
 
     for name in "n6", "n7":
         service.servers[name].stop()
         service.start(name)
     wait_until(lambda: not fails(service.servers["n0"].read, "of-old"), 0.05)
+    wait_until(lambda: service.servers["n0"].read("of-both") == b"later", 0.05)
     assert (service.servers["n0"].read("of-old"), service.servers["n0"].read("of-new")) == (
         b"old",
         b"new",

@@ -122,7 +122,7 @@ class NodeService(contextlib.closing):
             pod = self._pods[name]
             self._mount_account(name, pod["spec"]["serviceAccountName"], pod["metadata"]["name"])
             self.start(name)
-            self.set_ready(name, True)
+            self.report(name)
         return [self.servers[name] for name in names]
 
     def start(self, name, *flags, cluster=(), **options):
@@ -141,10 +141,15 @@ class NodeService(contextlib.closing):
         )
         return self.servers[name]
 
-    def set_ready(self, name, is_ready):
-        ip = self.addresses[name].split(":")[0]
-        conditions = [{"type": "Ready", "status": str(is_ready)}]
-        status = {"podIP": ip, "phase": "Running", "conditions": conditions}
+    def report(self, name, ready=True, containers_ready=True):
+        """A failing probe clears both conditions, and a lost node only the first."""
+        values = {"Ready": ready, "ContainersReady": containers_ready}
+        status = {
+            "podIP": self.addresses[name].split(":")[0],
+            "phase": "Running",
+            "conditions": [{"type": kind, "status": str(value)} for kind, value in values.items()],
+            "containerStatuses": [{"name": "resident", "state": {"running": {}}}],
+        }
         pod = self._pods[name]["metadata"]["name"]
         self.cluster.call("PATCH", f"{PODS}/{pod}/status", {"status": status})
 

@@ -70,8 +70,8 @@ node:
     # Adds Dataset objects, and has the servers find data through the API server instead of asking
     # each other. See docs/datasets.md.
     kubernetes: false
-    # With that, the servers also ask all others for a name that has no record. Set it while a
-    # running cluster changes over.
+    # With that, the servers also ask all others for a name that is not a Dataset's. Set it
+    # while a running cluster changes over.
     migrating: false
   # The one pod that `cluster.kubernetes` adds.
   controller:

@@ -19,7 +19,7 @@ void StreamServer::Serve(Fd socket) {
       });
 }
 
-Status StreamServer::Converse(Fd socket) const {
+Status StreamServer::Converse(Fd socket) const try {
   ASSIGN_OR_RETURN(Owned<SSL*> session, tls_->NewSession());
   DataStream stream(std::move(socket), std::move(session));
   const std::stop_callback on_close(closing_.token(), [&] { stream.Interrupt(); });
@@ -45,6 +45,8 @@ Status StreamServer::Converse(Fd socket) const {
     RETURN_IF_ERROR(stream.WriteFrame(outcome.SerializeAsString()));
     RETURN_IF_ERROR(stream.Flush());
   }
+} catch (const std::exception& exception) {
+  return Fail(kSystemFailed, exception.what());
 }
 
 }  // namespace resident::server

@@ -74,6 +74,9 @@ spec:
                   description: Only nodes with all these labels keep the data resident.
                   maxProperties: 32
                   additionalProperties: {type: string, maxLength: 63}
+                  x-kubernetes-validations:
+                    - rule: self.all(key, size(key) <= 317)
+                      message: a label's key has at most 317 characters
                 replicas:
                   type: integer
                   description: How many of the matching nodes keep the data resident. By default all do.
@@ -93,7 +96,7 @@ spec:
               properties:
                 size: {type: string, description: The current version's size for people to read.}
                 bytes: {type: integer, format: int64, description: The current version's size.}
-                version: {type: integer, format: int64, description: It grows when the bytes change.}
+                version: {type: integer, format: int64, description: The current version's number.}
                 readyNodes: {type: integer, description: The selected nodes that hold this version.}
                 desiredNodes: {type: integer, description: The nodes that are to hold it.}
                 nodeLabel: {type: string, description: The key of the label on the nodes that hold it.}
