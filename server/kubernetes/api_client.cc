@@ -39,7 +39,6 @@ struct ApiClient::Request {
   const char* method;
   std::string path;
   std::string body;
-  View view = View::kWhole;
   Duration timeout = kCallTimeout;
   const EventHandler* on_event = nullptr;
 };
@@ -88,14 +87,10 @@ class ApiClient::Connection {
   // The kubelet replaces the token every hour or so.
   Result<Owned<curl_slist*>> HeadersOf(const Request& request) const {
     ASSIGN_OR_RETURN(const std::string token, ReadAccountFile(client_.service_account_, "token"));
-    const bool is_list = !request.on_event && request.path.contains('?');
-    const std::string metadata =
-        Cat(";as=PartialObjectMetadata", is_list ? "List" : "", ";g=meta.k8s.io;v=v1");
     const bool is_patch = request.method == std::string_view("PATCH");
     curl_slist* headers = nullptr;
     for (const std::string& line :
-         {"Authorization: Bearer " + token,
-          "Accept: application/json" + (request.view == View::kMetadata ? metadata : ""),
+         {"Authorization: Bearer " + token, std::string("Accept: application/json"),
           Cat("Content-Type: application/", is_patch ? "merge-patch+json" : "json")}) {
       headers = curl_slist_append(headers, line.c_str());
     }
@@ -170,9 +165,7 @@ ApiClient::ApiClient(std::string url, std::string service_account, std::string o
 
 ApiClient::~ApiClient() = default;
 
-Result<Json> ApiClient::Get(const std::string& path, View view) {
-  return Call({"GET", path, "", view});
-}
+Result<Json> ApiClient::Get(const std::string& path) { return Call({"GET", path}); }
 
 Result<Json> ApiClient::Create(const std::string& collection, const Json& object) {
   return Call({"POST", collection, TextOf(object)});
@@ -182,8 +175,8 @@ Result<Json> ApiClient::Replace(const std::string& path, const Json& object) {
   return Call({"PUT", path, TextOf(object)});
 }
 
-Result<Json> ApiClient::MergePatch(const std::string& path, const Json& patch, View view) {
-  return Call({"PATCH", path, TextOf(patch), view});
+Result<Json> ApiClient::MergePatch(const std::string& path, const Json& patch) {
+  return Call({"PATCH", path, TextOf(patch)});
 }
 
 Status ApiClient::Delete(const std::string& path, const std::string& resource_version) {
@@ -192,9 +185,8 @@ Status ApiClient::Delete(const std::string& path, const std::string& resource_ve
   return deleted || deleted.error().Is(kNoSuchObject) ? Status() : Failure(deleted.error());
 }
 
-Status ApiClient::Watch(const std::string& path, View view, Duration timeout,
-                        const EventHandler& on_event) {
-  RETURN_IF_ERROR(Call({"GET", path, "", view, timeout, &on_event}));
+Status ApiClient::Watch(const std::string& path, Duration timeout, const EventHandler& on_event) {
+  RETURN_IF_ERROR(Call({"GET", path, "", timeout, &on_event}));
   return {};
 }
 

@@ -17,9 +17,6 @@ using Json = nlohmann::json;
 inline constexpr Reason kNoSuchObject{Code::kNotFound, "NO_SUCH_OBJECT"};
 inline constexpr Reason kConflict{Code::kAborted, "CONFLICT"};  // Another write came first.
 
-// Whether a reply has whole objects, or only their metadata.
-enum class View { kWhole, kMetadata };
-
 // Thread-safe.
 class ApiClient {
  public:
@@ -34,10 +31,10 @@ class ApiClient {
     return Cat(api, "/namespaces/", namespace_, "/", resource);
   }
 
-  Result<Json> Get(const std::string& path, View view = View::kWhole);
+  Result<Json> Get(const std::string& path);
   Result<Json> Create(const std::string& collection, const Json& object);
   Result<Json> Replace(const std::string& path, const Json& object);
-  Result<Json> MergePatch(const std::string& path, const Json& patch, View view = View::kWhole);
+  Result<Json> MergePatch(const std::string& path, const Json& patch);
 
   // Fails with CONFLICT unless the object still has that resource version.
   Status Delete(const std::string& path, const std::string& resource_version);
@@ -45,7 +42,7 @@ class ApiClient {
   // Calls `on_event` for each event, until the API server ends the watch, `timeout` has passed or
   // `on_event` fails.
   using EventHandler = std::function<Status(const Json& event)>;
-  Status Watch(const std::string& path, View view, Duration timeout, const EventHandler& on_event);
+  Status Watch(const std::string& path, Duration timeout, const EventHandler& on_event);
 
   // Makes all calls fail soon, and is a signal for the threads that make them.
   const CancellationSource& closing() const { return closing_; }

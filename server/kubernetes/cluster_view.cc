@@ -29,7 +29,7 @@ ClusterView::ClusterView(const ClusterDeclaration& cluster, std::unique_ptr<ApiC
       api(std::move(client)),
       records(*api, [this] { changes.WakeBy(Now()); }),
       leases(*api, node, [this] { changes.WakeBy(Now()); }),
-      own_node(*api, {kNodesPath, "fieldSelector=metadata.name%3D" + node, View::kMetadata},
+      own_node(*api, {kNodesPath, "fieldSelector=metadata.name%3D" + node},
                [this] { changes.WakeBy(Now()); }) {}
 
 std::optional<NameRecord> ClusterView::FindName(const std::string& tenant,
@@ -76,11 +76,10 @@ Result<std::vector<std::string>> ClusterView::ListServers() {
   }
   std::vector<std::string> servers;
   const Watcher::Collection pods = ServerPod::CollectionIn(*api);
-  RETURN_IF_ERROR(
-      ListObjects(*api, Cat(pods.path, "?", pods.selector), View::kWhole, [&](const Json& object) {
-        if (ServerPod pod = ServerPod::Parse(object); !pod.address.empty())
-          servers.push_back(std::move(pod.address));
-      }));
+  RETURN_IF_ERROR(ListObjects(*api, Cat(pods.path, "?", pods.selector), [&](const Json& object) {
+    if (ServerPod pod = ServerPod::Parse(object); !pod.address.empty())
+      servers.push_back(std::move(pod.address));
+  }));
   const MutexLock lock(mutex_);
   servers_expire_ = Now() + std::chrono::seconds(10);
   return servers_ = std::move(servers);

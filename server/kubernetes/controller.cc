@@ -172,7 +172,7 @@ class Controller {
   const std::function<void()> on_change_ = [this] { changes_.WakeBy(Now()); };
   Informer<DatasetObject> datasets_{api_, DatasetObject::Collection(), on_change_};
   Records records_{api_, on_change_};
-  Informer<Node> nodes_{api_, {.path = kNodesPath, .view = View::kMetadata}, on_change_};
+  Informer<Node> nodes_{api_, {kNodesPath}, on_change_};
   Informer<ServerPod> pods_{api_, ServerPod::CollectionIn(api_), on_change_};
   Informer<LoadLease> leases_{api_, LoadLease::CollectionIn(api_), [] {}};
 };

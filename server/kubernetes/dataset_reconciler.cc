@@ -15,6 +15,12 @@ std::string GoalOf(const Record& record) {
              record.declared.declaration);
 }
 
+// The error's own remedy is for a program that registers a name.
+std::string RemedyFor(const Error& error) {
+  if (error.Is(kSourceChanged)) return " For a Dataset, change spec.refresh.";
+  return error.Is(kSourceDenied) ? " A Dataset takes credentials from spec.secretRef." : "";
+}
+
 bool IsResident(const TenantService& service, const HeldVersion& held) {
   return std::ranges::all_of(held.placements, [&](const Placement& placement) {
     return service.node.replicas.Has(*held.content, placement);
@@ -28,7 +34,7 @@ DatasetReconciler::Progress DatasetReconciler::Reconcile(const std::vector<Recor
   Progress progress;
   std::map<std::string, Task> unwanted = std::exchange(tasks_, {});
   for (const Records::Entry& record : records) {
-    if (!record->is_declared() || !node.Matches(record->declared.node_selector) ||
+    if (!record->is_declared() || !record->declared.Considers(node) ||
         record->RankOf(cluster_.node) > record->declared.selected)
       continue;
     const TenantManager::ServiceRef service = tenants_.Find(record->tenant);
@@ -112,7 +118,8 @@ void DatasetReconciler::RecordFailure(const Records::Entry& record, const Error&
     const bool is_news =
         old.node.empty() || (old.node == cluster_.node && old.reason != error.reason);
     if (!is_news || latest.declared.revision != record->declared.revision) return;
-    latest.failure = {cluster_.node, error.reason, Printable(error.message, kMaxMessageSize)};
+    latest.failure = {cluster_.node, error.reason,
+                      Printable(error.message, kMaxMessageSize) + RemedyFor(error)};
   });
 }
 

@@ -67,20 +67,22 @@ Status NodeAgent::Reconcile() {
   const DatasetReconciler::Progress progress = datasets_.Reconcile(records, *node);
   if (!cluster_.CheckConnected()) return {};
 
+  for (const auto& service : tenants_.all()) RemoveEndedCopies(*service);
+  declared_.clear();
+  for (const Records::Entry& record : records) {
+    if (record->is_declared()) declared_.insert(record.key);
+  }
   Residents residents;
   for (const auto& service : tenants_.all()) {
-    RemoveEndedCopies(*service);
     for (const DatasetPtr& dataset : service->registry.All()) {
       if (IsOwnName(dataset->options)) RETURN_IF_ERROR(AnnounceName(*service, *dataset));
       const Content& content = *dataset->version->content;
       if (!service->node.replicas.PeekMemory(content)) continue;
-      for (const std::string& id : RecordIdsOf(service->tenant.name, *dataset))
-        residents[id] = content.id();
+      for (const std::string& id : RecordIdsOf(service->tenant.name, *dataset)) {
+        // This node's own data under a Dataset's name must not draw that Dataset's pods.
+        if (dataset->options.copied || !declared_.contains(id)) residents[id] = content.id();
+      }
     }
-  }
-  declared_.clear();
-  for (const Records::Entry& record : records) {
-    if (record->is_declared()) declared_.insert(record.key);
   }
   RETURN_IF_ERROR(WithdrawRemovedNames(records));
   for (const std::string& id : released) RETURN_IF_ERROR(ReleaseLease(id, residents));
@@ -183,9 +185,9 @@ Status NodeAgent::UpdateLabels(const Node& node, const Residents& residents,
     return {};
   }
   next_label_write_ = Now() + kLabelWriteInterval;
-  ASSIGN_OR_RETURN(const Json patched, cluster_.api->MergePatch(
-                                           Cat(kNodesPath, "/", cluster_.node),
-                                           {{"metadata", {{"labels", changes}}}}, View::kMetadata));
+  ASSIGN_OR_RETURN(const Json patched,
+                   cluster_.api->MergePatch(Cat(kNodesPath, "/", cluster_.node),
+                                            {{"metadata", {{"labels", changes}}}}));
   cluster_.own_node.Remember(patched);
   return {};
 }

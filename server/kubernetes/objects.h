@@ -14,13 +14,15 @@ inline constexpr const char* kNodesPath = "/api/v1/nodes";
 
 struct Node {
   static Node Parse(const Json& object) {
-    return {object.at("metadata").value("labels", Labels())};
+    return {object.at("metadata").value("labels", Labels()),
+            object.value(Json::json_pointer("/spec/unschedulable"), false)};
   }
 
   // Whether it has all the labels, as for a pod's nodeSelector.
   bool Matches(const Labels& selector) const { return std::ranges::includes(labels, selector); }
 
   Labels labels;
+  bool is_cordoned = false;
 };
 
 // A pod of the node service.

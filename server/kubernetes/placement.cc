@@ -36,7 +36,7 @@ std::vector<Candidate> CandidatesFor(const Record& record,
   const std::string failed = Cat(kFailedPrefix, record.label);
   std::vector<Candidate> candidates;
   for (const auto& [name, address, node] : servers) {
-    if (!node->Matches(record.declared.node_selector)) continue;
+    if (!record.declared.Considers(*node)) continue;
     const bool has_failed = node->labels.contains(failed);
     candidates.push_back(
         {record.RankOf(name), name, !has_failed && Holds(*node, record, holds), has_failed});
@@ -95,6 +95,8 @@ void Explain(DatasetStatus& status, size_t candidates) {
 
 DatasetStatus PlaceDataset(Record& record, std::optional<size_t> replicas,
                            const std::vector<RunningServer>& servers) {
+  Declared& declared = record.declared;
+  declared.selected = replicas ? kNoNodes : kAllNodes;
   const std::vector<Candidate> candidates = CandidatesFor(record, servers);
   const std::span selected(candidates.data(),
                            CountSelected(candidates, replicas.value_or(candidates.size())));
@@ -105,8 +107,7 @@ DatasetStatus PlaceDataset(Record& record, std::optional<size_t> replicas,
   // The number of admitted nodes is a power of two, so that the record is written only a few times.
   const size_t wave =
       std::bit_ceil((kLoadsForEachHolder * (1 + (is_current ? ready : 0))) + failed);
-  Declared& declared = record.declared;
-  declared.selected = replicas ? RankOfFirst(selected.size(), candidates) : kAllNodes;
+  if (replicas) declared.selected = RankOfFirst(selected.size(), candidates);
   declared.admitted = wave < selected.size() ? RankOfFirst(wave, candidates) : declared.selected;
 
   const auto failing = std::ranges::find(selected, record.failure.node, &Candidate::name);

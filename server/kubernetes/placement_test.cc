@@ -81,6 +81,15 @@ TEST_F(PlacementTest, AnotherNodeTakesThePlaceOfOneThatFailsOrLeaves) {
   EXPECT_EQ(std::pair(status.reason, status.ready_nodes), std::pair(std::string("Ready"), 3UZ));
 }
 
+TEST_F(PlacementTest, OnlyADatasetThatIsOnAllNodesCountsTheCordonedOnes) {
+  AddNodes(10);
+  for (auto& [name, node] : nodes) node.is_cordoned = name != "n7";
+  PlaceDataset(record, 1, Servers());
+  EXPECT_EQ(record.declared.selected, record.RankOf("n7"));
+  EXPECT_FALSE(record.declared.Considers(nodes.at("n0")));
+  EXPECT_EQ(PlaceDataset(record, std::nullopt, Servers()).desired_nodes, 10);
+}
+
 TEST_F(PlacementTest, ANodeWithAnOlderVersionIsNeitherReadyNorAHolder) {
   AddNodes(2);
   Hold("n0", "older");

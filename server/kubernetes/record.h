@@ -26,6 +26,12 @@ inline constexpr Rank kAllNodes = std::numeric_limits<Rank>::max();
 
 // What the controller has made of a Dataset object.
 struct Declared {
+  // Whether the node is one of those that have a rank. A cordoned node is no use to a Dataset that
+  // is on only some nodes, because no pod can go there.
+  bool Considers(const Node& node) const {
+    return node.Matches(node_selector) && (selected == kAllNodes || !node.is_cordoned);
+  }
+
   bool operator==(const Declared&) const = default;
 
   std::string in_namespace;

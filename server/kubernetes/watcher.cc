@@ -28,10 +28,10 @@ uint64_t ResourceVersionOf(const Json& object) {
 
 }  // namespace
 
-Result<uint64_t> ListObjects(ApiClient& api, const std::string& url, View view,
+Result<uint64_t> ListObjects(ApiClient& api, const std::string& url,
                              const std::function<void(const Json&)>& visit) try {
   for (std::string next;;) {
-    ASSIGN_OR_RETURN(const Json page, api.Get(Cat(url, "&limit=500&continue=", next), view));
+    ASSIGN_OR_RETURN(const Json page, api.Get(Cat(url, "&limit=500&continue=", next)));
     for (const Json& object : page.at("items")) visit(object);
     next = page.at("metadata").value("continue", "");
     if (next.empty()) return ResourceVersionOf(page);
@@ -108,7 +108,7 @@ Status Watcher::List() {
     const Object object = Parse(json);
     listed[object.key] = object;
   };
-  ASSIGN_OR_RETURN(const uint64_t position, ListObjects(api_, UrlWith(""), collection_.view, add));
+  ASSIGN_OR_RETURN(const uint64_t position, ListObjects(api_, UrlWith(""), add));
   {
     const MutexLock lock(mutex_);
     for (auto& [key, old] : objects_) {
@@ -133,7 +133,7 @@ Status Watcher::Watch() try {
     const MutexLock lock(mutex_);
     query += Cat("&resourceVersion=", position_);
   }
-  return api_.Watch(UrlWith(query), collection_.view, time + std::chrono::seconds(10),
+  return api_.Watch(UrlWith(query), time + std::chrono::seconds(10),
                     std::bind_front(&Watcher::Apply, this));
 } catch (const std::exception& exception) {
   return Fail(kServerUnavailable,

@@ -26,7 +26,6 @@ class Watcher {
   struct Collection {
     std::string path;
     std::string selector;  // Such as "labelSelector=a%3Db".
-    View view = View::kWhole;
     bool spans_namespaces = false;
   };
   using Parser = std::function<std::shared_ptr<const void>(const Json& object)>;
@@ -114,7 +113,7 @@ class Informer : public Watcher {
 
 // Calls `visit` for each object of a collection, a page at a time. `url` has a query. Returns the
 // list's resource version.
-Result<uint64_t> ListObjects(ApiClient& api, const std::string& url, View view,
+Result<uint64_t> ListObjects(ApiClient& api, const std::string& url,
                              const std::function<void(const Json&)>& visit);
 
 }  // namespace resident::server::kubernetes

@@ -42,7 +42,8 @@ Result<ReplicaTable::Evicted> ReplicaTable::Evict(const Version& version, const 
     if (!device && placement.device->is_host_cache() && replica->HasHolder()) continue;
     if (set.IsPreloaded(placement)) {
       return Fail(kDatasetDeclared, "cannot evict ", Quote(version.name), ": the server's ",
-                  "configuration file preloads its data. Make that lazy there, or remove it.");
+                  "configuration file preloads its data, or a Dataset object does. Change that "
+                  "declaration.");
     }
     RETURN_IF_ERROR(CheckEvictable(*replica, version.name, force));
     victims.push_back(replica);

@@ -5,7 +5,7 @@ namespace resident::server {
 Result<uint64_t> Evict(TenantService& service, const std::string& name, const DeviceId& device,
                        HandleKind kind, bool force) {
   NodeState& node = service.node;
-  RETURN_IF_ERROR(service.CheckMayChange(name));
+  RETURN_IF_ERROR(service.CheckMayEvict(name));
   ASSIGN_OR_RETURN(const Device* only, device.text.empty() ? nullptr : node.devices.Find(device));
 
   // The load of a Register, or of an Acquire by source, is no version of the name until it

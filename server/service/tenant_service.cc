@@ -71,12 +71,15 @@ Status TenantService::CheckMayWrite() const {
               " may only read. Open a name that `resident ls` lists.");
 }
 
-Status TenantService::CheckMayChange(const std::string& name) const {
+Status TenantService::CheckMayEvict(const std::string& name) const {
   RETURN_IF_ERROR(CheckMayWrite());
-  if (IsShared(name)) {
-    return Fail(kDatasetDeclared, Quote(name),
-                " is shared by the server's configuration file, and only that can change it.");
-  }
+  if (!IsShared(name)) return {};
+  return Fail(kDatasetDeclared, Quote(name),
+              " is shared by the server's configuration file, and only that can change it.");
+}
+
+Status TenantService::CheckMayChange(const std::string& name) const {
+  RETURN_IF_ERROR(CheckMayEvict(name));
   const auto record =
       node.coordinator ? node.coordinator->FindName(tenant.name, name) : std::nullopt;
   if (!record || !record->is_declared) return {};

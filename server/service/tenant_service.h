@@ -67,7 +67,10 @@ class TenantService {
   // Fails with NOT_PERMITTED for a tenant that may only read.
   Status CheckMayWrite() const;
 
-  // The same, and fails with DATASET_DECLARED for a shared name and for that of a Dataset object.
+  // The same, and fails with DATASET_DECLARED for a shared name.
+  Status CheckMayEvict(const std::string& name) const;
+
+  // The same, and also for the name of a Dataset object.
   Status CheckMayChange(const std::string& name) const;
 
   // The audience of a replica of this tenant's, as in ReplicaSpec.

@@ -183,6 +183,11 @@ def test_a_tenants_namespaces_get_its_socket_alone(cluster):
     edited = render(machine, *workload, "--set=node.tenants.red.quota=2GiB")
     assert edited.stdout != render(machine, *workload).stdout
 
+    moved = "--set=node.tenants.red.namespaces={default},node.tenants.blue.namespaces={red}"
+    refused = machine.run("helm", "upgrade", "test", CHART, *flags, moved, check=False)
+    assert "Upgrade once without that namespace" in refused.stderr
+    assert declared_in(cluster, namespace) == declared
+
 
 def test_the_node_services_find_each_other_with_a_secret_that_upgrades_keep(cluster):
     machine, namespace = cluster.machine, cluster.namespace("peers", "privileged", **ADMIN)

@@ -163,8 +163,25 @@ def test_the_scheduler_sends_pods_to_the_data_which_other_tenants_cannot_use(ser
         nodeSelector={"kubernetes.io/hostname": "n3"},
     )
     assert service.await_status("red", "placed", reason="Ready")["nodeLabel"] == label
-    assert service.nodes_with(label) == {"n3"}
     assert read(service, "n4", "placed") == DATA
+    wait_until(lambda: service.nodes_with(label) == {"n3", "n4"}, 0.05)
+    service.caller("n4", "crimson").call("Evict", name="placed")
+    wait_until(lambda: service.nodes_with(label) == {"n3"}, 0.05)
+    assert "Dataset object" in fails(service.caller("n3", "crimson").call, "Evict", name="placed")
+
+
+def test_replicas_avoid_cordoned_nodes_and_a_nodes_own_name_draws_no_pods(service, origin):
+    service.caller("n0", "crimson").register("scaled", origin.add("red/own.bin", b"own"))
+    cordoned = sorted(service.servers.keys() - {"n1", "n2"})
+    service.cluster.kubectl("cordon", *cordoned)
+    service.declare("red", "scaled", source=origin.add("red/scaled.bin", b"declared"), replicas=1)
+    service.await_status("red", "scaled", reason="Ready")
+    service.cluster.kubectl("scale", "dataset", "scaled", "-nred", "--replicas=2")
+    label = service.await_status("red", "scaled", reason="Ready", readyNodes=2)["nodeLabel"]
+    assert service.nodes_with(label) == {"n1", "n2"}
+    assert [read(service, node, "scaled") for node in ("n0", "n1")] == [b"own", b"declared"]
+    service.cluster.call("DELETE", f"{datasets_in('red')}/scaled")
+    service.cluster.kubectl("uncordon", *cordoned)
 
 
 def test_an_edit_makes_a_new_version_and_a_bad_one_leaves_the_old(service, origin):

@@ -57,7 +57,7 @@ metadata:
   labels:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
 rules:
-  - {apiGroups: [resident.dev], resources: [datasets], verbs: {{ toJson $verbs }}}
+  - {apiGroups: [resident.dev], resources: [datasets, datasets/scale], verbs: {{ toJson $verbs }}}
 {{- end }}
 ---
 # RBAC cannot confine a server to one Node or to some labels, so this policy does.

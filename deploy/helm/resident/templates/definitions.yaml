@@ -13,7 +13,9 @@ spec:
     - name: v1alpha1
       served: true
       storage: true
-      subresources: {status: {}}
+      subresources:
+        status: {}
+        scale: {specReplicasPath: .spec.replicas, statusReplicasPath: .status.readyNodes}
       additionalPrinterColumns:
         - {name: Size, type: string, jsonPath: .status.size}
         - {name: Version, type: integer, jsonPath: .status.version}

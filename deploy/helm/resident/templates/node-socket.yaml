@@ -17,6 +17,10 @@
 {{- range $namespace, $directory := $directories }}
 {{- $claim := printf "%s-socket" $.Release.Name }}
 {{- $volume := printf "%s.%s" $claim $namespace }}
+{{- $current := dig "spec" "hostPath" "path" $directory (lookup "v1" "PersistentVolume" "" $volume) }}
+{{- if ne $current $directory }}
+{{- fail (printf "The namespace %s has a volume for %s, which cannot change. Upgrade once without that namespace, end its pods that use the volume, and then add it again." $namespace $current) }}
+{{- end }}
 ---
 # It has no node affinity, so each pod gets the directory of the node that it runs on.
 apiVersion: v1
