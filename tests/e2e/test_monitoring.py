@@ -110,7 +110,8 @@ def test_promtool_accepts_the_metrics_and_the_rules_use_only_those(machine, trou
     with open(machine.write("metrics", "\n".join([*own, ""]).encode())) as file:
         machine.run("promtool", "check", "metrics", stdin=file)
     machine.run("promtool", "check", "rules", "--lint-fatal", ALERTS)
-    assert set(re.findall(r"resident_\w+", ALERTS.read_text())) <= set(re.findall(r"\w+", page))
+    absent = set(re.findall(r"resident_\w+", ALERTS.read_text())) - set(re.findall(r"\w+", page))
+    assert absent == {"resident_kubernetes_connected"}  # test_datasets.py checks that one.
 
 
 @pytest.mark.tools
@@ -128,6 +129,7 @@ def test_each_alert_fires_on_its_trouble_and_none_on_a_healthy_server(machine, t
         "ResidentInternalErrors": (errors % "DRIVER_FAILED", step),
         "ResidentReplicaDamaged": ("resident_damaged_replicas", steady),
         "ResidentPeerDown": ('resident_peers{state="down"}', steady),
+        "ResidentKubernetesUnreachable": ("resident_kubernetes_connected", "0+0x70"),
         "ResidentReloading": ('resident_evictions_total{cause="idle"}', "0+1x70"),
     }
     assert set(troubles) == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))

@@ -53,7 +53,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The server cannot watch the API server, so it may serve old versions. See the log.
+          summary: The API server does not answer, so this may serve old versions. See the log.
       - alert: ResidentReloading
         expr: increase(resident_evictions_total{cause=~"idle|reclaimed"}[1h]) > 20
         labels: {severity: info}
