@@ -35,10 +35,11 @@ ClusterView::ClusterView(const ClusterDeclaration& cluster, std::unique_ptr<ApiC
 std::optional<NameRecord> ClusterView::FindName(const std::string& tenant,
                                                 const std::string& name) const {
   const std::string id = IdOfName(tenant, name);
-  const bool is_claimed = leases.FindClaim(id) != nullptr;  // It ends after the record's write.
+  // The claim is read before the record, because it ends only after the record has been written.
+  const bool is_claimed = leases.FindClaim(id) != nullptr;
   const Records::Entry record = records.Find(id);
   if (!record) return std::nullopt;
-  // A listed peer may have a later version, and record none.
+  // A listed peer may have a later version without writing a record, so the peers must be asked.
   if (!record->is_declared() && (record->content.empty() || has_listed_peers)) return std::nullopt;
   return NameRecord{record->content, record->version, record->is_declared(),
                     record->failure.message, is_claimed && record->is_declared()};

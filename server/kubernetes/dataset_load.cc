@@ -74,7 +74,7 @@ class DatasetLoad {
       // A node that cannot reach the holders must not make a new version for the whole cluster.
       if (fetched || !IsSourceError(fetched.error()) || !record_.holders.empty()) return fetched;
     }
-    // With a copy of the current version's description, it can tell if the source still has that.
+    // This node first learns the current version's digest, so that equal bytes keep that version.
     if (!record_.holders.empty()) std::ignore = ResolveName(service_, name_);
     ASSIGN_OR_RETURN(const Claim claim, cluster_.leases.TryClaim(id_));
     if (!claim) return std::nullopt;

@@ -15,7 +15,7 @@ std::string GoalOf(const Record& record) {
              record.declared.declaration);
 }
 
-// The error's own remedy is for a program that registers a name.
+// Returns advice for a Dataset's author. The error's own advice is for a program that registers.
 std::string RemedyFor(const Error& error) {
   if (error.Is(kSourceChanged)) return " For a Dataset, change spec.refresh.";
   return error.Is(kSourceDenied) ? " A Dataset takes credentials from spec.secretRef." : "";

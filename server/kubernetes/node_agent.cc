@@ -107,9 +107,9 @@ void NodeAgent::RemoveEndedCopies(TenantService& service) const {
 Status NodeAgent::AnnounceName(const TenantService& service, const Dataset& dataset) {
   const Version& version = *dataset.version;
   const std::string id = IdOfName(service.tenant.name, version.name);
-  const bool is_news = !announced_.contains(id) || announced_.at(id) != dataset.made;
+  const bool is_unannounced = !announced_.contains(id) || announced_.at(id) != dataset.made;
   RETURN_IF_ERROR(cluster_.records.Update(id, [&](Record& record) {
-    const bool is_latest = is_news && dataset.made > std::min(started_, record.made);
+    const bool is_latest = is_unannounced && dataset.made > std::min(started_, record.made);
     const bool is_anothers = !record.owner.empty() && record.owner != cluster_.node;
     if (record.is_declared() || (is_anothers && !is_latest)) return;
     if (record.content != version.content->id()) {
@@ -120,7 +120,7 @@ Status NodeAgent::AnnounceName(const TenantService& service, const Dataset& data
       record.size = version.content->layout().size;
       record.holders = {cluster_.address};
     }
-    if (is_news && !std::ranges::contains(record.holders, cluster_.address))
+    if (is_unannounced && !std::ranges::contains(record.holders, cluster_.address))
       record.holders.push_back(cluster_.address);
     record.owner = cluster_.node;
     record.made = dataset.made;

@@ -26,8 +26,8 @@ inline constexpr Rank kAllNodes = std::numeric_limits<Rank>::max();
 
 // What the controller has made of a Dataset object.
 struct Declared {
-  // Whether the node is one of those that have a rank. A cordoned node is no use to a Dataset that
-  // is on only some nodes, because no pod can go there.
+  // Whether the node may be selected. A Dataset with `replicas` leaves out cordoned nodes, because
+  // no pod can go there.
   bool Considers(const Node& node) const {
     return node.Matches(node_selector) && (selected == kAllNodes || !node.is_cordoned);
   }

@@ -79,7 +79,7 @@ class Registry {
     Sighting sighting;
     DatasetOptions options;
     std::vector<Placement> placements;  // Where the call has loaded the content.
-    uint64_t min_version = 0;           // For the number of a new version.
+    uint64_t min_version = 0;           // A new version gets at least this number.
   };
 
   // Makes the content the name's current version, under a new number unless it already is. Fails

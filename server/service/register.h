@@ -19,7 +19,7 @@ struct RegisterCommand {
   std::optional<Duration> deadline;
   bool ends_with_caller = false;  // Otherwise a load that has begun goes on if its caller leaves.
   bool may_borrow = false;
-  uint64_t min_version = 0;
+  uint64_t min_version = 0;  // A new version gets at least this number.
 };
 
 Result<DatasetPtr> Register(TenantService& service, const RegisterCommand& command,

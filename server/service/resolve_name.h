@@ -11,8 +11,8 @@ bool IsClusterName(const TenantService& service, const std::string& name);
 // This node's copy of a cluster name, if it is known to be current without asking anybody.
 DatasetPtr FindCurrentCopy(const TenantService& service, const std::string& name);
 
-// As TenantService::Find, but for a cluster name it first asks the other nodes, and makes the name
-// a copy of the latest version that any of them has.
+// As TenantService::Find, but it first makes a cluster name a copy of the latest version. It learns
+// which that is from the coordinator's record, or else by asking the other nodes.
 Result<DatasetPtr> ResolveName(TenantService& service, const std::string& name);
 
 }  // namespace resident::server

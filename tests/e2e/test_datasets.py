@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import http.client
 import json
 import random
 import re
@@ -86,13 +85,6 @@ def fails(action, *arguments, **options):
     except RemoteError as error:
         return str(error)
     return ""
-
-
-def metrics_of(server):
-    port = server.events("started")[-1]["metrics_port"]
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/metrics")
-        return connection.getresponse().read().decode()
 
 
 def warnings_of(service, namespace, name):
@@ -426,11 +418,11 @@ def test_a_warm_open_asks_nobody_and_outlasts_the_api_server(service, origin):
     service.servers["n0"].kill()
     restarted = service.start("n0", "--metrics-address=127.0.0.1:0")
     service.caller("n0", "crimson").await_leases(1)
-    assert "\nresident_kubernetes_connected 0\n" in metrics_of(restarted)
+    assert "\nresident_kubernetes_connected 0\n" in restarted.metrics_page()
     assert {read(service, node, "warm") for node in service.servers} == {DATA}
     assert "cannot reach the Kubernetes API server" in fails(read, service, "n0", "unknown")
     service.servers["n1"].register("meanwhile", service.machine.write("meanwhile.bin", b"bytes"))
 
     service.cluster.start_api_server()
     wait_until(lambda: not fails(service.servers["n0"].read, "meanwhile"), 0.1)
-    wait_until(lambda: "\nresident_kubernetes_connected 1\n" in metrics_of(restarted), 0.1)
+    wait_until(lambda: "\nresident_kubernetes_connected 1\n" in restarted.metrics_page(), 0.1)

@@ -1,7 +1,6 @@
 """What a name means in a cluster, and who may ask."""
 
 import contextlib
-import http.client
 import json
 import shutil
 import socket
@@ -220,13 +219,7 @@ def test_doctor_and_the_metrics_show_a_node_that_does_not_answer(nodes):
     assert f"{nodes.addresses['c']} does not answer" in result.stdout
     assert "2 nodes reachable" in result.stdout
 
-    def page():
-        connection = http.client.HTTPConnection("127.0.0.1", a.events("started")[0]["metrics_port"])
-        with contextlib.closing(connection):
-            connection.request("GET", "/metrics")
-            return connection.getresponse().read().decode()
-
-    wait_until(lambda: all(f'peers{{state="{s}"}} 1\n' in page() for s in ("up", "down")))
+    wait_until(lambda: all(f'peers{{state="{s}"}} 1\n' in a.metrics_page() for s in ("up", "down")))
 
 
 def channel_to_peer(nodes, name, *identity):

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import http.client
 import json
 import os
 import random
@@ -46,6 +47,13 @@ class Node(Server):
     def events(self, *names):
         lines = (self.directory / "log").read_text().split("\n")[:-1]
         return [event for event in map(json.loads, lines) if event["event"] in names]
+
+    def metrics_page(self):
+        """The node must have been started with --metrics-address."""
+        port = self.events("started")[-1]["metrics_port"]
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/metrics")
+            return connection.getresponse().read().decode()
 
     def fetched(self):
         """The bytes that it has from each node."""
