@@ -165,11 +165,8 @@ cudaError_t GetKernel(const void** handle, const void* kernel) {
 CUresult GetKernelAttributes(cudaFuncAttributes* attributes, const void* kernel) {
   CUfunction function = nullptr;
   RETURN_IF_FAILED(FindFunction(&function, kernel));
-  std::array<int, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE + 1> values{};
-  for (int number = 0; int& value : values) {
-    const auto attribute = static_cast<CUfunction_attribute>(number++);
-    RETURN_IF_FAILED(Call<Op::cuFuncGetAttribute>(&value, attribute, function));
-  }
+  KernelAttributes values{};
+  RETURN_IF_FAILED(Call<Op::GetAttributes>(function, &values));
   const auto [threads, shared, constant, local, registers, ptx, binary, cache_mode, dynamic,
               carveout, must_set_cluster, width, height, depth, non_portable, policy] = values;
   *attributes = {static_cast<size_t>(shared),

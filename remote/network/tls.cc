@@ -27,23 +27,41 @@ std::string TlsErrorText() {
   return reason ? reason : "the other end closed the connection";
 }
 
+// A TLS record holds 16 KiB, and a system call for each would cost more than the encryption. So
+// records pass through a buffer. It is small, so that the other end can start on a message early.
 class TlsTransport : public Transport {
  public:
   TlsTransport(Fd connected, SSL_CTX* context)
       : Transport(std::move(connected)), ssl_(SSL_new(context), SSL_free) {
-    SSL_set_fd(ssl(), socket());
+    BIO* buffer = BIO_push(BIO_new(BIO_f_buffer()), BIO_new_socket(socket(), BIO_NOCLOSE));
+    BIO_set_buffer_size(buffer, kBatchSize + kRoomForHeaders);
+    SSL_set_bio(ssl(), buffer, buffer);
   }
 
   SSL* ssl() const { return ssl_.get(); }
 
   std::optional<size_t> Read(std::span<char> space) override {
-    size_t moved = 0;
-    return Outcome(SSL_read_ex(ssl(), space.data(), space.size(), &moved), moved);
+    size_t total = 0;
+    for (size_t moved = 0; total < std::min(space.size(), kBatchSize); total += moved) {
+      const int result = SSL_read_ex(ssl(), &space[total], space.size() - total, &moved);
+      if (result == 1) continue;
+      const int error = SSL_get_error(ssl(), result);
+      const bool would_block = error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE;
+      if (total == 0 && !would_block) return std::nullopt;
+      break;
+    }
+    return total;
   }
 
+  // Bytes count as moved only when they have left the buffer.
   std::optional<size_t> Write(std::string_view bytes) override {
-    size_t moved = 0;
-    return Outcome(SSL_write_ex(ssl(), bytes.data(), bytes.size(), &moved), moved);
+    const size_t size = std::min(bytes.size(), kBatchSize);
+    if (buffered_ == 0 && SSL_write_ex(ssl(), bytes.data(), size, &buffered_) != 1) {
+      return std::nullopt;
+    }
+    BIO* buffer = SSL_get_wbio(ssl());
+    if (BIO_flush(buffer) == 1) return std::exchange(buffered_, 0);
+    return BIO_should_retry(buffer) ? std::optional<size_t>(0) : std::nullopt;
   }
 
   // Repeats a call of OpenSSL until it is done.
@@ -64,14 +82,11 @@ class TlsTransport : public Transport {
   }
 
  private:
-  std::optional<size_t> Outcome(int result, const size_t& moved) const {
-    const int error = SSL_get_error(ssl(), result);
-    if (error == SSL_ERROR_NONE) return moved;
-    if (error == SSL_ERROR_WANT_READ || error == SSL_ERROR_WANT_WRITE) return 0;
-    return std::nullopt;
-  }
+  static constexpr size_t kBatchSize = 64 << 10;
+  static constexpr size_t kRoomForHeaders = 8 << 10;
 
   const std::unique_ptr<SSL, decltype(&SSL_free)> ssl_;
+  size_t buffered_ = 0;
 };
 
 }  // namespace
@@ -83,8 +98,6 @@ Result<Credentials> Credentials::Load(const std::string& directory, Role role) {
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
   SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
   SSL_CTX_set_num_tickets(context, 0);
-  SSL_CTX_set_read_ahead(context, 1);
-  SSL_CTX_set_mode(context, SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   // A worker has no terminal on which to ask for a key's password.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return -1; });
@@ -156,9 +169,8 @@ Result<std::unique_ptr<Transport>> Credentials::Accept(Fd socket, std::string& s
   X509_NAME_oneline(X509_get_subject_name(SSL_get0_peer_certificate(ssl)), name.data(),
                     name.size());
   subject = name.data();
-  RETURN_IF_ERROR(
-      transport->Complete([&] { return SSL_write(ssl, &kProtocolVersion, 1); }, deadline));
-  return transport;
+  if (transport->Write({&kProtocolVersion, 1}) == 1) return transport;
+  return Fail(kNotPermitted, TlsErrorText());
 }
 
 }  // namespace resident::remote

@@ -84,6 +84,7 @@ using Nodes = std::vector<CUgraphNode>;
   X(AddCallback, kPosted, host_calls, (HostCallId, CUstream))                                      \
   X(LoadModule, kWaits, kernels, (Hash, Bytes, CUmodule*))                                         \
   X(GetFunction, kWaits, kernels, (CUmodule, std::string, CUfunction*, std::vector<Parameter>*))   \
+  X(GetAttributes, kCached, kernels, (CUfunction, KernelAttributes*))                              \
   X(GetGlobal, kCached, kernels, (CUmodule, std::string, CUdeviceptr*, size_t*))                   \
   X(SuggestBlockSize, kCached, kernels, (CUfunction, size_t, int, int*, int*))                     \
   X(Launch, kPosted, kernels,                                                                      \

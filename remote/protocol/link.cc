@@ -20,11 +20,11 @@ bool Link::Start() {
   return wake_ && shim::StartDetachedThread([this] { Run(); });
 }
 
-void Link::Send(const Header& header, Bytes payload, When when) {
+void Link::Send(const Header& header, Bytes payload, Bytes rest, When when) {
   if (const Monitor::Lock lock = monitor_.Enter(); !is_closed_) {
     Put(queued_, header);
-    queued_ += payload;
-    unsent_ += sizeof header + payload.size();
+    queued_.append(payload).append(rest);
+    unsent_ += sizeof header + header.size;
   }
   if (when == When::kNow) {
     const std::unique_lock lock(transport_mutex_, std::try_to_lock);

@@ -35,10 +35,10 @@ class Link {
   // Returns false if the system has no thread or descriptor for the link.
   bool Start();
 
-  // Never waits. After the link has ended, it drops the frame.
-  void Send(auto kind, uint64_t request, Bytes payload, When when) {
-    Send(Header{static_cast<uint32_t>(payload.size()), std::to_underlying(kind), request}, payload,
-         when);
+  // Never waits. After the link has ended, it drops the frame. The payload goes on with `rest`.
+  void Send(auto kind, uint64_t request, Bytes payload, When when, Bytes rest = {}) {
+    const auto size = static_cast<uint32_t>(payload.size() + rest.size());
+    Send(Header{size, std::to_underlying(kind), request}, payload, rest, when);
   }
 
   // Waits until at most `size` bytes are unsent, or the link has ended.
@@ -51,7 +51,7 @@ class Link {
   void CloseInChild() const;
 
  private:
-  void Send(const Header& header, Bytes payload, When when);
+  void Send(const Header& header, Bytes payload, Bytes rest, When when);
   void Run();
   std::optional<size_t> Receive();
   bool Flush();

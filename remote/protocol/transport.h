@@ -23,7 +23,8 @@ class Transport {
   int socket() const { return socket_.get(); }
 
   // These return how many bytes they moved, which is zero if they would block, or nullopt if the
-  // connection has ended. Poll the socket for reading only after Read has returned zero.
+  // connection has ended. Poll the socket for reading only after Read has returned zero. After
+  // Write has returned zero, the next Write must begin with the same bytes.
   virtual std::optional<size_t> Read(std::span<char> space) {
     return Moved(recv(socket(), space.data(), space.size(), MSG_DONTWAIT));
   }

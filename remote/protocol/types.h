@@ -81,6 +81,10 @@ struct HostCallId {
   uint32_t repeats;
 };
 
+// The values in cudaFuncAttributes, by CUfunction_attribute.
+using KernelAttributes =
+    std::array<int, CU_FUNC_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE + 1>;
+
 // The place of a kernel's argument in the packed arguments.
 struct Parameter {
   uint32_t offset;

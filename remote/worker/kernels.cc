@@ -30,6 +30,14 @@ CUresult Kernels::GetFunction(CUmodule module, const std::string& name, CUfuncti
   return CUDA_SUCCESS;
 }
 
+CUresult Kernels::GetAttributes(CUfunction function, KernelAttributes* attributes) const {
+  for (int number = 0; int& value : *attributes) {
+    const auto attribute = static_cast<CUfunction_attribute>(number++);
+    RETURN_IF_FAILED(cuda_.cuFuncGetAttribute(&value, attribute, function));
+  }
+  return CUDA_SUCCESS;
+}
+
 CUresult Kernels::GetGlobal(CUmodule module, const std::string& name, CUdeviceptr* address,
                             size_t* size) const {
   return cuda_.cuModuleGetGlobal(address, size, module, name.c_str());

@@ -20,6 +20,7 @@ class Kernels {
 
   CUresult GetFunction(CUmodule module, const std::string& name, CUfunction* function,
                        std::vector<Parameter>* parameters);
+  CUresult GetAttributes(CUfunction function, KernelAttributes* attributes) const;
   CUresult GetGlobal(CUmodule module, const std::string& name, CUdeviceptr* address,
                      size_t* size) const;
 

@@ -2,7 +2,6 @@
 
 #include <fstream>
 #include <map>
-#include <sstream>
 
 #include "common/text.h"
 
@@ -11,9 +10,11 @@ namespace resident::remote {
 // Comparing the hash also rejects a file that another worker is still writing.
 std::string ModuleCache::Find(const Hash& hash) const {
   const std::string name = Hex(BytesOf({hash}));
-  std::ostringstream image;
-  image << std::ifstream(directory_ / name).rdbuf();
-  return Fingerprint(image.view()) == name ? std::move(image).str() : "";
+  std::ifstream file(directory_ / name, std::ios::ate);
+  std::string image(std::max<std::streamoff>(file.tellg(), 0), '\0');
+  file.seekg(0).read(image.data(), std::ssize(image));
+  if (Fingerprint(image) != name) image.clear();
+  return image;
 }
 
 void ModuleCache::Add(std::string_view image) const {

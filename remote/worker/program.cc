@@ -23,8 +23,9 @@ void Program::Send(Notice notice, uint64_t request, Bytes payload) {
 
 void Program::Tell(HostCallId id, Bytes bytes) {
   link_.AwaitUnsent(2 * kChunkSize);
-  link_.Send(Notice::kHostCall, 0, Encode(id.number, uint64_t{0}, CUDA_SUCCESS, bytes),
-             Link::When::kSoon);
+  const auto size = static_cast<uint32_t>(bytes.size());
+  link_.Send(Notice::kHostCall, 0, Encode(id.number, uint64_t{0}, CUDA_SUCCESS, size),
+             Link::When::kNow, bytes);
 }
 
 std::string Program::Ask(HostCallId id, CUresult status) {

@@ -71,7 +71,7 @@ std::vector<Streams::Finished> Streams::Poll() {
 Deadline Streams::NextPoll() const {
   if (waits_.empty()) return kNoDeadline;
   const std::chrono::nanoseconds longest_pause = std::chrono::milliseconds(1);
-  return DeadlineIn(std::min((DeadlineIn({}) - waits_.back().start) / 128, longest_pause));
+  return DeadlineIn(std::min((DeadlineIn({}) - waits_.back().start) / 512, longest_pause));
 }
 
 // An event marks the work so far, so that what other threads add later is not waited for. The

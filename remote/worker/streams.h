@@ -36,7 +36,7 @@ class Streams {
 
   std::vector<Finished> Poll();
 
-  // Returns when to call Poll again. The pauses lengthen no wait by more than 1%.
+  // Returns when to call Poll again. The pauses lengthen no wait by more than 0.2%.
   Deadline NextPoll() const;
 
  private:

@@ -16,6 +16,7 @@ CALLS = {
     "both": "a launch and a wait for it",
     "up": "uploading a byte",
     "down": "downloading a byte",
+    "logits": "downloading 512 KiB",
 }
 
 

@@ -45,7 +45,10 @@ void PrintMedian(const char* name, int count, Function function) {
 void TimeCalls() {
   char* memory = nullptr;
   char byte = 0;
-  Check(cudaMalloc(&memory, 1));
+  constexpr size_t kLogits = 512 << 10;
+  char* pinned = nullptr;
+  Check(cudaMalloc(&memory, kLogits));
+  Check(cudaMallocHost(&pinned, kLogits));
   PrintMedian("launch", 500, [&] { copy<<<1, 1>>>(memory, memory, 0); });
   Check(cudaGetLastError());
   PrintMedian("empty", 20, [] { Check(cudaDeviceSynchronize()); });
@@ -55,6 +58,7 @@ void TimeCalls() {
   });
   PrintMedian("up", 20, [&] { Check(cudaMemcpy(memory, &byte, 1, cudaMemcpyHostToDevice)); });
   PrintMedian("down", 20, [&] { Check(cudaMemcpy(&byte, memory, 1, cudaMemcpyDeviceToHost)); });
+  PrintMedian("logits", 5, [&] { Check(cudaMemcpy(pinned, memory, kLogits, cudaMemcpyDefault)); });
 }
 
 void TimeUpload(size_t size) {
