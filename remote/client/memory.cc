@@ -6,6 +6,7 @@
 
 #include "remote/client/current_call.h"
 #include "remote/client/device.h"
+#include "remote/client/modules.h"
 #include "remote/client/request.h"
 #include "remote/client/streams.h"
 
@@ -74,6 +75,7 @@ CUresult Allocate(CUdeviceptr* address, size_t size) {
   if (!address) return CUDA_ERROR_INVALID_VALUE;
   *address = 0;
   if (size == 0) return CheckDevice(0);
+  PreloadModules();
   uint32_t wants_offers = 0;
   RETURN_IF_FAILED(Call<Op::Allocate>(size, address, &wants_offers));
   AddDeviceMemory({*address, *address + size, wants_offers != 0});

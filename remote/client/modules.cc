@@ -43,6 +43,15 @@ Registry& TheRegistry() {
   return registry;
 }
 
+Bytes ImageAt(const void* image) {
+  constexpr int kMagic = FATBINC_MAGIC;
+  const auto* start = static_cast<const char*>(image);
+  if (std::strncmp(start, reinterpret_cast<const char*>(&kMagic), sizeof kMagic) == 0) {
+    start = reinterpret_cast<const char*>(static_cast<const __fatBinC_Wrapper_t*>(image)->data);
+  }
+  return {start, ImageSize(start)};
+}
+
 CUresult LoadImage(CUmodule* module, Bytes image) {
   const Hash hash = HashOf(std::as_bytes(std::span(image)));
   const CUresult cached = Call<Op::LoadModule>(hash, {}, module);
@@ -59,13 +68,7 @@ CUresult EnsureLoaded(FatBinary& binary) {
 }  // namespace
 
 CUresult LoadModule(CUmodule* module, const void* image) {
-  if (!image) return CUDA_ERROR_INVALID_VALUE;
-  constexpr int kMagic = FATBINC_MAGIC;
-  const auto* start = static_cast<const char*>(image);
-  if (std::strncmp(start, reinterpret_cast<const char*>(&kMagic), sizeof kMagic) == 0) {
-    start = reinterpret_cast<const char*>(static_cast<const __fatBinC_Wrapper_t*>(image)->data);
-  }
-  return LoadImage(module, {start, ImageSize(start)});
+  return image ? LoadImage(module, ImageAt(image)) : CUDA_ERROR_INVALID_VALUE;
 }
 
 // The node's compiler has its default options, and its logs stay empty.
@@ -148,6 +151,19 @@ void UnregisterFatBinary(void** binary) {
 void RegisterSymbol(void** binary, const void* on_host, const char* /*unused*/, const char* name) {
   const std::scoped_lock lock(TheRegistry().mutex);
   TheRegistry().symbols.try_emplace(on_host, reinterpret_cast<FatBinary*>(binary), name);
+}
+
+void PreloadModules() {
+  constexpr size_t kMaxCount = 32;
+  constexpr size_t kMaxSize = 4 << 20;
+  if (TheSession().connection.failure() || TheSession().has_preloaded.exchange(true)) return;
+  const std::scoped_lock lock(TheRegistry().mutex);
+  std::list<FatBinary>& binaries = TheRegistry().binaries;
+  if (binaries.size() > kMaxCount) return;
+  size_t size = 0;
+  for (const FatBinary& binary : binaries) size += ImageAt(binary.wrapper).size();
+  if (size > kMaxSize) return;
+  for (FatBinary& binary : binaries) EnsureLoaded(binary);
 }
 
 CUresult FindFunction(CUfunction* function, const void* kernel) {

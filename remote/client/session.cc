@@ -55,6 +55,7 @@ Session* OpenSession() {
   if (const CUresult failed = session->connection.Call(Op::Open, request, outputs)) {
     session->connection.Fail(failed);
   }
+  session->connection.Post(Op::PrepareCopies, {});
   session->device = Reader(outputs).Get<DeviceDescription>();
   session->device.name.back() = '\0';
   for (const CUdevice_attribute hidden : kHiddenAttributes) session->device.attributes[hidden] = 0;

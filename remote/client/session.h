@@ -31,6 +31,7 @@ struct Session {
 
   Connection connection;
   DeviceDescription device{};
+  std::atomic<bool> has_preloaded = false;
 
   // It is held from sending work until its stream is marked busy, and from finding all streams idle
   // until sending a call that relies on that. It comes before `mutex`.

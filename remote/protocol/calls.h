@@ -75,6 +75,7 @@ using Nodes = std::vector<CUgraphNode>;
   X(Map, kWaits, memory, (CUdeviceptr, size_t, size_t, Allocation))                                \
   X(Unmap, kWaits, memory, (CUdeviceptr, size_t))                                                  \
   X(SetAccess, kWaits, memory, (CUdeviceptr, size_t, CUmemAccess_flags))                           \
+  X(PrepareCopies, kPosted, copies, ())                                                            \
   X(Offer, kWaits, copies, (CUdeviceptr, size_t, uint32_t, Bytes, Digest, CUstream, OfferAnswer*)) \
   X(Upload, kPosted, copies, (Rows, Bytes, CUstream))                                              \
   X(UploadLater, kPosted, copies, (Rows, HostCallId, CUstream))                                    \

@@ -9,7 +9,7 @@ std::chrono::microseconds SpinTime() {
     cpu_set_t allowed;
     return sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) >= 8;
   }();
-  return std::chrono::microseconds(has_spare_cores ? 500 : 0);
+  return std::chrono::milliseconds(has_spare_cores ? 10 : 0);
 }
 
 }  // namespace resident::remote

@@ -4,6 +4,13 @@
 
 namespace resident::remote {
 
+CUresult Copies::PrepareCopies() {
+  RETURN_IF_FAILED(cuda_.cuEventCreate(&latest_copied_, CU_EVENT_DISABLE_TIMING));
+  Staging::Buffer buffer;
+  RETURN_IF_FAILED(staging_.Borrow(1, CU_STREAM_LEGACY, buffer));
+  return host_calls_.Enqueue(CU_STREAM_LEGACY, /*repeats=*/false, [] {});
+}
+
 CUresult Copies::Offer(CUdeviceptr to, size_t size, uint32_t is_constant, Bytes samples,
                        const Digest& hashes, CUstream stream, OfferAnswer* answer) {
   const shim::PieceSummary summary{size, is_constant != 0, samples, hashes};
@@ -45,9 +52,27 @@ CUresult Copies::Download(const Rows& from, HostCallId id, CUstream stream) {
   Staging::Buffer buffer;
   RETURN_IF_FAILED(Stage(from, id, stream, buffer));
   RETURN_IF_FAILED(CopyToHost(buffer.get(), from, stream));
-  return host_calls_.Enqueue(stream, id.repeats, [this, id, buffer, size = from.size()] {
-    program_.Tell(id, {buffer.get(), size});
-  });
+  if (id.repeats) {
+    return host_calls_.Enqueue(stream, /*repeats=*/true, [this, id, buffer, size = from.size()] {
+      program_.Tell(id, {buffer.get(), size});
+    });
+  }
+  const auto download = std::make_shared<StagedDownload>(id, buffer, from.size());
+  RETURN_IF_FAILED(cuda_.cuEventRecord(latest_copied_, stream));
+  latest_ = download;
+  return host_calls_.Enqueue(stream, /*repeats=*/false, [this, download] { SendOnce(*download); });
+}
+
+void Copies::Poll() {
+  const std::shared_ptr<StagedDownload> download = latest_.lock();
+  if (!download || cuda_.cuEventQuery(latest_copied_) != CUDA_SUCCESS) return;
+  latest_.reset();
+  SendOnce(*download);
+}
+
+void Copies::SendOnce(StagedDownload& download) {
+  std::call_once(download.sent,
+                 [&] { program_.Tell(download.id, {download.buffer.get(), download.size}); });
 }
 
 CUresult Copies::CopyRows(const Rows& to, CUdeviceptr from, size_t from_pitch,

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <memory>
+#include <mutex>
+
 #include "remote/worker/host_calls.h"
 #include "remote/worker/staging.h"
 
@@ -11,6 +14,9 @@ class Copies {
  public:
   Copies(const Cuda& cuda, Program& program, HostCalls& host_calls, Staging& staging)
       : cuda_(cuda), program_(program), host_calls_(host_calls), staging_(staging) {}
+
+  // Has the driver pin memory and start its thread, which would add 1.5 ms to the first download.
+  CUresult PrepareCopies();
 
   // Gives the shim an upload's summary, which is enough if the bytes are resident.
   CUresult Offer(CUdeviceptr to, size_t size, uint32_t is_constant, Bytes samples,
@@ -25,10 +31,22 @@ class Copies {
   // that the copy is done.
   CUresult Download(const Rows& from, HostCallId id, CUstream stream);
 
+  // Sends the latest download if its bytes are here. A thread that polls sees that sooner than the
+  // driver's thread wakes up.
+  void Poll();
+
   // Copies within the GPU.
   CUresult CopyRows(const Rows& to, CUdeviceptr from, size_t from_pitch, CUstream stream) const;
 
  private:
+  struct StagedDownload {
+    HostCallId id;
+    Staging::Buffer buffer;
+    size_t size;
+    std::once_flag sent;
+  };
+
+  void SendOnce(StagedDownload& download);
   CUresult Stage(const Rows& rows, HostCallId id, CUstream stream, Staging::Buffer& buffer);
   CUresult CopyToDevice(const Rows& to, const char* from, CUstream stream) const;
   CUresult CopyToHost(char* to, const Rows& from, CUstream stream) const;
@@ -37,6 +55,8 @@ class Copies {
   Program& program_;
   HostCalls& host_calls_;
   Staging& staging_;
+  std::weak_ptr<StagedDownload> latest_;
+  CUevent latest_copied_ = nullptr;
 };
 
 }  // namespace resident::remote

@@ -22,6 +22,8 @@ Op Executor::Run() {
         output_.SendTo(program_);
         program_.Send(Notice::kFailed, 0, Encode(call->op, reply->result));
       }
+    } else {
+      copies_.Poll();
     }
     if (!device_.is_open()) continue;
     for (const auto& [request, result] : streams_.Poll()) Answer(request, {result});

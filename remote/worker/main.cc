@@ -1,5 +1,6 @@
 // The process that makes one remote program's CUDA calls. `resident serve-remote` starts it.
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -20,6 +21,12 @@ void ReserveHighAddresses() {
   std::ignore = mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
+// Otherwise the allocator gives each uploaded chunk's pages back, and faults them in for the next.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 2 * kChunkSize);
+  mallopt(M_TRIM_THRESHOLD, kWindow);
+}
+
 // Returns only on failure. The objects are leaked, because other threads use them until the exit.
 Status Serve(const WorkerOptions& options, const std::string& client) {
   ASSIGN_OR_RETURN(const Credentials credentials,
@@ -29,6 +36,7 @@ Status Serve(const WorkerOptions& options, const std::string& client) {
                    credentials.Accept(Fd(kWorkerSocket), subject));
 
   ReserveHighAddresses();
+  KeepFreedMemory();
   ASSIGN_OR_RETURN(Output output, Output::Capture());
   auto& program = *new Program(std::move(transport));
   if (!program.Start()) return Fail(kSystemFailed, "cannot start a thread");

@@ -25,7 +25,7 @@ void Program::Tell(HostCallId id, Bytes bytes) {
   link_.AwaitUnsent(2 * kChunkSize);
   const auto size = static_cast<uint32_t>(bytes.size());
   link_.Send(Notice::kHostCall, 0, Encode(id.number, uint64_t{0}, CUDA_SUCCESS, size),
-             Link::When::kNow, bytes);
+             Link::When::kSoon, bytes);
 }
 
 std::string Program::Ask(HostCallId id, CUresult status) {
