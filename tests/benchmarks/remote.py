@@ -5,7 +5,7 @@ import re
 import subprocess
 from statistics import median
 
-from harness import HOME, MIB
+from harness import HOME, MIB, wait_until
 from remote_node import RemoteNode, bytes_sent
 
 GIB = 1024 * MIB
@@ -68,7 +68,7 @@ class Upload:
         return {"ms": self.milliseconds, "% of the bytes sent": 100 * sent / GIB}
 
 
-def uploads(machine, server, node, report):
+def uploads(machine, node, report):
     plain, shared = ([*without_nvidia(machine), *node.prefix(*f)] for f in ([], ["--size=1GiB"]))
     ways = {"local cudaMemcpy": [], "remote, without a flag": plain, "remote, resident": shared}
     found = {"remote, the first to share it": [Upload(machine, shared).finish()]}
@@ -88,8 +88,12 @@ def uploads(machine, server, node, report):
         at_most=1,
     )
 
+
+def four_programs(machine, server, node, report):
+    shared = [*without_nvidia(machine), *node.prefix("--size=1GiB")]
     rows = []
     for way, prefix in {"local": [], "remote, resident": shared}.items():
+        wait_until(lambda: not node.workers())  # Until it has exited, a worker holds its memory.
         for dataset in server.call("ListDatasets").datasets:
             server.await_leases(0)
             server.call("Evict", name=dataset.name)
@@ -107,4 +111,5 @@ def uploads(machine, server, node, report):
 def remote(machine, server, report):
     node = RemoteNode(machine, "--single-user")
     calls(machine, node, report)
-    uploads(machine, server, node, report)
+    uploads(machine, node, report)
+    four_programs(machine, server, node, report)
