@@ -179,7 +179,9 @@ def test_a_rearranged_replica_has_the_canonical_digest(server):
     assert (rearranged, acquire("plain")[0]) == ((True, WHOLE, acquire("plain")[2]), False)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(["base", "tuned", "copy"]), ids="-".join)
+@pytest.mark.parametrize(
+    "order", [*itertools.permutations(["base", "tuned", "copy"])], ids="-".join
+)
 @pytest.mark.backends("host")
 def test_shared_memory_is_freed_with_its_last_user(server, order):
     contents = {"base": BASE, "tuned": TUNED, "copy": TUNED}
