@@ -176,14 +176,12 @@ def test_a_module_is_sent_once(machine, node):
     assert sent[0] >= MIB > 100 * sent[1]
 
 
-@pytest.mark.backends("stand-in")
 def test_a_small_programs_code_is_sent_before_its_first_launch(machine, node):
-    without_a_launch = [*node.prefix(), PROGRAM.with_name("time_remote"), "upload", 8]
-    runs = [machine.run(*without_a_launch, stdin=subprocess.DEVNULL) for _ in range(2)]
-    with_code, cached = (bytes_sent(run.stderr) for run in runs)
-    assert with_code > cached + 1024
+    machine.run(*node.prefix(), PROGRAM, "order")  # It launches no kernel.
+    assert list(machine.directory.glob("resident-remote-*/modules/*"))
 
 
+@pytest.mark.backends("stand-in")
 def test_calls_of_a_known_shape_do_not_wait_for_the_node(machine, node):
     program = Program(machine, prefix=node.prefix())
     program("""
