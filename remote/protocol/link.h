@@ -35,7 +35,7 @@ class Link {
   // Returns false if the system has no thread or descriptor for the link.
   bool Start();
 
-  // Never waits. After the link has ended, it drops the frame. The payload goes on with `rest`.
+  // Never waits. After the link has ended, it drops the frame. `rest` is appended to the payload.
   void Send(auto kind, uint64_t request, Bytes payload, When when, Bytes rest = {}) {
     const auto size = static_cast<uint32_t>(payload.size() + rest.size());
     Send(Header{size, std::to_underlying(kind), request}, payload, rest, when);

@@ -13,8 +13,8 @@
 namespace resident::remote {
 
 // How long a thread polls before it sleeps. A call passes five threads, and waking them all takes
-// about 0.3 ms, which is little only beside a wait that is longer than this. It is zero on a
-// machine with few cores, where polling would hold up the other threads.
+// about 0.3 ms, so only a long wait can afford to sleep. It is zero on a machine with few cores,
+// where polling would hold up the other threads.
 std::chrono::microseconds SpinTime();
 
 // A mutex with a condition variable, whose waiters poll for SpinTime before they sleep.

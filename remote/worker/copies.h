@@ -15,7 +15,8 @@ class Copies {
   Copies(const Cuda& cuda, Program& program, HostCalls& host_calls, Staging& staging)
       : cuda_(cuda), program_(program), host_calls_(host_calls), staging_(staging) {}
 
-  // Has the driver pin memory and start its thread, which would add 1.5 ms to the first download.
+  // Must run before any download. It creates the event that Poll queries, and has the driver pin
+  // memory and start its thread, which would otherwise add 1.5 ms to the first download.
   CUresult PrepareCopies();
 
   // Gives the shim an upload's summary, which is enough if the bytes are resident.
@@ -39,6 +40,7 @@ class Copies {
   CUresult CopyRows(const Rows& to, CUdeviceptr from, size_t from_pitch, CUstream stream) const;
 
  private:
+  // Either Poll or the stream's host function sends it, whichever comes first.
   struct StagedDownload {
     HostCallId id;
     Staging::Buffer buffer;
@@ -56,7 +58,7 @@ class Copies {
   HostCalls& host_calls_;
   Staging& staging_;
   std::weak_ptr<StagedDownload> latest_;
-  CUevent latest_copied_ = nullptr;
+  CUevent latest_copied_ = nullptr;  // It completes when the bytes of `latest_` are in its buffer.
 };
 
 }  // namespace resident::remote

@@ -21,7 +21,7 @@ void ReserveHighAddresses() {
   std::ignore = mmap(nullptr, kSize, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-// Otherwise the allocator gives each uploaded chunk's pages back, and faults them in for the next.
+// Has malloc keep an uploaded chunk's pages for the next chunk, which would fault them in again.
 void KeepFreedMemory() {
   mallopt(M_MMAP_THRESHOLD, 2 * kChunkSize);
   mallopt(M_TRIM_THRESHOLD, kWindow);
